@@ -1,0 +1,45 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+# Nothing that these targets start reports home or asks a cloud for its metadata.
+export DAGSTER_DISABLE_TELEMETRY := 1
+export AWS_EC2_METADATA_DISABLED := true
+
+.PHONY: demo test test-engines lint bench dagster airflow constraints clean
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+
+# uv is only there for speed. Where it cannot reach an index that pip is set up for, pip does the same job.
+$(VENV)/%.installed: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[$*]' \
+	  || $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	touch $@
+
+demo: $(VENV)/dev.installed
+	$(BIN)/python -m examples.demo
+
+test: $(VENV)/dev.installed
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile tests --ignore tests/engines
+
+test-engines: $(VENV)/dev-engines.installed
+	tests/engines/install.sh
+	$(BIN)/python -m pytest -q tests/engines
+
+lint: $(VENV)/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/dev-engines.installed
+	$(BIN)/python -m benchmarks
+
+constraints: | $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python --extra dev-engines --no-header --no-annotate \
+	  --output-file constraints.txt pyproject.toml
+
+clean:
+	rm -rf .venv* .engines .demo .bench

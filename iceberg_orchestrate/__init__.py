@@ -1,0 +1,1 @@
+"""Exactly-once Apache Iceberg tables for Dagster and Airflow."""

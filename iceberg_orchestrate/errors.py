@@ -1,0 +1,154 @@
+"""Every error that the library raises. A message names the cause, then the next step."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class IcebergError(Exception):
+    """The base of all errors below."""
+
+
+class ConfigurationError(IcebergError):
+    """A catalog, storage or table property is missing or wrong."""
+
+
+class MissingExtra(ConfigurationError, ImportError):
+    """A feature needs a package that is not installed."""
+
+
+class InvalidArgument(IcebergError, ValueError):
+    """An argument has a value that cannot work."""
+
+
+class UnsupportedFeature(IcebergError):
+    """The table or the request uses something that this library does not do. Nothing was written."""
+
+
+class NoSuchNamespace(IcebergError):
+    """The catalog has no such namespace."""
+
+
+class NoSuchTable(IcebergError):
+    """The catalog has no such table."""
+
+
+class NoSuchSnapshot(IcebergError):
+    """The table has no such snapshot, branch or tag."""
+
+
+class AlreadyExists(IcebergError):
+    """A table, namespace, branch or tag of that name exists."""
+
+
+class NamespaceNotEmpty(IcebergError):
+    """A namespace that holds tables cannot be dropped."""
+
+
+class InvalidFilter(InvalidArgument):
+    """A filter does not parse, passes a limit, or compares a column with a value of another type."""
+
+
+class UnknownColumn(InvalidArgument):
+    """A name is not in the table's schema."""
+
+
+class SchemaMismatch(IcebergError):
+    """Data does not fit the table's schema, or a schema change is not allowed."""
+
+
+class InvalidRows(IcebergError):
+    """Rows break a rule of the write: they lie outside its filter, or have a null or repeated key."""
+
+
+class UnreadableFile(IcebergError):
+    """An input file is malformed, or can be read in more than one way."""
+
+
+class NoMatchingFiles(UnreadableFile):
+    """A path or glob names no input file."""
+
+
+class StorageError(IcebergError):
+    """A file could not be read, written, listed or deleted."""
+
+
+class MissingFile(StorageError):
+    """A file that the table names is not in storage."""
+
+
+class CorruptFile(IcebergError):
+    """A metadata, manifest, data or delete file of the table cannot be decoded."""
+
+
+class CatalogError(IcebergError):
+    """The catalog could not be reached, or refused the request. Nothing was changed."""
+
+
+class CommitConflict(IcebergError):
+    """Another writer got there first. This commit did not happen."""
+
+
+class CommitUnknown(IcebergError):
+    """The commit may or may not have happened. No file was deleted; retry with the same Run."""
+
+
+class HistoryExpired(IcebergError):
+    """The snapshots that would tell whether this work was done have been expired."""
+
+
+class AlreadyWritten(IcebergError):
+    """The write key is in the table's history, and this write may not be skipped or repeated."""
+
+
+class AuditFailed(IcebergError):
+    """A check refused the staged snapshot. The target branch is untouched."""
+
+    def __init__(self, message: str, branch: str = "", snapshot_id: int | None = None) -> None:
+        super().__init__(message)
+        self.branch = branch
+        self.snapshot_id = snapshot_id
+
+
+class UnsafeOperation(IcebergError):
+    """Going on could lose rows or delete files that are in use."""
+
+
+class NotAppendOnly(IcebergError):
+    """Appended rows were asked for, but the range also removes rows."""
+
+
+class ConsumerGap(HistoryExpired):
+    """A consumer cannot tell what is new since its watermark. A full refresh gets it going again."""
+
+
+def did_you_mean(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or else lists the choices."""
+    options = list(choices)
+    folded = {option.casefold(): option for option in options}
+    if close := difflib.get_close_matches(name.casefold(), folded, n=1):
+        return f"Did you mean {folded[close[0]]!r}?"
+    if not options:
+        return "There are none to choose from."
+    more = f" and {len(options) - 20} more" if len(options) > 20 else ""
+    return f"Use one of: {', '.join(map(repr, options[:20]))}{more}."
+
+
+def require_choice(what: str, value: object, choices: Iterable[str]) -> None:
+    options = list(choices)
+    if value not in options:
+        raise InvalidArgument(f"{value!r} is not a valid {what}. {did_you_mean(str(value), options)}")
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"This needs the package {error.name or module!r}, which is not installed. "
+            f"Install iceberg-orchestrate with its '{extra}' extra: pip install 'iceberg-orchestrate[{extra}]'."
+        ) from error
