@@ -1,0 +1,57 @@
+"""What the readers of untyped formats hand on, and the limits that they share."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from iceberg_orchestrate.errors import UnreadableFile
+
+MAX_RECORD_BYTES = 16 << 20
+MAX_NESTING = 64
+MAX_COLUMNS = 10_000
+
+log = logging.getLogger("iceberg_orchestrate.files")
+
+# A column of CSV text, or a list of JSON or Excel values. In a list a number is the bytes of its literal, with a
+# point for the decimal mark, so that no digit is lost before the column's type is known.
+Cells: TypeAlias = "pa.Array | list[Any]"
+
+
+@dataclass(frozen=True)
+class Chunk:
+    columns: dict[str, Cells]
+    rows: int
+    place: Callable[[int], str]  # the file and line of a row; may be slow, since only messages need it
+    memory: int  # about how many bytes it holds
+    delimiter: str | None = None
+    unnamed: frozenset[str] = frozenset()  # columns without a header, which exist only if they hold something
+
+
+class Misfit(ValueError):
+    """Some value cannot be read as asked. The text ends a sentence that starts with the value."""
+
+    path: tuple[str, ...] = ()
+    value: Any = None
+
+
+def shown(value: Any) -> str:
+    """A value for a message: short, and with control characters escaped."""
+    text = value.decode() if isinstance(value, bytes) else repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def too_long(place: str, advice: str) -> UnreadableFile:
+    return UnreadableFile(f"{place}: the record is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB. {advice}")
+
+
+def check_width(place: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise UnreadableFile(
+            f"{place}: there are more than {MAX_COLUMNS:,} columns or keys, which is the limit. "
+            "If the keys are data, load them into a map column of an existing table."
+        )

@@ -1,0 +1,311 @@
+"""CSV and its relatives, as columns of text.
+
+Arrow splits every block whose quoting is regular. It accepts a quote that is never closed, which would swallow
+rows, and it knows no line numbers; so `Dialect.rows` reads the other blocks, and finds the line for a message.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import chain, islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from iceberg_orchestrate.errors import UnreadableFile
+from iceberg_orchestrate.files.chunks import MAX_RECORD_BYTES, Chunk, too_long
+from iceberg_orchestrate.files.encodings import count_lines, utf8_blocks
+from iceberg_orchestrate.files.layout import (
+    SAMPLE_ROWS,
+    Header,
+    Row,
+    count_known,
+    find_header,
+    to_columns,
+    without_footer,
+)
+from iceberg_orchestrate.files.options import ReadOptions
+from iceberg_orchestrate.files.sources import InputFile
+
+TAIL_BYTES = 8 << 10  # held back until the end of the file, where the footer is
+_LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n)")
+_LINE_END = re.compile(rb"\r\n|\r|\n")
+_QUOTE_ADVICE = "Correct it, or set escape if quotes are written as \\\", or quote to '' if they are ordinary text."
+_WIDTH_ADVICE = "Correct the row, or set delimiter, header_line or footer_rows if the file is laid out otherwise."
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    delimiter: str
+    quote: str
+    escape: str | None
+    nulls: tuple[str, ...] = ("",)
+    quotes_all: bool = False  # then a quoted null value is null too, as the writer had no other way to say it
+    padded: bool = False  # a space follows each delimiter
+
+    @cached_property
+    def _field(self) -> re.Pattern[str]:
+        d, q, e = (re.escape(mark) for mark in (self.delimiter, self.quote, self.escape or ""))
+        inside = f"[^{q}{e}]++|{q}{q}" + (f"|{e}." if e and e != q else "")
+        space = "" if self.delimiter == " " else " *+"
+        return re.compile(f"(?s)(?:{space}{q}((?:{inside})*+)({q}?){space}|([^{d}\r\n]*+))({d}|\r\n|\r|\n)?")
+
+    def rows(self, text: str, line: int, *, final: bool = True) -> Iterator[tuple[Row, int]]:
+        """Each row that is not blank, and where it ends. The text ends in a line end; unless final, within a row."""
+        position, after_blank, filler = 0, False, f" \t{self.delimiter}"
+        while plain := _LINE.match(text, position):
+            cells: list[str | None]
+            end, lines = plain.end(), 1
+            if not plain[1].strip(filler):
+                cells = []
+            elif self.quote and self.quote in plain[1]:
+                cells, end = self._quoted_cells(text, position, line, final)
+                if not cells:
+                    return
+                lines = count_lines(text[position:end].encode()) if end > plain.end() else 1
+            else:
+                cells = [self._bare(cell) for cell in plain[1].split(self.delimiter)]
+            if end - position > MAX_RECORD_BYTES:
+                raise too_long(f"{self.name}, line {line}", "Check its line ends and quotes.")
+            if cells:
+                yield Row(line, cells, after_blank), end
+            position, line, after_blank = end, line + lines, not cells
+
+    def _bare(self, cell: str) -> str | None:
+        cell = cell.lstrip(" ") if self.padded else cell
+        return None if cell in self.nulls else cell
+
+    def _quoted_cells(self, text: str, position: int, line: int, final: bool) -> tuple[list[str | None], int]:
+        cells: list[str | None] = []
+        while field := self._field.match(text, position):
+            quoted, closed, bare, end = field.groups()
+            if not end:
+                if not closed and not final:
+                    return [], position
+                what = "has text after its closing quote" if closed else "opens a quote that is never closed"
+                raise UnreadableFile(f"{self.name}, line {line}: field {len(cells) + 1} {what}. {_QUOTE_ADVICE}")
+            if quoted is None:
+                cells.append(self._bare(bare))
+            else:
+                if self.escape:
+                    q, e = re.escape(self.quote), re.escape(self.escape)
+                    value = re.sub(f"{e}([{q}{e}])|{q}({q})", r"\1\2", quoted)
+                else:
+                    value = quoted.replace(self.quote * 2, self.quote)
+                cells.append(None if self.quotes_all and value in self.nulls else value)
+            position = field.end()
+            if end != self.delimiter:
+                break
+        return cells, position
+
+
+def read_delimited(file: InputFile, tabs: bool, options: ReadOptions, known: Sequence[str]) -> Iterator[Chunk]:
+    with file.open() as stream:
+        blocks = utf8_blocks(stream, file.name, options.encoding)
+        data, whole = _read_start(blocks, file.name, options.header_line or 0)
+        dialect, header, data, line = _read_header(data, whole, file.name, tabs, options, known)
+        tail = TAIL_BYTES * (1 + (options.footer_rows or 0))
+        for block in chain([b""], blocks):
+            data += block
+            chunk, used = _split(data, _last_line_end(data, len(data) - tail), line, dialect, header)
+            if chunk:
+                yield chunk
+            line, data = line + count_lines(data[:used]), data[used:]
+            if len(data) > MAX_RECORD_BYTES + tail:
+                raise too_long(f"{file.name}, line {line}", "Check its line ends and quotes.")
+        rows = [row for row, _ in dialect.rows(data.decode() + "\n", line)]
+        yield _chunk_of(without_footer(file.name, rows, options.footer_rows), dialect, header, len(data))
+
+
+def _read_start(blocks: Iterator[bytes], name: str, header_line: int) -> tuple[bytes, bool]:
+    """Enough of the file to find the header in, and whether that is all of it."""
+    data = b""
+    for block in blocks:
+        data += block
+        if len(data) > MAX_RECORD_BYTES and not _LINE_END.search(data, 0, MAX_RECORD_BYTES):
+            raise too_long(f"{name}, line 1", "Check its line ends.")
+        if len(data) > MAX_RECORD_BYTES or (len(data) > 1 << 20 and count_lines(data[: 1 << 20]) > header_line + 1000):
+            return data, False
+    return data, True
+
+
+def _read_header(
+    data: bytes, whole: bool, name: str, tabs: bool, options: ReadOptions, known: Sequence[str]
+) -> tuple[Dialect, Header, bytes, int]:
+    """The dialect, the header, and the data that follows it with its line number."""
+    line, delimiter = 1, options.delimiter
+    if hint := re.match(rb'"?sep=([^\r\n\x80-\xff])"?(\r\n|\r|\n)', data):  # Excel's own way to name the delimiter
+        delimiter, line = delimiter or hint[1].decode(), 2
+    line = max(line, options.header_line or 0)
+    data = _from_line(data, line)
+    text = data.decode() + "\n" if whole else data[: _last_line_end(data, len(data))].decode()
+    if re.search("[\0-\x08]", text[:200].splitlines()[0].replace(delimiter or ",", "") if text else ""):
+        raise UnreadableFile(f"{name} is not text in an encoding that can be detected. Set format or encoding.")
+    dialect = Dialect(name, delimiter or ",", options.quote, options.escape)
+    if delimiter is None:
+        dialect = _detect_delimiter(text, line, dialect, "\t" if tabs else ",", known)
+    sample = _sample(text, line, dialect)
+    if not sample:  # raises if it is a quote that left no rows
+        next(dialect.rows(text, line), None)
+    header = find_header(name, [row for row, _ in sample], options.header_line, known)
+    row, start = next(((row, end) for row, end in sample if row.line == header.line), (sample[0][0], 0))
+    d, q = re.escape(dialect.delimiter), re.escape(dialect.quote)
+    quoted = f"{q}(?:[^{q}]++|{q}{q})*+{q}"
+    dialect = replace(
+        dialect,
+        nulls=("", *(options.null_values or ())),
+        quotes_all=bool(q and re.fullmatch(f"(?:\\s*+{quoted}{d}?)*+\\s*", text[start : sample[-1][1]])),
+        padded=len(row.cells) > 1 and all(cell and cell.startswith(" ") for cell in row.cells[1:]),
+    )
+    consumed = text[:start].encode()
+    return dialect, header, data[len(consumed) :], line + count_lines(consumed)
+
+
+def _from_line(data: bytes, line: int) -> bytes:
+    if line == 1:
+        return data
+    end = next(islice(_LINE_END.finditer(data), min(line - 2, len(data)), None), None)
+    return data[end.end() :] if end else b""
+
+
+def _sample(text: str, line: int, dialect: Dialect) -> list[tuple[Row, int]]:
+    """The first rows, up to any that is malformed."""
+    rows: list[tuple[Row, int]] = []
+    try:
+        for row in dialect.rows(text, line, final=False):
+            rows.append(row)
+            if len(rows) == SAMPLE_ROWS or (len(rows) > 1 and row[1] > 1 << 20):
+                break
+    except UnreadableFile:
+        pass
+    return rows
+
+
+def _detect_delimiter(text: str, line: int, dialect: Dialect, usual: str, known: Sequence[str]) -> Dialect:
+    """The delimiter that finds most of the table's columns, and then splits most rows alike."""
+    scores = {}
+    for delimiter in ",;\t|".replace(dialect.quote or "\0", ""):
+        rows = [row for row, _ in _sample(text, line, replace(dialect, delimiter=delimiter))]
+        widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+        if not widths:
+            continue
+        first = len(rows[0].cells)
+        alike = max(widths.values())
+        if first > 1 or alike > 1 or any(row.after_blank for row in rows):  # else just one value holds it
+            matches = max(count_known(row, known) for row in rows[:20])
+            scores[delimiter] = (matches, alike, first > 1, delimiter == "\t")
+    best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())] or [usual]
+    if len(best) > 1:
+        raise UnreadableFile(
+            f"{dialect.name}, line {line}: both {best[0]!r} and {best[1]!r} could separate the fields. Set delimiter."
+        )
+    return replace(dialect, delimiter=best[0])
+
+
+def _last_line_end(data: bytes, limit: int) -> int:
+    """The offset after the last line end before the limit, which is never inside a CRLF."""
+    limit = max(limit, 0)
+    feed = data.rfind(b"\n", 0, limit)
+    return max(feed, data.rfind(b"\r", feed + 1, max(limit - 1, 0))) + 1
+
+
+def _split(data: bytes, limit: int, line: int, dialect: Dialect, header: Header) -> tuple[Chunk | None, int]:
+    """The whole rows before the limit, and how many bytes they take."""
+    if not limit:
+        return None, 0
+    end = _regular_end(data, limit, dialect)
+    if end and (columns := _split_with_arrow(data, end, dialect, header)):
+        rows = len(columns[header.names[0]])
+        memory = end + sum(column.nbytes for column in columns.values())
+        place = partial(_place, data, end, line, dialect)
+        return Chunk(columns, rows, place, memory, dialect.delimiter, header.unnamed), end
+    text = data[:limit].decode()
+    found = list(dialect.rows(text, line, final=False))
+    if not found:
+        return None, 0 if dialect.quote and dialect.quote in text else limit
+    end = len(text[: found[-1][1]].encode())
+    return _chunk_of([row for row, _ in found], dialect, header, end), end
+
+
+def _regular_end(data: bytes, limit: int, dialect: Dialect) -> int:
+    """The last row's end, if every quote opens a field, closes one or is doubled. Otherwise 0."""
+    if dialect.padded or limit > MAX_RECORD_BYTES or (dialect.escape and dialect.escape.encode() in data):
+        return 0
+    if not dialect.quote or dialect.quote.encode() not in data:
+        return limit
+    codes = np.frombuffer(data, np.uint8, limit)
+    quotes = np.flatnonzero(codes == ord(dialect.quote))
+    is_edge = np.zeros(256, bool)
+    is_edge[list(f"{dialect.delimiter}{dialect.quote}\r\n".encode())] = True
+    # Before a quote at offset 0 comes, by wrapping round, the line end at the limit.
+    if not (is_edge[codes[quotes[0::2] - 1]].all() and is_edge[codes[quotes[1::2] + 1]].all()):
+        return 0
+    while (before := int(np.searchsorted(quotes, limit))) % 2:
+        limit = _last_line_end(data, int(quotes[before - 1]) + 1)
+    return limit
+
+
+def _split_with_arrow(data: bytes, end: int, dialect: Dialect, header: Header) -> dict[str, pa.Array] | None:
+    """None if some row is blank or has another width."""
+    if data.startswith(b"\xef\xbb\xbf"):  # Arrow would drop it
+        return None
+    width = len(header.names)
+    first = _LINE_END.search(data)
+    trailing = bool(first and data[: first.start()].count(dialect.delimiter.encode()) >= width)
+    for count in (width, width + 1)[: 1 + trailing]:
+        names = [str(i) for i in range(count)]
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(data).slice(0, end),
+                pyarrow.csv.ReadOptions(column_names=names),
+                pyarrow.csv.ParseOptions(
+                    delimiter=dialect.delimiter,
+                    quote_char=dialect.quote or False,
+                    newlines_in_values=bool(dialect.quote) and dialect.quote.encode() in data,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=dialect.nulls,
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=dialect.quotes_all,
+                ),
+            )
+        except pa.ArrowInvalid:
+            continue
+        columns = [column.combine_chunks() for column in table.columns]
+        if any(extra.null_count < len(extra) for extra in columns[width:]) or _has_blank_row(columns):
+            return None
+        return dict(zip(header.names, columns, strict=False))
+    return None
+
+
+def _has_blank_row(columns: list[pa.Array]) -> bool:
+    blank = None
+    for column in columns:
+        empty = pc.or_kleene(column.is_null(), pc.ascii_is_space(column))
+        blank = empty if blank is None else pc.and_(blank, empty)
+        if not blank.true_count:
+            return False
+    return True
+
+
+def _place(data: bytes, end: int, line: int, dialect: Dialect, index: int) -> str:
+    row, _ = next(islice(dialect.rows(data[:end].decode(), line), index, None))
+    return f"{dialect.name}, line {row.line}"
+
+
+def _chunk_of(rows: list[Row], dialect: Dialect, header: Header, size: int) -> Chunk:
+    cells = to_columns(dialect.name, rows, header, _WIDTH_ADVICE)
+    columns = {name: pa.array(values, pa.string()) for name, values in cells.items()}
+    lines = [row.line for row in rows]
+    return Chunk(
+        columns, len(rows), lambda i: f"{dialect.name}, line {lines[i]}", 4 * size, dialect.delimiter, header.unnamed
+    )

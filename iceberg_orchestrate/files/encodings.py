@@ -1,0 +1,78 @@
+"""Text in any encoding, as blocks of valid UTF-8."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import IO
+
+from iceberg_orchestrate.errors import UnreadableFile
+
+BLOCK_BYTES = 4 << 20
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+# Western text has an accent here and there. A run of high bytes is another script, and a valid UTF-8 pair
+# means that the file is UTF-8 with some damage.
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|[\xc2-\xc5][\x80-\xbf]")
+
+
+def count_lines(data: bytes) -> int:
+    return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
+
+
+def utf8_blocks(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[bytes]:
+    """Blocks that end between characters, without a byte-order mark."""
+    block = stream.read(BLOCK_BYTES)
+    encoding = encoding or _evident_encoding(block)
+    decoder = codecs.getincrementaldecoder(encoding or "utf-8")()
+    western, offset = False, 0
+    while True:
+        try:
+            if encoding is None and block.isascii():
+                data = block
+            else:
+                if encoding is None:  # the first byte beyond ASCII decides, however late it comes
+                    block += stream.read(3)
+                    western = not _is_utf8(block, final=len(block) < BLOCK_BYTES)
+                    encoding = "cp1252" if western else "utf-8"
+                    decoder = codecs.getincrementaldecoder(encoding)()
+                if western and (odd := _NOT_WESTERN.search(block)):
+                    raise UnicodeDecodeError("cp1252", block, odd.start(), odd.end(), "")
+                data = decoder.decode(block, final=not block).encode()
+        except UnicodeError as error:
+            before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
+            line = offset + 1 + (count_lines(before) if isinstance(before, bytes) else 0)
+            raise UnreadableFile(
+                f"{name}, line {line}: the text is not {'UTF-8 or Windows-1252' if western else encoding}. "
+                "Set encoding to the one that the file was saved in, such as cp1251 or shift_jis."
+            ) from error
+        if not block:
+            return
+        yield data if offset else data.removeprefix(codecs.BOM_UTF8)
+        offset += data.count(b"\n")
+        block = stream.read(BLOCK_BYTES)
+
+
+def _evident_encoding(start: bytes) -> str | None:
+    for mark, encoding in _MARKS.items():
+        if start.startswith(mark):
+            return encoding
+    # UTF-16 without a mark: the high byte of every ASCII character is zero.
+    even, odd = start[0:1024:2].count(0), start[1:1024:2].count(0)
+    if max(even, odd) > min(len(start), 1024) / 8 and min(even, odd) * 8 < max(even, odd):
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return None
+
+
+def _is_utf8(block: bytes, *, final: bool) -> bool:
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(block, final)
+    except UnicodeDecodeError:
+        return False
+    return True

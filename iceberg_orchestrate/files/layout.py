@@ -1,0 +1,151 @@
+"""Where the table is in a CSV file or a sheet, and which column each name means."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import dropwhile
+from typing import Any, NamedTuple
+
+from iceberg_orchestrate.errors import UnreadableFile
+from iceberg_orchestrate.files.chunks import check_width, log, shown
+
+SAMPLE_ROWS = 100
+_VALUE = re.compile(r"[-+]?\d[\d.,:/ TZ+-]*")
+_YEAR = re.compile(r"(19|20)\d\d")
+_TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?|summe:?|gesamt:?|totaal:?|totale:?")
+
+
+class Row(NamedTuple):
+    """A row that is not blank."""
+
+    line: int
+    cells: list[Any]
+    after_blank: bool = False
+
+    def texts(self) -> list[str]:
+        """The cells as trimmed text, up to the last that holds something."""
+        texts = ["" if c is None else (c.decode() if isinstance(c, bytes) else str(c)).strip() for c in self.cells]
+        while texts and not texts[-1]:
+            texts.pop()
+        return texts
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int  # data starts after the row on this line
+    names: list[str]
+    unnamed: frozenset[str] = frozenset()
+
+
+def fold(name: str) -> str:
+    return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def match_names(names: Iterable[str], known: Iterable[str]) -> dict[str, str]:
+    """Each name's column: the known one of that spelling, else the only one that differs in case and spaces."""
+    matched, columns = {name: name for name in names}, set(known)
+    free = defaultdict(list)
+    for column in columns - matched.keys():
+        free[fold(column)].append(column)
+    loose = {name: fold(name) for name in matched if name not in columns}
+    claims = Counter(loose.values())
+    return matched | {name: free[key][0] for name, key in loose.items() if len(free[key]) == claims[key] == 1}
+
+
+def count_known(row: Row, known: Sequence[str]) -> int:
+    return len({fold(text) for text in row.texts() if text} & set(map(fold, known))) if known else 0
+
+
+def find_header(name: str, rows: Sequence[Row], header_line: int | None, known: Sequence[str]) -> Header:
+    """The header among the first rows. `known` is the columns of the table, if there is one."""
+    if not rows:
+        raise UnreadableFile(f"{name} has no header and no rows. Replace it or leave it out.")
+    if header_line == 0:
+        width = len(known) or max(len(row.cells) for row in rows)
+        check_width(name, width)
+        return Header(0, list(known) or [f"column_{i + 1}" for i in range(width)])
+    if header_line is None:
+        row = rows[_header_index(name, rows, known)]
+        if row is not rows[0]:
+            log.warning("%s: the header is on line %d; the lines above it are not loaded.", name, row.line)
+    elif (row := rows[0]).line != header_line:
+        raise UnreadableFile(f"{name}, line {header_line}: there are no column names here. Correct header_line.")
+    texts = row.texts()
+    check_width(f"{name}, line {row.line}", len(texts))
+    names = [text or f"column_{i + 1}" for i, text in enumerate(texts)]
+    if not names:
+        raise UnreadableFile(f"{name}, line {row.line}: there are no column names here. Set header_line.")
+    if repeated := [text for text, count in Counter(names).items() if count > 1]:
+        raise UnreadableFile(
+            f"{name}, line {row.line}: two columns are named {shown(repeated[0])}. "
+            "Rename one, or set header_line if this is not the header."
+        )
+    return Header(row.line, names, frozenset(names) - set(texts))
+
+
+def _header_index(name: str, rows: Sequence[Row], known: Sequence[str]) -> int:
+    texts = [row.texts() for row in rows]
+    filled = [sum(map(bool, cells)) for cells in texts]
+    matches = [count_known(row, known) for row in rows]
+    best = matches.index(max(matches))
+    # One cell of a data row may happen to equal a column's name, so a later row needs more than that.
+    if matches[best] > 1 or (matches[best] == filled[best] == 1 and len(known) == 1) or matches[0] == filled[0] > 0:
+        return best if matches[best] > 1 or not matches[0] else 0
+
+    def has_values(index: int) -> bool:
+        return any(_VALUE.fullmatch(text) and not _YEAR.fullmatch(text) for text in texts[index])
+
+    def refuse(index: int, why: str) -> UnreadableFile:
+        return UnreadableFile(
+            f"{name}, line {rows[index].line}: {why}. Set header_line to the line with the column names, or to 0 "
+            "if there is none. If the columns are split wrongly, set delimiter."
+        )
+
+    # The header reaches as far to the right as the rows below it; titles and notes do not.
+    widest = max(map(len, texts))
+    index = next(i for i, cells in enumerate(texts) if len(cells) == widest)
+    if index and not rows[index].after_blank:
+        remarks = all(re.match(r"#|[^:]*:( |$)", "".join(cells[:1])) for cells in texts[:index])
+        padded = all(len(row.cells) >= widest for row in rows[:index])
+        titles = max(filled[:index]) <= 1 and (padded or any(map(has_values, range(index + 1, len(rows)))))
+        if not (remarks or titles) or has_values(index) or index == len(rows) - 1:
+            # Not a title, then, but a header with a row that is too long. That row is refused when it is read.
+            index = next((i for i in range(index) if rows[i].after_blank and i and max(filled[:i]) <= 1), 0)
+    elif index and has_values(index):
+        index = 0
+    if has_values(index) and not matches[index]:
+        raise refuse(index, "this looks like data, not like column names")
+    below = index + 1
+    gaps = "" in dropwhile(lambda text: not text, texts[index])
+    if gaps and below < len(rows) and filled[below] > filled[index] and not has_values(below):
+        raise refuse(index, "the header seems to have two rows")
+    return index
+
+
+def without_footer(name: str, rows: list[Row], footer_rows: int | None) -> list[Row]:
+    """The last rows of a file, less its footer. A row of totals would load as data, so it needs the caller's word."""
+    if footer_rows is not None:
+        if footer_rows > len(rows):
+            raise UnreadableFile(f"{name} does not end in a footer of {footer_rows} rows. Correct footer_rows.")
+        return rows[: len(rows) - footer_rows]
+    label, *others = [text for text in rows[-1].texts() if text] or [""] if len(rows) > 1 else [""]
+    if _TOTAL.fullmatch(label) and others and all(_VALUE.fullmatch(text) for text in others):
+        raise UnreadableFile(
+            f"{name}, line {rows[-1].line}: the last row, {label!r}, looks like a row of totals. "
+            "Set footer_rows to 1 to leave it out, or to 0 to load it."
+        )
+    return rows
+
+
+def to_columns(name: str, rows: Sequence[Row], header: Header, advice: str) -> dict[str, list[Any]]:
+    """Rows turned into columns. Only empty cells may lie beyond the header, and none may be missing."""
+    width = len(header.names)
+    for row in rows:
+        if len(row.cells) != width and (len(row.cells) < width or len(row.texts()) > width):
+            count = min(len(row.cells), max(len(row.texts()), width))
+            raise UnreadableFile(f"{name}, line {row.line}: the row has {count} fields, not {width}. {advice}")
+    return {column: [row.cells[i] for row in rows] for i, column in enumerate(header.names)}

@@ -1,0 +1,85 @@
+"""Numbers written as text. Arrow's casts take hexadecimal, overflow to infinity and wrap long decimals round,
+so nothing reaches them unchecked."""
+
+from __future__ import annotations
+
+import decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from iceberg_orchestrate.files.chunks import Misfit
+
+OTHER_MARK = {".": ",", ",": "."}
+SPECIAL = r"(?i:[-+]?(nan|inf|infinity))"
+_SPACES = " \u00a0\u202f\u2009'’"
+
+
+def pattern(mark: str) -> str:
+    """A number with this decimal mark. Its digits may be grouped in threes, or in the Indian way."""
+    groups = [rf"[1-9]\d{{0,2}}([{separators}]\d{{3}})+" for separators in (OTHER_MARK[mark], _SPACES)]
+    whole = "|".join([r"\d+", *groups, *([r"[1-9]\d?(,\d\d)+,\d{3}"] if mark == "." else [])])
+    return rf"([-+−]?(({whole})([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d{{1,4}})?|{SPECIAL})"
+
+
+def matches(text: pa.Array, regex: str) -> pa.Array:
+    return pc.match_substring_regex(text, f"^(?:{regex})$")
+
+
+def all_match(text: pa.Array, regex: str) -> bool:
+    return not matches(text, regex).false_count
+
+
+def any_match(text: pa.Array, regex: str) -> bool:
+    return bool(matches(text, regex).true_count)
+
+
+def characters(text: pa.Array) -> bytes:
+    """All the values' bytes in one piece, which is far quicker to search than the values one by one."""
+    _, offsets, data = text.buffers()
+    if not len(text) or data is None:
+        return b""
+    ends = np.frombuffer(offsets, np.int32, len(text) + 1, text.offset * 4)
+    return bytes(data[int(ends[0]) : int(ends[-1])])
+
+
+def parse_plain(text: pa.Array, target: pa.DataType) -> pa.Array | None:
+    """The numbers, if all are written as a program writes them and fit the type."""
+    content = characters(text)
+    try:
+        if pa.types.is_integer(target):
+            return None if b"x" in content or b"X" in content else text.cast(target)
+        if pa.types.is_decimal(target):
+            longest = pc.max(pc.binary_length(text)).as_py() or 0
+            safe = longest + target.scale <= 38 and b"e" not in content and b"E" not in content
+            return text.cast(target) if safe else None
+        numbers = text.cast(target)
+    except pa.ArrowInvalid:
+        return None
+    finite = pc.is_finite(numbers)
+    return None if finite.false_count and not all_match(text.filter(pc.invert(finite)), SPECIAL) else numbers
+
+
+def parse_number(text: pa.Array, target: pa.DataType, mark: str) -> pa.Array:
+    if not all_match(text, pattern(mark)):
+        if all_match(text, pattern(OTHER_MARK[mark])):
+            raise Misfit(f"is not a number with {mark!r} as its decimal mark. Correct it, or set decimal.")
+        raise Misfit("is not a number. Correct it, or add it to null_values if it stands for a missing value.")
+    content = characters(text)
+    for old, new in [*((c, "") for c in OTHER_MARK[mark] + _SPACES), (",", "."), ("−", "-")]:
+        if old.encode() in content:
+            text = pc.replace_substring(text, old, new)
+    if pa.types.is_integer(target):
+        text = pc.replace_substring_regex(text, r"^\+|(\d)\.0*$", r"\1")
+    if (numbers := parse_plain(text, target)) is not None:
+        return numbers
+    if not pa.types.is_floating(target):
+        try:
+            exact = decimal.Context(prec=80, traps=[decimal.Inexact, decimal.InvalidOperation])
+            step = decimal.Decimal(1).scaleb(-getattr(target, "scale", 0))
+            values = [v and exact.quantize(decimal.Decimal(v), step) for v in text.to_pylist()]
+            return pa.array(values, target if pa.types.is_decimal(target) else pa.decimal128(38)).cast(target)
+        except (ArithmeticError, ValueError, TypeError):
+            pass
+    raise Misfit(f"does not fit the column's type, {target}, without loss. Correct it, or widen the column.")

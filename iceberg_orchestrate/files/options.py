@@ -1,0 +1,102 @@
+"""What a caller can say about input files. Whatever is left unset is detected, or refused where it cannot be."""
+
+from __future__ import annotations
+
+import dataclasses
+import zoneinfo
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from iceberg_orchestrate.errors import InvalidArgument, did_you_mean, require_choice
+
+FORMATS = ("csv", "tsv", "json", "jsonl", "parquet", "avro", "orc", "excel")
+NUMERIC_DATE_FORMATS = ("excel", "epoch_s", "epoch_ms", "epoch_us")
+_CHOICES = {"format": FORMATS, "decimal": (".", ","), "date_order": ("dmy", "mdy")}
+_COUNTS = ("header_line", "footer_rows")
+_LISTS = ("null_values", "text_columns")
+
+
+def _option(description: str, default: Any = None) -> Any:
+    return dataclasses.field(default=default, metadata={"help": description})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """How to read input files. Each field's description is its `metadata["help"]`."""
+
+    format: str | None = _option(f"One of {', '.join(FORMATS)}.")
+    encoding: str | None = _option("The text encoding, such as utf-8, cp1250 or shift_jis.")
+    delimiter: str | None = _option("The character between CSV fields, or 'tab'.")
+    quote: str = _option("The character around CSV fields; empty if quotes are ordinary text.", '"')
+    escape: str | None = _option("The character before a quote inside a quoted field, if the quote is not doubled.")
+    header_line: int | None = _option("The line that holds the column names, from 1; 0 if there is none.")
+    footer_rows: int | None = _option("How many rows at the end are not data.")
+    sheet: str | None = _option("The name of the Excel sheet.")
+    decimal: str | None = _option("The decimal mark: '.' or ','.")
+    date_order: str | None = _option("dmy if 03/04/2024 is in April, mdy if it is in March.")
+    date_format: str | None = _option(f"A strptime pattern, or one of {', '.join(NUMERIC_DATE_FORMATS)}.")
+    timezone: str | None = _option("The zone of times that have no offset, such as UTC or Europe/Paris.")
+    null_values: tuple[str, ...] | None = _option("What stands for a missing value, in text columns too.")
+    text_columns: tuple[str, ...] = _option("New columns to keep as text, whatever they look like.", ())
+    trim: bool = _option("Remove the spaces around text values.", False)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            object.__setattr__(self, field.name, field.default if value is None else _normalised(field.name, value))
+        marks = [self.delimiter or ",", *self.quote]
+        if len(set(marks)) < len(marks) or self.escape == marks[0]:
+            raise InvalidArgument("The option delimiter must differ from quote and escape.")
+
+    @classmethod
+    def from_mapping(cls, values: Mapping[str, Any] | None) -> ReadOptions:
+        """Options from configuration. Keys may have dashes; None leaves an option unset."""
+        names = [field.name for field in dataclasses.fields(cls)]
+        given = {str(key).replace("-", "_"): value for key, value in (values or {}).items()}
+        for key in given:
+            if key not in names:
+                raise InvalidArgument(f"{key!r} is not an option for reading files. {did_you_mean(key, names)}")
+        return cls(**given)
+
+
+def _normalised(name: str, value: Any) -> Any:
+    """The checked value. Numbers and flags may be text, as templates and command lines give them."""
+
+    def require(holds: bool, what: str) -> None:
+        if not holds:
+            raise InvalidArgument(f"The option {name} must be {what}, not {value!r}.")
+
+    if name in _COUNTS:
+        require(str(value).isdecimal(), "a whole number, 0 or more")
+        return int(value)
+    if name in _LISTS:
+        items = [value] if isinstance(value, str) else value
+        require(isinstance(items, list | tuple | set) and all(isinstance(v, str) for v in items), "a list of strings")
+        return tuple(items)
+    if name == "trim":
+        require(str(value).lower() in ("true", "false"), "true or false")
+        return str(value).lower() == "true"
+    require(isinstance(value, str), "a string")
+    if name in _CHOICES:
+        value = value.lower()
+        require_choice(name, value, _CHOICES[name])
+    elif name in ("delimiter", "quote", "escape"):
+        value = "\t" if value in ("tab", "\\t") else value
+        single = len(value) == 1 and value.isascii() and value not in "\r\n\0"
+        require(single or (name == "quote" and not value), "one ASCII character")
+    elif name == "encoding":
+        try:
+            "a".encode(value)
+        except (LookupError, ValueError):
+            require(False, "a text encoding that Python knows, such as utf-8 or cp1252")
+    elif name == "date_format":
+        has_year = any(code in value for code in ("%Y", "%y", "%G"))
+        numeric = ", ".join(NUMERIC_DATE_FORMATS)
+        require(has_year or value in NUMERIC_DATE_FORMATS, f"a pattern with a year, such as %d/%m/%y, or {numeric}")
+    elif name == "timezone" and value != "UTC":
+        try:
+            zoneinfo.ZoneInfo(value)
+        except (LookupError, ValueError, OSError):
+            require_choice(name, value, sorted(zoneinfo.available_timezones()))
+    return value

@@ -1,0 +1,139 @@
+"""An untyped file: its chunks, and what a whole pass over them has shown."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import pyarrow as pa
+
+from iceberg_orchestrate.files.chunks import Chunk, check_width
+from iceberg_orchestrate.files.layout import match_names
+from iceberg_orchestrate.files.options import ReadOptions
+from iceberg_orchestrate.files.profile import ITEM, Profile, scalar_type
+
+Path = tuple[str, ...]
+
+
+@dataclass
+class TextFile:
+    name: str
+    read: Callable[[], Iterator[Chunk]]
+    is_json: bool
+    table: pa.Schema
+    options: ReadOptions
+    names: list[str] = field(default_factory=list)
+    profile: Profile | None = None
+    kept: deque[Chunk] | None = None  # the first pass's chunks, if they fitted in memory
+    usual_mark: str = "."
+    read_with_point: set[Path] = field(default_factory=set)  # columns whose points were taken at face value
+
+    def prepare(self, memory: int) -> int:
+        """Learn the columns, by a first pass if the table does not type them all. Returns the memory kept."""
+        if not self.is_json and self.table:
+            with closing(cast(Any, self.read())) as chunks:
+                first = next(chunks)
+            self._note(first)
+            if set(match_names(self.names, self.table.names).values()) <= set(self.table.names):
+                return 0
+        return self.survey(memory)
+
+    def _note(self, chunk: Chunk) -> None:
+        self.names = list(dict.fromkeys([*self.names, *chunk.columns]))
+        self.usual_mark = "," if chunk.delimiter == ";" else "."
+        check_width(self.name, len(self.names))
+
+    def survey(self, memory: int = 0) -> int:
+        profile, used, unnamed = Profile(), 0, frozenset[str]()
+        kept: deque[Chunk] = deque()
+        for chunk in self.read():
+            self._note(chunk)
+            matched = match_names(self.names, self.table.names)
+            for name, cells in chunk.columns.items():
+                column, declared = profile.child(name), self.table.get_field_index(matched[name]) >= 0
+                if not (declared and pa.types.is_string(self.table.field(matched[name]).type)):
+                    try:
+                        column.observe(cells, self.options, typed_text=self.is_json, declared=declared)
+                    except UnicodeError:  # half a surrogate pair, which is refused with its line when it is read
+                        column.kinds.add("text")
+            used, unnamed = used + chunk.memory, chunk.unnamed
+            kept.append(chunk)
+            if used > memory:
+                kept.clear()
+        self.names = [name for name in self.names if name not in unnamed or profile.children[name].filled]
+        self.profile, self.kept = profile, kept if used <= memory else None
+        return used if used <= memory else 0
+
+    def chunks(self) -> Iterator[Chunk]:
+        kept, self.kept = self.kept, None
+        return self.read() if kept is None else (kept.popleft() for _ in range(len(kept)))
+
+    def _proven(self, path: Path, choices: Sequence[str]) -> tuple[list[str], set[str]]:
+        """What this column's values prove, and what the file's other columns do."""
+        if self.profile is None:
+            self.survey()
+        assert self.profile is not None
+        column = self.profile
+        for key in path:
+            column = column.children.get(key) or Profile()
+        others = [other for other in self.profile.children.values() if "text" not in other.kinds]
+        return column.proof(choices), {choice for other in others for choice in other.proof(choices)}
+
+    def date_order(self, path: Path) -> str | None:
+        if self.options.date_order:
+            return self.options.date_order
+        own, others = self._proven(path, ("dmy", "mdy"))
+        return own[0] if own else others.pop() if len(others) == 1 else None
+
+    def decimal_mark(self, path: Path) -> tuple[str, bool]:
+        """The mark, and whether it is so sure that the other one may be read as a thousands separator."""
+        if self.options.decimal or path in self.read_with_point:
+            return self.options.decimal or ".", bool(self.options.decimal)
+        own, others = self._proven(path, ".,")
+        if own:
+            return own[0], True
+        if len(others) == 1:
+            mark = others.pop()
+            return mark, mark in (".", self.usual_mark)
+        return self.usual_mark, False
+
+    def assumes_point(self) -> bool:
+        """Whether numbers may be read as a program writes them, without a pass to see how this file does."""
+        return self.options.decimal == "." or not (self.options.decimal or self.profile or self.usual_mark == ",")
+
+
+Sighting = tuple[TextFile, Path, Profile]
+
+
+def infer_type(sightings: Sequence[Sighting], declared: pa.DataType | None, options: ReadOptions) -> pa.DataType:
+    """The type of a column seen in these files. A declared type stays, but its structs gain the files' other keys."""
+
+    def below(key_of: Callable[[Profile], str | None]) -> list[Sighting]:
+        keys = [(file, path, profile, key_of(profile)) for file, path, profile in sightings]
+        return [(file, (*path, key), p.children[key]) for file, path, p, key in keys if key in p.children]
+
+    if declared is None:
+        kinds = {kind for file, path, p in sightings for kind in p.resolved_kinds(*file.decimal_mark(path))}
+        if kinds == {"list"}:
+            return pa.list_(infer_type(below(lambda _: ITEM), None, options))
+        if kinds != {"struct"} or not any(profile.children for _, _, profile in sightings):
+            return scalar_type(kinds, options)
+    elif pa.types.is_list(declared) or pa.types.is_large_list(declared):
+        item = infer_type(below(lambda _: ITEM), declared.value_type, options)
+        return declared if item == declared.value_type else pa.list_(declared.value_field.with_type(item))
+    elif not pa.types.is_struct(declared):
+        return declared
+    fields = {member.name: member for member in declared or ()}
+    members: dict[str, list[Sighting]] = {name: [] for name in fields}
+    for file, path, profile in sightings:
+        for key, name in match_names(profile.children if "struct" in profile.kinds else (), fields).items():
+            members.setdefault(name, []).append((file, (*path, key), profile.children[key]))
+    return pa.struct(
+        fields[name].with_type(infer_type(seen, fields[name].type, options))
+        if name in fields
+        else pa.field(name, infer_type(seen, None, options))
+        for name, seen in members.items()
+    )

@@ -1,0 +1,160 @@
+"""Dates and times written as text. Each spelling is rewritten in ISO 8601, which Arrow then checks and parses."""
+
+from __future__ import annotations
+
+import datetime as dt
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from iceberg_orchestrate.files.chunks import Misfit
+from iceberg_orchestrate.files.options import NUMERIC_DATE_FORMATS, ReadOptions
+
+CLOCK = r"(?P<h>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d)(?:[.,](?P<f>\d+))?)? ?(?P<half>[AaPp][Mm])?"
+ZONE = r"Z|z|UTC|GMT|[-+]\d\d(?::?\d\d)?"
+DAY_OR_MONTH_FIRST = r"(\d\d?)[-/.](\d\d?)[-/.](\d{4})"
+_MOMENT = rf"^(?P<day>.+?)(?:(?:[Tt]|,? +){CLOCK} ?(?P<zone>{ZONE})?)?$"
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {name[:n]: i for i, name in enumerate(_MONTH_NAMES.split(), 1) for n in (3, 9)} | {"sept": 9}
+_DAYS = [
+    re.compile(f"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?{form}", re.ASCII)
+    for form in (
+        r"(?P<y>\d{4})[-/.](?P<m>\d\d?)[-/.](?P<d>\d\d?)",
+        r"(?P<y>\d{4})(?P<m>\d\d)(?P<d>\d\d)",
+        r"(?P<d>\d\d?)(?:st|nd|rd|th|\.)?[-/ ]?(?P<m>[a-z]+)\.?,?[-/ ]?(?P<y>\d{4})",
+        r"(?P<m>[a-z]+)\.?[-/ ](?P<d>\d\d?)(?:st|nd|rd|th)?,?[-/ ](?P<y>\d{4})",
+    )
+]
+_NOT_A_DATE = "is not a date in a known spelling. Correct it, or set date_format, or add it to null_values."
+
+
+class AmbiguousDate(Misfit):
+    """Day and month could be either way round."""
+
+
+def parse_time(text: pa.Array, target: pa.DataType) -> pa.Array:
+    parts = pc.extract_regex(text, f"^{CLOCK}$")
+    try:
+        if parts.null_count == text.null_count:
+            return _join("1970-01-01T", _clock(parts)).cast(pa.timestamp("ns")).cast(target)
+    except pa.ArrowInvalid:
+        pass
+    raise Misfit(f"is not a time of day that {target} can hold. Correct it, or add it to null_values.")
+
+
+def parse_moment(
+    text: pa.Array, target: pa.DataType, options: ReadOptions, order: Callable[[], str | None]
+) -> pa.Array:
+    """Dates or timestamps. `order` is asked only if some date has its year last."""
+    if not options.date_format:
+        try:
+            return text.cast(target)
+        except pa.ArrowInvalid:
+            pass
+    local, zone = split_moment(text, options, order)
+    has_zone = pc.not_equal(zone, "")
+    unit = getattr(target, "unit", "us")
+    try:
+        naive = local.cast(pa.timestamp(unit))
+        instant = pc.if_else(has_zone, _join(local, zone), None).cast(pa.timestamp(unit, "UTC"))
+    except pa.ArrowInvalid:
+        raise Misfit(f"is not a time that the column's type, {target}, can hold. Correct it.") from None
+    if getattr(target, "tz", None):
+        if has_zone.false_count:
+            if not options.timezone:
+                raise Misfit("has no UTC offset, but the column holds instants. Set timezone to the zone it is in.")
+            try:
+                assumed = pc.assume_timezone(pc.if_else(has_zone, None, naive), options.timezone)
+            except pa.ArrowInvalid:
+                raise Misfit(
+                    f"is skipped or repeated when the clocks change in {options.timezone}. Write its UTC offset."
+                ) from None
+            instant = pc.coalesce(instant, assumed.cast(instant.type))
+        return instant.cast(target)
+    if has_zone.true_count:
+        if not options.timezone:
+            raise Misfit("has a UTC offset, but the column has no zone. Set timezone to the column's local zone.")
+        naive = pc.coalesce(pc.local_timestamp(instant.cast(pa.timestamp(unit, options.timezone))), naive)
+    result = naive.cast(target)
+    if pa.types.is_date(target) and pc.equal(result.cast(naive.type), naive).false_count:
+        raise Misfit("has a time of day, which a date column would lose. Remove it, or use a timestamp column.")
+    return result
+
+
+def split_moment(text: pa.Array, options: ReadOptions, order: Callable[[], str | None]) -> tuple[pa.Array, pa.Array]:
+    """Each value's local time in ISO 8601, and its offset or an empty string."""
+    if options.date_format:
+        text = _each_distinct(text, partial(_formatted, date_format=options.date_format))
+    parts = pc.extract_regex(text, _MOMENT)
+    if parts.null_count > text.null_count:
+        raise Misfit(_NOT_A_DATE)
+    day = _each_distinct(pc.struct_field(parts, "day"), partial(_iso_day, order=order))
+    zone = pc.replace_substring_regex(pc.struct_field(parts, "zone"), "^[A-Za-z]+", "Z")
+    return _join(day, "T", _clock(parts)), zone
+
+
+def _join(*pieces: pa.Array | str) -> pa.Array:
+    return pc.binary_join_element_wise(*pieces, "")
+
+
+def _each_distinct(text: pa.Array, rewrite: Callable[[str], str]) -> pa.Array:
+    encoded = text.dictionary_encode()
+    return pa.array([rewrite(value) for value in encoded.dictionary.to_pylist()], pa.string()).take(encoded.indices)
+
+
+def _clock(parts: pa.Array) -> pa.Array:
+    hour, minute, second = (pc.utf8_lpad(pc.struct_field(parts, key), 2, "0") for key in "hms")
+    half = pc.ascii_lower(pc.struct_field(parts, "half"))
+    if (twelve_hour := pc.not_equal(half, "")).true_count:
+        number = hour.cast(pa.int32())
+        if pc.and_(twelve_hour, pc.greater(number, 12)).true_count:
+            raise Misfit("has both a 24-hour time and AM or PM. Correct it.")
+        number = pc.if_else(pc.and_(twelve_hour, pc.equal(number, 12)), 0, number)
+        hour = pc.utf8_lpad(pc.add(number, pc.if_else(pc.equal(half, "pm"), 12, 0)).cast(pa.string()), 2, "0")
+    fraction = pc.utf8_rtrim(pc.utf8_rtrim(_join(".", pc.struct_field(parts, "f")), "0"), ".")
+    return _join(hour, ":", minute, ":", second, fraction)
+
+
+def _iso_day(text: str, order: Callable[[], str | None]) -> str:
+    advice = _NOT_A_DATE
+    if found := re.fullmatch(DAY_OR_MONTH_FIRST, text, re.ASCII):
+        day, month, year = map(int, found.groups())
+        chosen = order()
+        if chosen is None and day != month and 0 < day <= 12 and 0 < month <= 12:
+            raise AmbiguousDate("could have the day or the month first. Set date_order to dmy or mdy.")
+        if chosen == "mdy" or (chosen is None and month > 12):
+            day, month = month, day
+        advice = f"is not a date in the order {chosen or 'dmy'}. Correct it, or set date_order."
+    elif found := next(filter(None, (form.fullmatch(text.lower()) for form in _DAYS)), None):
+        year, day = int(found["y"]), int(found["d"])
+        month = int(found["m"]) if found["m"].isdigit() else _MONTHS.get(found["m"], 0)
+    else:
+        raise Misfit(advice)
+    try:
+        return dt.date(year, month, day).isoformat()
+    except ValueError:
+        raise Misfit(advice) from None
+
+
+def _formatted(text: str, date_format: str) -> str:
+    """The value in ISO 8601 if it has the caller's format. Other columns may be spelt otherwise."""
+    try:
+        if date_format not in NUMERIC_DATE_FORMATS:
+            return dt.datetime.strptime(text, date_format).isoformat().removesuffix(_no_clock(date_format))
+        if not re.fullmatch(r"-?\d{1,20}(\.\d+)?", text):
+            return text
+        if date_format == "excel":  # days, counted as if 1900 had been a leap year
+            since = dt.timedelta(milliseconds=round(Decimal(text) * 86_400_000))
+            return (dt.datetime(1899, 12, 30) + since).isoformat() if since.days > 60 else text
+        micros = Decimal(text) * {"epoch_s": 1_000_000, "epoch_ms": 1000, "epoch_us": 1}[date_format]
+        return (dt.datetime(1970, 1, 1, tzinfo=dt.UTC) + dt.timedelta(microseconds=round(micros))).isoformat()
+    except (ValueError, OverflowError):
+        return text
+
+
+def _no_clock(date_format: str) -> str:
+    return "" if re.search("%[HI]", date_format) else "T00:00:00"

@@ -1,0 +1,124 @@
+"""Parquet, ORC and Avro, whose files state their own types."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import IO, Any
+
+import fastavro
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from iceberg_orchestrate.errors import UnreadableFile
+from iceberg_orchestrate.files.chunks import MAX_NESTING
+from iceberg_orchestrate.files.sources import InputFile
+
+TYPED_FORMATS = ("parquet", "orc", "avro")
+_AVRO_TYPES = {
+    "null": pa.null(),
+    "boolean": pa.bool_(),
+    "int": pa.int32(),
+    "long": pa.int64(),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "bytes": pa.binary(),
+    "string": pa.string(),
+    "enum": pa.string(),
+}
+_AVRO_LOGICAL_TYPES = {
+    "date": pa.date32(),
+    "time-millis": pa.time64("us"),
+    "time-micros": pa.time64("us"),
+    **{
+        f"{prefix}timestamp-{name}": pa.timestamp(unit, zone)
+        for prefix, zone in (("", "UTC"), ("local-", None))
+        for name, unit in (("millis", "us"), ("micros", "us"), ("nanos", "ns"))
+    },
+}
+
+
+def typed_schema(file: InputFile, format: str) -> pa.Schema:
+    with file.open(seekable=format != "avro") as stream:
+        schema, _ = _open(file.name, stream, format)
+    if len(set(schema.names)) < len(schema.names):
+        raise UnreadableFile(f"{file.name} has two columns of the same name. Rename one.")
+    return schema
+
+
+def typed_batches(file: InputFile, format: str) -> Iterator[pa.RecordBatch]:
+    with file.open(seekable=format != "avro") as stream:
+        yield from _open(file.name, stream, format)[1]()
+
+
+def _open(name: str, stream: IO[bytes], format: str) -> tuple[pa.Schema, Callable[[], Iterator[pa.RecordBatch]]]:
+    if format == "parquet":
+        # Spark's INT96 timestamps wrap round, as nanoseconds, outside the years 1677 to 2262.
+        parquet = pq.ParquetFile(
+            stream, coerce_int96_timestamp_unit="us", page_checksum_verification=True, buffer_size=1 << 20
+        )
+        groups = range(parquet.num_row_groups)
+        return parquet.schema_arrow, lambda: (b for i in groups for b in parquet.iter_batches(row_groups=[i]))
+    if format == "orc":
+        from pyarrow.orc import ORCFile  # not in every build of pyarrow
+
+        orc = ORCFile(stream)
+        return orc.schema, lambda: map(orc.read_stripe, range(orc.nstripes))
+    reader = fastavro.reader(stream)
+    record = _avro_type(name, reader.writer_schema, {}, 0)
+    if not pa.types.is_struct(record):
+        raise UnreadableFile(f"{name} holds Avro values that are not records, so it has no columns.")
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        while records := list(islice(reader, 10_000)):
+            if b"uuid" in reader.metadata["avro.schema"].encode():
+                records = _uuids_as_text(records)
+            yield pa.RecordBatch.from_struct_array(pa.array(records, record))
+
+    return pa.schema(record), batches
+
+
+def _avro_type(name: str, schema: Any, named: dict[str, pa.DataType], depth: int) -> pa.DataType:
+    def inner(child: Any) -> pa.DataType:
+        return _avro_type(name, child, named, depth + 1)
+
+    if depth > 2 * MAX_NESTING:
+        raise UnreadableFile(f"{name}: types are nested deeper than the limit of {MAX_NESTING} levels.")
+    if isinstance(schema, list):
+        types = {inner(branch) for branch in schema} - {pa.null()}
+        for family in ({pa.int32(), pa.int64()}, {pa.float32(), pa.float64()}):
+            types = {max(family, key=lambda member: member.bit_width)} if types == family else types
+        if len(types) > 1:
+            listed = " and ".join(sorted(map(str, types)))
+            raise UnreadableFile(f"{name} has a union of {listed}, which no column can hold. Export it as one type.")
+        return types.pop() if types else pa.null()
+    if isinstance(schema, str):
+        if schema not in _AVRO_TYPES and schema not in named:
+            raise UnreadableFile(f"{name}: the type {schema!r} contains itself, which no column can. Flatten it.")
+        return (_AVRO_TYPES | named)[schema]
+    kind, logical = schema["type"], schema.get("logicalType")
+    if logical == "decimal":
+        decimal = pa.decimal128 if schema["precision"] <= 38 else pa.decimal256
+        result = decimal(schema["precision"], schema.get("scale", 0))
+    elif logical in _AVRO_LOGICAL_TYPES:
+        result = _AVRO_LOGICAL_TYPES[logical]
+    elif kind == "record":
+        result = pa.struct([(field["name"], inner(field["type"])) for field in schema["fields"]])
+    elif kind == "array":
+        result = pa.list_(inner(schema["items"]))
+    elif kind == "map":
+        result = pa.map_(pa.string(), inner(schema["values"]))
+    else:
+        result = pa.binary(schema["size"]) if kind == "fixed" else inner(kind)
+    if "name" in schema:
+        named[schema["name"]] = result
+    return result
+
+
+def _uuids_as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _uuids_as_text(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_uuids_as_text(item) for item in value]
+    return str(value) if isinstance(value, uuid.UUID) else value
