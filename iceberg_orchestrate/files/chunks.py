@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -17,8 +19,8 @@ MAX_COLUMNS = 10_000
 
 log = logging.getLogger("iceberg_orchestrate.files")
 
-# A column of CSV text, or a list of JSON or Excel values. In a list a number is the bytes of its literal, with a
-# point for the decimal mark, so that no digit is lost before the column's type is known.
+# An Arrow array of CSV text or of JSON values, or a list of JSON or Excel values. In a list a number is the bytes
+# of its literal, with a point for the decimal mark, so that no digit is lost before the column's type is known.
 Cells: TypeAlias = "pa.Array | list[Any]"
 
 
@@ -30,6 +32,9 @@ class Chunk:
     memory: int  # about how many bytes it holds
     delimiter: str | None = None
     unnamed: frozenset[str] = frozenset()  # columns without a header, which exist only if they hold something
+    # Where Arrow has parsed JSON values: the same columns as lists, and whether a double may have lost digits.
+    as_written: Callable[[], dict[str, Cells]] | None = None
+    rounded: bool = False
 
 
 class Misfit(ValueError):
@@ -39,8 +44,19 @@ class Misfit(ValueError):
     value: Any = None
 
 
+def read_ahead(chunks: Generator[Chunk]) -> Generator[Chunk]:
+    """Split the next chunk while the caller works on this one. Arrow releases the GIL for both."""
+    with closing(chunks), ThreadPoolExecutor(1, "read-files") as pool:
+        coming = pool.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = pool.submit(next, chunks, None)
+            yield chunk
+
+
 def shown(value: Any) -> str:
     """A value for a message: short, and with control characters escaped."""
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "an array"
     text = value.decode() if isinstance(value, bytes) else repr(value)
     return text if len(text) <= 60 else f"{text[:57]}..."
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import uuid
+from contextlib import suppress
 from itertools import accumulate, chain
 from typing import Any
 
@@ -24,6 +25,11 @@ _TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
 
 def convert_column(chunk: Chunk, name: str, field: pa.Field, file: TextFile) -> pa.Array:
     cells = chunk.columns[name] if name in chunk.columns else [None] * chunk.rows
+    if chunk.as_written and name in chunk.columns:
+        with suppress(Misfit):
+            if not (chunk.rounded and "decimal" in str(field.type)):
+                return _convert(cells, field, (name,), file)
+        cells = chunk.as_written().get(name, [None] * chunk.rows)
     try:
         return _convert(cells, field, (name,), file)
     except Misfit as error:
@@ -48,7 +54,9 @@ def _convert(cells: Cells, field: pa.Field, path: Path, file: TextFile, absent: 
     """`absent` is how many cells are null only because the struct around them is."""
     try:
         try:
-            column = (_nested if pa.types.is_nested(field.type) else _scalars)(cells, field.type, path, file)
+            is_parsed = not isinstance(cells, list) and not pa.types.is_string(cells.type)
+            convert = _from_parsed if is_parsed else _nested if pa.types.is_nested(field.type) else _scalars
+            column = convert(cells, field.type, path, file)
         except (UnicodeError, orjson.JSONEncodeError):
             raise Misfit("holds half of a surrogate pair, which is not text. Correct it.") from None
         if not field.nullable and column.null_count > absent:
@@ -56,42 +64,56 @@ def _convert(cells: Cells, field: pa.Field, path: Path, file: TextFile, absent: 
         return column
     except Misfit as error:
         if not error.path:
-            if len(cells) > 1 and len(path) > 1 and not absent:  # within a list, find the item too
-                for index in range(min(len(cells), 100)):
-                    _convert(cells[index : index + 1], field, path, file)
+            if isinstance(cells, list) and len(cells) > 1 and len(path) > 1 and not absent:
+                for cell in cells[:100]:  # within a list, find the item too
+                    _convert([cell], field, path, file)
             error.path = path
             if len(cells):
-                first = cells[0] if isinstance(cells, list) else cells[0].as_py()
-                error.value = _json_text(first, safe=True).encode() if isinstance(first, dict | list) else first
+                error.value = cells[0] if isinstance(cells, list) else cells[0].as_py()
         raise
 
 
-def _json_text(value: Any, *, safe: bool = False) -> str:
-    if safe:
-        return "an object" if isinstance(value, dict) else "an array"
-    return orjson.dumps(value, default=orjson.Fragment).decode()
+def _from_parsed(values: pa.Array, target: pa.DataType, path: Path, file: TextFile) -> pa.Array:
+    """JSON values that Arrow has parsed. On a Misfit the caller starts again from the values as they were written."""
+    source, types = values.type, pa.types
+    if values.null_count == len(values):
+        return _convert([None] * len(values), pa.field("", target), path, file)
+    if types.is_struct(source) and types.is_struct(target):
+        return _struct(dict(zip(source.names, values.flatten(), strict=True)), values.is_null(), target, path, file)
+    if types.is_list(source) and types.is_list(target):
+        items = _convert(values.flatten(), target.value_field, (*path, ITEM), file)
+        return pa.ListArray.from_arrays(values.offsets, items, type=target, mask=values.is_null())
+    if source == target:
+        return values
+    if _is_number(source) and _is_number(target):
+        return _literals(values.cast(pa.string()), target)
+    raise Misfit
+
+
+def _literals(text: pa.Array, target: pa.DataType) -> pa.Array:
+    """Numbers that the format itself calls numbers: they have a point, whatever the file's text has."""
+    column = numbers.parse_plain(text, target)
+    return numbers.parse_number(_without_nan(text, target), target, ".") if column is None else column
 
 
 def _scalars(cells: Cells, target: pa.DataType, path: Path, file: TextFile) -> pa.Array:
-    if not isinstance(cells, list):
-        return _parse(cells, target, path, file)
-    classes = set(map(type, cells))
-    if classes & {bool, dict, list}:
-        cells = [_json_text(v) if isinstance(v, bool | dict | list) else v for v in cells]
-    if bytes in classes and _is_number(target):  # a real number has a point, whatever the file's text has
-        literals = pa.array(
-            [None if type(v) is str else v for v in cells] if classes & {str, bool, dict, list} else cells, pa.string()
-        )
-        column = numbers.parse_plain(literals, target)
-        column = numbers.parse_number(_without_nan(literals, target), target, ".") if column is None else column
-        if classes <= {bytes, type(None)}:
-            return column
-        text = pa.array([v if type(v) is str else None for v in cells], pa.string())
-        return pc.coalesce(column, _parse(text, target, path, file))
-    text = pa.array(cells, pa.string())
+    if isinstance(cells, list):
+        classes = set(map(type, cells)) - {type(None)}
+        if classes & {bool, dict, list}:
+            cells = [_json_text(v) if isinstance(v, bool | dict | list) else v for v in cells]
+        if classes == {bytes} and _is_number(target):
+            return _literals(pa.array(cells, pa.string()), target)
+        if bytes in classes and _is_number(target):
+            real, written = (pa.array([v if type(v) is c else None for v in cells], pa.string()) for c in (bytes, str))
+            return pc.coalesce(_literals(real, target), _parse(written, target, path, file))
+        cells = pa.array(cells, pa.string())
     if file.is_json and file.options.null_values:
-        text = pc.if_else(pc.is_in(text, pa.array(file.options.null_values)), None, text)
-    return _parse(text, target, path, file)
+        cells = pc.if_else(pc.is_in(cells, pa.array(file.options.null_values)), None, cells)
+    return _parse(cells, target, path, file)
+
+
+def _json_text(value: Any) -> str:
+    return orjson.dumps(value, default=orjson.Fragment).decode()
 
 
 def _is_number(target: pa.DataType) -> bool:
@@ -100,7 +122,7 @@ def _is_number(target: pa.DataType) -> bool:
 
 def _without_nan(text: pa.Array, target: pa.DataType) -> pa.Array:
     """NaN is a value of floating-point columns. In the others it can only mean that there is none."""
-    if pa.types.is_floating(target) or not any(nan in numbers.characters(text) for nan in (b"NaN", b"nan")):
+    if pa.types.is_floating(target) or b"a" not in numbers.characters(text):
         return text
     return pc.if_else(pc.is_in(text, pa.array(["NaN", "nan"])), None, text)
 
@@ -139,25 +161,23 @@ def _bytes(text: str) -> bytes:
 
 def _parse_numbers(text: pa.Array, target: pa.DataType, path: Path, file: TextFile) -> pa.Array:
     content = numbers.characters(text)
-    if file.options.null_values is not None or content.translate(None, b"0123456789.") or not _all_filled(text):
-        text = _without_nan(present(text, file.options), target)
     point, comma = b"." in content, b"," in content
     if not comma and (not point or file.assumes_point() or file.decimal_mark(path)[0] == "."):
-        column = numbers.parse_plain(text, target)
-        if column is not None:
+        # Arrow takes long to fail, so it gets the raw text only when that has nothing but numbers in it.
+        is_clean = not (content.translate(None, b"0123456789.-") or file.options.null_values)
+        cleaned = text if is_clean else _without_nan(present(text, file.options), target)
+        if (column := numbers.parse_plain(cleaned, target)) is not None:
             if point and not file.profile:
                 file.read_with_point.add(path)
             return column
+    text = _without_nan(present(text, file.options), target)
     mark, sure = file.decimal_mark(path) if point or comma else (".", True)
     column = numbers.parse_number(text, target, mark)
-    other = numbers.OTHER_MARK[mark]
-    if not sure and not pa.types.is_integer(target) and numbers.any_match(text, rf"[^.,]*[{other}]\d{{3}}"):
-        raise Misfit(f"could have {other!r} as its decimal mark or between thousands. Set decimal to '.' or ','.")
+    # 1,234 is a whole number only with a thousands separator; 1.000 is one either way.
+    doubt, digits = (mark, "000") if pa.types.is_integer(target) else (numbers.OTHER_MARK[mark], r"\d{3}")
+    if not sure and numbers.any_match(text, rf"\D?[1-9]\d{{0,2}}[{doubt}]{digits}"):
+        raise Misfit(f"could have {doubt!r} as its decimal mark or between thousands. Set decimal to '.' or ','.")
     return column
-
-
-def _all_filled(text: pa.Array) -> bool:
-    return bool(pc.min(pc.binary_length(text)).as_py())
 
 
 def _nested(cells: Cells, target: pa.DataType, path: Path, file: TextFile) -> pa.Array:
@@ -171,16 +191,7 @@ def _nested(cells: Cells, target: pa.DataType, path: Path, file: TextFile) -> pa
         raise Misfit(f"is not a JSON {'object' if cls is dict else 'array'}, as the column needs. Correct it.")
     mask = pa.array([value is None for value in values], pa.bool_())
     if is_struct:
-        columns = by_key(values)
-        keys = {name: key for key, name in match_names(columns, target.names).items()}
-        if unknown := keys.keys() - set(target.names):
-            raise Misfit(f"has the key {shown(min(unknown))}, which the column lacks. Remove it, or add that field.")
-        children = []
-        for member in target:
-            key = keys.get(member.name, member.name)
-            child = columns.get(key, [None] * len(values))
-            children.append(_convert(child, member, (*path, key), file, mask.true_count))
-        return pa.StructArray.from_arrays(children, fields=list(target), mask=mask)
+        return _struct(dict(by_key(values)), mask, target, path, file)
     offsets = pa.array(accumulate((len(value or ()) for value in values), initial=0), pa.int32())
     filled = list(filter(None, values))
     if is_map:
@@ -189,6 +200,17 @@ def _nested(cells: Cells, target: pa.DataType, path: Path, file: TextFile) -> pa
         return pa.MapArray.from_arrays(offsets, names, items, type=target, mask=mask)
     items = _convert(list(chain.from_iterable(filled)), target.value_field, (*path, ITEM), file)
     return pa.ListArray.from_arrays(offsets, items, type=pa.list_(target.value_field), mask=mask).cast(target)
+
+
+def _struct(columns: dict[str, Cells], mask: pa.Array, target: pa.DataType, path: Path, file: TextFile) -> pa.Array:
+    keys = {name: key for key, name in match_names(columns, target.names).items()}
+    if unknown := keys.keys() - set(target.names):
+        raise Misfit(f"has the key {shown(min(unknown))}, which the column lacks. Remove it, or add that field.")
+    children = []
+    for member in target:
+        key = keys.get(member.name, member.name)
+        children.append(_convert(columns.get(key, [None] * len(mask)), member, (*path, key), file, mask.true_count))
+    return pa.StructArray.from_arrays(children, fields=list(target), mask=mask)
 
 
 def _embedded(text: str | None) -> Any:

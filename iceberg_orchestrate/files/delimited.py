@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, islice
@@ -33,6 +33,7 @@ from iceberg_orchestrate.files.layout import (
 from iceberg_orchestrate.files.options import ReadOptions
 from iceberg_orchestrate.files.sources import InputFile
 
+HEAD_BYTES = 1 << 20  # the dialect and the header are found in about this much
 TAIL_BYTES = 8 << 10  # held back until the end of the file, where the footer is
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n)")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
@@ -106,7 +107,7 @@ class Dialect:
         return cells, position
 
 
-def read_delimited(file: InputFile, tabs: bool, options: ReadOptions, known: Sequence[str]) -> Iterator[Chunk]:
+def read_delimited(file: InputFile, tabs: bool, options: ReadOptions, known: Sequence[str]) -> Generator[Chunk]:
     with file.open() as stream:
         blocks = utf8_blocks(stream, file.name, options.encoding)
         data, whole = _read_start(blocks, file.name, options.header_line or 0)
@@ -131,7 +132,7 @@ def _read_start(blocks: Iterator[bytes], name: str, header_line: int) -> tuple[b
         data += block
         if len(data) > MAX_RECORD_BYTES and not _LINE_END.search(data, 0, MAX_RECORD_BYTES):
             raise too_long(f"{name}, line 1", "Check its line ends.")
-        if len(data) > MAX_RECORD_BYTES or (len(data) > 1 << 20 and count_lines(data[: 1 << 20]) > header_line + 1000):
+        if len(data) > MAX_RECORD_BYTES or (len(data) > HEAD_BYTES and count_lines(data) > header_line + SAMPLE_ROWS):
             return data, False
     return data, True
 
@@ -181,7 +182,7 @@ def _sample(text: str, line: int, dialect: Dialect) -> list[tuple[Row, int]]:
     try:
         for row in dialect.rows(text, line, final=False):
             rows.append(row)
-            if len(rows) == SAMPLE_ROWS or (len(rows) > 1 and row[1] > 1 << 20):
+            if len(rows) == SAMPLE_ROWS or (len(rows) > 1 and row[1] > HEAD_BYTES):
                 break
     except UnreadableFile:
         pass

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
+import numpy as np
+
 from iceberg_orchestrate.errors import UnreadableFile
 
 BLOCK_BYTES = 4 << 20
@@ -23,7 +25,12 @@ _NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|[\xc2-\xc5][\x80-\xbf]")
 
 
 def count_lines(data: bytes) -> int:
-    return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
+    """Line ends of any kind. NumPy counts several times faster than `bytes.count`."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = codes == ord("\n")
+    if b"\r" in data:
+        ends |= (codes == ord("\r")) & ~np.append(ends[1:], False)
+    return int(np.count_nonzero(ends))
 
 
 def utf8_blocks(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[bytes]:
@@ -31,7 +38,7 @@ def utf8_blocks(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[
     block = stream.read(BLOCK_BYTES)
     encoding = encoding or _evident_encoding(block)
     decoder = codecs.getincrementaldecoder(encoding or "utf-8")()
-    western, offset = False, 0
+    western, lines, first = False, 0, True
     while True:
         try:
             if encoding is None and block.isascii():
@@ -47,15 +54,15 @@ def utf8_blocks(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[
                 data = decoder.decode(block, final=not block).encode()
         except UnicodeError as error:
             before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
-            line = offset + 1 + (count_lines(before) if isinstance(before, bytes) else 0)
+            line = lines + 1 + (count_lines(before) if isinstance(before, bytes) else 0)
             raise UnreadableFile(
                 f"{name}, line {line}: the text is not {'UTF-8 or Windows-1252' if western else encoding}. "
                 "Set encoding to the one that the file was saved in, such as cp1251 or shift_jis."
             ) from error
         if not block:
             return
-        yield data if offset else data.removeprefix(codecs.BOM_UTF8)
-        offset += data.count(b"\n")
+        yield data.removeprefix(codecs.BOM_UTF8) if first else data
+        lines, first = lines + count_lines(data), False
         block = stream.read(BLOCK_BYTES)
 
 

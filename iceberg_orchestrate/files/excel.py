@@ -5,7 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cache
 from itertools import chain, dropwhile, islice
@@ -29,7 +29,7 @@ CHUNK_ROWS = 10_000
 _WIDTH_ADVICE = "Name every column, or set header_line if the sheet is laid out otherwise."
 
 
-def read_excel(file: InputFile, options: ReadOptions, known: Sequence[str]) -> Iterator[Chunk]:
+def read_excel(file: InputFile, options: ReadOptions, known: Sequence[str]) -> Generator[Chunk]:
     openpyxl = import_extra("openpyxl", "excel")
     with ExitStack() as stack:
 

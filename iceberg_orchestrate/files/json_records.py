@@ -5,19 +5,28 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
-from functools import partial
-from itertools import chain
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import chain, repeat
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
 from iceberg_orchestrate.errors import UnreadableFile
-from iceberg_orchestrate.files.chunks import MAX_NESTING, MAX_RECORD_BYTES, Chunk, check_width, shown, too_long
+from iceberg_orchestrate.files.chunks import MAX_NESTING, MAX_RECORD_BYTES, Cells, Chunk, check_width, shown, too_long
 from iceberg_orchestrate.files.encodings import utf8_blocks
 from iceberg_orchestrate.files.options import ReadOptions
 from iceberg_orchestrate.files.sources import InputFile
 
+SAMPLE_BYTES = 64 << 10
 _CHUNK_CELLS = 1 << 20
-_SPACE = re.compile(r"[ \t\r\n\ufeff]*")
+_SHAPE_KEYS = 500
+_TOKEN = re.compile(r"[^ \t\r\n\ufeff]")
+_ARROW_ONLY = r"[:,\[]\s*(-?Inf[^i]|-NaN)"  # not JSON, even to Python
 _TOO_DEEP = f"values are nested deeper than the limit of {MAX_NESTING} levels"
 # For each state of the top level, the state that a character leads to. "{" stands for a whole object.
 _GRAMMAR = {
@@ -59,64 +68,165 @@ def decode(text: str, start: int = 0) -> tuple[Any, int]:
 
 def by_key(objects: list[Any]) -> dict[str, list[Any]]:
     """The values of each key, with None where an object lacks it or is None."""
-    objects = [item or {} for item in objects] if None in objects else objects
+    objects = [item or {} for item in objects]
     keys = dict.fromkeys(chain.from_iterable(objects))
-    return {key: [item.get(key) for item in objects] for key in keys}
+    return {key: list(map(dict.get, objects, repeat(key))) for key in keys}
 
 
-def read_json(file: InputFile, options: ReadOptions) -> Iterator[Chunk]:
+def read_json(file: InputFile, options: ReadOptions) -> Generator[Chunk]:
+    """Python parses a little and notes its shape. Arrow then parses every block of lines that has that shape."""
     with file.open() as stream:
-        text, line, state, seen = "", 1, "start", False
-
-        def place(text: str, line: int, offset: int) -> str:
-            return f"{file.name}, line {line + text.count(chr(10), 0, offset)}"
-
-        for block in chain(utf8_blocks(stream, file.name, options.encoding), [None]):
-            text += block.decode() if block else ""
-            records: list[Any] = []
-            starts: list[int] = []
-            keys: set[str] = set()
-            at, position = partial(place, text, line), 0
-            while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-                character, end, seen = text[position], position + 1, True
-                if character not in _GRAMMAR[state]:
-                    raise UnreadableFile(
-                        f"{at(position)}: expected {' or '.join(map(repr, _GRAMMAR[state]))}, not "
-                        f"{shown(text[position : position + 20])}. The file must be JSON objects, one a line or "
-                        "in an array. If it is not JSON, set format."
-                    )
-                if character == "{":
-                    try:
-                        record, end = decode(text, position)
-                    except json.JSONDecodeError as error:
-                        if block is not None and text.find("\n", error.pos) < 0:
-                            break  # the rest of it may be in the next block
-                        where = at(min(error.pos, len(text.rstrip())))
-                        raise UnreadableFile(f"{where}: this is not valid JSON ({error.msg}). Correct it.") from error
-                    except ValueError as error:
-                        raise UnreadableFile(f"{at(position)}: {error}. Correct the record.") from error
-                    if end - position > MAX_RECORD_BYTES:
-                        break
-                    records.append(record)
-                    starts.append(position)
-                    keys.update(record)
-                    if len(records) * len(keys) > _CHUNK_CELLS or len(keys) > 1000:
-                        check_width(at(position), len(keys))
-                        if len(records) * len(keys) > _CHUNK_CELLS:
-                            yield _chunk_of(records, starts, at, end)
-                            records, starts, keys = [], [], set()
-                position, state = end, _GRAMMAR[state][character]
-            if len(text) - position > MAX_RECORD_BYTES:
-                raise too_long(at(position), "Rows must be objects at the top level, or in an array there.")
-            if records:
-                yield _chunk_of(records, starts, at, position)
-            text, line = text[position:], line + text.count("\n", 0, position)
-        if state != "start" or not seen:
-            what = "ends before its array is closed" if seen else "is empty"
-            raise UnreadableFile(f"{file.name}, line {line}: the file {what}. Check that it is whole.")
+        parser, shape = _Parser(file.name), pa.struct([])
+        for block in utf8_blocks(stream, file.name, options.encoding):
+            start = block.find(b"\n", 0 if shape else SAMPLE_BYTES) + 1
+            end = max(block.rfind(b"\n") + 1, start)
+            for piece in (block[:start], block[start:end], block[end:]):
+                if parser.is_between_records() and (chunk := _parse_with_arrow(piece, shape, file.name, parser.line)):
+                    parser.line += piece.count(b"\n")
+                    yield chunk
+                    continue
+                for chunk in parser.feed(piece.decode()):
+                    shape = _widened(shape, chunk) if parser.state == "start" else shape
+                    yield chunk
+        yield from parser.feed("", final=True)
 
 
-def _chunk_of(records: list[Any], starts: list[int], at: partial[str], end: int) -> Chunk:
+@dataclass
+class _Parser:
+    name: str
+    line: int = 1  # of the start of `rest`
+    rest: str = ""
+    state: str = "start"
+    seen: bool = False
+
+    def is_between_records(self) -> bool:
+        return self.state == "start" and not self.rest
+
+    def feed(self, more: str, *, final: bool = False) -> Iterator[Chunk]:
+        text, position = self.rest + more, 0
+        at = partial(_place, self.name, text, self.line)
+        records: list[Any] = []
+        starts: list[int] = []
+        keys: set[str] = set()
+        while token := _TOKEN.search(text, position):
+            character, position, end, self.seen = token[0], token.start(), token.end(), True
+            if character not in _GRAMMAR[self.state]:
+                raise UnreadableFile(
+                    f"{at(position)}: expected {' or '.join(map(repr, _GRAMMAR[self.state]))}, not "
+                    f"{shown(text[position : position + 20])}. The file must be JSON objects, one a line or "
+                    "in an array. If it is not JSON, set format."
+                )
+            if character == "{":
+                try:
+                    record, end = decode(text, position)
+                except json.JSONDecodeError as error:
+                    if not final and text.find("\n", error.pos) < 0:
+                        break  # the rest of it may be in the next block
+                    where = at(min(error.pos, len(text.rstrip())))
+                    raise UnreadableFile(f"{where}: this is not valid JSON ({error.msg}). Correct it.") from error
+                except ValueError as error:
+                    raise UnreadableFile(f"{at(position)}: {error}. Correct the record.") from error
+                if end - position > MAX_RECORD_BYTES:
+                    break
+                records.append(record)
+                starts.append(position)
+                keys.update(record)
+                if len(records) * len(keys) > _CHUNK_CELLS:
+                    check_width(at(position), len(keys))
+                    yield _chunk_of(records, starts, at, end)
+                    records, starts, keys = [], [], set()
+            position, self.state = end, _GRAMMAR[self.state][character]
+        else:
+            position = len(text)
+        if len(text) - position > MAX_RECORD_BYTES:
+            raise too_long(at(position), "Rows must be objects at the top level, or in an array there.")
+        if records:
+            check_width(at(starts[-1]), len(keys))
+            yield _chunk_of(records, starts, at, position)
+        self.rest, self.line = text[position:], self.line + text.count("\n", 0, position)
+        if final and (self.state != "start" or not self.seen):
+            what = "ends before its array is closed" if self.seen else "is empty"
+            raise UnreadableFile(f"{self.name}, line {self.line}: the file {what}. Check that it is whole.")
+
+
+def _place(name: str, text: str, line: int, offset: int) -> str:
+    line += text.count("\n", 0, offset)
+    return f"{name}, line {line}"
+
+
+def _chunk_of(records: list[Any], starts: list[int], at: Callable[[int], str], end: int) -> Chunk:
     columns = by_key(records)
     memory = 4 * (end - starts[0]) + 8 * len(records) * len(columns)
     return Chunk(dict(columns), len(records), lambda index: at(starts[index]), memory)
+
+
+def _widened(shape: pa.StructType, chunk: Chunk) -> pa.StructType:
+    """The shape that also holds this chunk. It is empty if a key has values of different kinds."""
+    try:
+        found = pa.schema((key, _shape_of(values)) for key, values in chunk.columns.items())
+        merged = pa.struct(pa.unify_schemas([pa.schema(shape), found], promote_options="permissive"))
+    except (ValueError, TypeError):
+        return pa.struct([])
+    return merged if str(merged).count(":") <= _SHAPE_KEYS else pa.struct([])
+
+
+def _shape_of(values: list[Any]) -> pa.DataType:
+    values = [value for value in values if value is not None]
+    (cls,) = set(map(type, values)) or {type(None)}
+    if cls is dict:
+        if len(set(chain.from_iterable(values))) > _SHAPE_KEYS:
+            raise ValueError("too many keys")
+        return pa.struct((key, _shape_of(items)) for key, items in by_key(values).items())
+    if cls is list:
+        return pa.list_(_shape_of(list(chain.from_iterable(values))))
+    if cls is bytes:
+        return pa.float64() if b"".join(values).translate(None, b"-0123456789") else pa.int64()
+    return {str: pa.string(), bool: pa.bool_()}.get(cls, pa.null())
+
+
+def _parse_with_arrow(data: bytes, shape: pa.StructType, name: str, line: int) -> Chunk | None:
+    """None unless the data is whole lines of that shape, and Arrow reads them as Python would."""
+    if not (shape and len(data) >= SAMPLE_BYTES and data.startswith(b"{") and data.endswith(b"\n")):
+        return None
+    codes = np.frombuffer(data, np.uint8)
+    starts = np.flatnonzero(codes == ord("\n"))[:-1] + 1
+    described, whole = str(shape), pa.array([data])
+    if (codes[starts] != ord("{")).any() or len(starts) * described.count(":") > 16 * _CHUNK_CELLS:
+        return None
+    rounded = "double" in described and _has_fraction_of(16, whole)
+    if (rounded and _has_fraction_of(18, whole)) or pc.match_substring_regex(whole, _ARROW_ONLY).true_count:
+        return None
+    try:
+        table = pyarrow.json.read_json(
+            pa.py_buffer(data),
+            parse_options=pyarrow.json.ParseOptions(pa.schema(shape), unexpected_field_behavior="error"),
+        )
+        table.validate(full=True)
+    except pa.ArrowException:
+        return None
+    if len(table) != len(starts) + 1 or any(map(_is_too_large, table.columns)):
+        return None
+
+    def as_written() -> dict[str, Cells]:
+        return dict(by_key([decode(text)[0] for text in data.decode().split("\n")[:-1]]))
+
+    columns = {key: column.combine_chunks() for key, column in zip(table.column_names, table.columns, strict=True)}
+    memory = len(data) + table.nbytes
+    return Chunk(
+        columns, len(table), lambda i: f"{name}, line {line + i}", memory, as_written=cache(as_written), rounded=rounded
+    )
+
+
+def _is_too_large(column: pa.ChunkedArray) -> bool:
+    """Whether it has doubles that may have been whole numbers, and been rounded."""
+    if pa.types.is_struct(column.type):
+        return any(map(_is_too_large, column.flatten()))
+    if pa.types.is_list(column.type):
+        return _is_too_large(pc.list_flatten(column))
+    return bool(pa.types.is_floating(column.type) and (pc.max(pc.abs(column)).as_py() or 0) >= 2**53)
+
+
+def _has_fraction_of(digits: int, data: pa.Array) -> bool:
+    """Whether some number with a point has this many significant digits."""
+    forms = [rf"[1-9]\d{{{before - 1}}}\.\d{{{digits - before}}}" for before in range(1, digits + 1)]
+    return bool(pc.match_substring_regex(data, "|".join([*forms, rf"\.0*[1-9]\d{{{digits - 1}}}"])).true_count)

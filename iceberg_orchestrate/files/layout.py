@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import dropwhile
 from typing import Any, NamedTuple
 
@@ -41,6 +42,7 @@ class Header:
     unnamed: frozenset[str] = frozenset()
 
 
+@lru_cache(4096)
 def fold(name: str) -> str:
     return re.sub(r"[\s_\-\ufeff]+", "", unicodedata.normalize("NFKC", name).casefold())
 
@@ -90,7 +92,7 @@ def find_header(name: str, rows: Sequence[Row], header_line: int | None, known: 
 def _header_index(name: str, rows: Sequence[Row], known: Sequence[str]) -> int:
     texts = [row.texts() for row in rows]
     filled = [sum(map(bool, cells)) for cells in texts]
-    matches = [count_known(row, known) for row in rows]
+    matches = [count_known(row, known) for row in rows[:30]] + [0] * (len(rows) - 30)
     best = matches.index(max(matches))
     # One cell of a data row may happen to equal a column's name, so a later row needs more than that.
     if matches[best] > 1 or (matches[best] == filled[best] == 1 and len(known) == 1) or matches[0] == filled[0] > 0:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain
@@ -12,12 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from iceberg_orchestrate.files import numbers, times
-from iceberg_orchestrate.files.chunks import MAX_COLUMNS, Cells, Misfit
+from iceberg_orchestrate.files.chunks import Cells, Misfit
 from iceberg_orchestrate.files.json_records import by_key
 from iceberg_orchestrate.files.numbers import all_match, any_match, characters, matches
 from iceberg_orchestrate.files.options import NUMERIC_DATE_FORMATS, ReadOptions
 
-MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "Null", "None", "NaT", "\\N", "-")
+MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "Null", "None", "NaT", "\\N")
+MAX_STRUCT_FIELDS = 1000
 ITEM = "[]"  # in a path, the items of a list or the values of a map
 _ANY_NUMBER = f"{numbers.pattern('.')}|{numbers.pattern(',')}"
 # Written like a number, but reading it as one would lose something: 00123, +4930123, 555 010 200, 231E13, an address.
@@ -63,37 +63,55 @@ class Profile:
 
     def observe(self, cells: Cells, options: ReadOptions, *, typed_text: bool, declared: bool) -> None:
         """`typed_text`: the format tells text from numbers, as JSON does. `declared`: the table gives the type."""
-        if not isinstance(cells, list):
-            self._observe_text(cells, options, typed_text=False, declared=declared)
-            return
+        nested: dict[str, Cells] = {}
+        if isinstance(cells, list):
+            texts, nested = self._observe_values(cells)
+            cells = pa.array(texts, pa.string())
+        if cells.null_count < len(cells):
+            self.filled = True
+            if pa.types.is_string(cells.type):
+                self._observe_text(cells, options, typed_text=typed_text, declared=declared)
+            elif pa.types.is_struct(cells.type):
+                self.kinds.add("struct")
+                nested = dict(zip(cells.type.names, cells.flatten(), strict=True))
+            elif pa.types.is_list(cells.type):
+                self.kinds.add("list")
+                nested = {ITEM: cells.flatten()}
+            else:
+                self.kinds |= {"bool"} if pa.types.is_boolean(cells.type) else _kinds_of(cells)
+        for key, items in nested.items():
+            self.child(key).observe(items, options, typed_text=typed_text, declared=declared)
+
+    def _observe_values(self, cells: list[Any]) -> tuple[list[Any], dict[str, Cells]]:
+        """Note the numbers and truth values. Returns the strings, and what lies within lists and objects."""
         classes = set(map(type, cells)) - {type(None)}
         self.filled |= bool(classes)
+        texts: list[Any] = []
+        nested: dict[str, Cells] = {}
         for cls in classes:
             values: list[Any] = cells if len(classes) == 1 else [v for v in cells if type(v) is cls]
-            nested: dict[str, list[Any]] = {}
             if cls is str:
-                self._observe_text(pa.array(values, pa.string()), options, typed_text=typed_text, declared=declared)
+                texts = values
             elif cls is bytes:
                 self.kinds |= _number_kinds(pa.array(values, pa.string()).drop_null(), ".")
             elif cls is bool:
                 self.kinds.add("bool")
             elif cls is list:
                 self.kinds.add("list")
-                nested = {ITEM: list(chain.from_iterable(filter(None, values)))}
+                nested[ITEM] = list(chain.from_iterable(filter(None, values)))
             else:
                 self.kinds.add("struct")
-                if len({*self.children, *chain.from_iterable(filter(None, values))}) > MAX_COLUMNS // 10:
+                if len({*self.children, *chain.from_iterable(filter(None, values))}) > MAX_STRUCT_FIELDS:
                     self.kinds.add("text")  # the keys are data, so the objects stay JSON text
                 else:
-                    nested = by_key(values)
-            for key, items in nested.items():
-                self.child(key).observe(items, options, typed_text=typed_text, declared=declared)
+                    nested |= by_key(values)
+        return texts, nested
 
     def _observe_text(self, text: pa.Array, options: ReadOptions, *, typed_text: bool, declared: bool) -> None:
-        self.filled |= text.null_count < len(text)
         if "text" in self.kinds and not declared:
             return
-        text = present(text.unique(), options).drop_null()
+        repeats = len(text[:1000].unique()) < 800
+        text = present(text.unique() if repeats else text, options).drop_null()
         if not len(text):
             return
         if declared:
@@ -124,11 +142,11 @@ class Profile:
         self._prove({order: matches(text, "[-/.]".join(form)) for order, form in forms.items()})
 
     def _as_numbers(self, text: pa.Array, options: ReadOptions) -> set[str]:
+        content = characters(text)
+        if not content.translate(None, b"0123456789-.e") and (kinds := self._as_plain_numbers(text, content, options)):
+            return kinds
         if not all_match(text[:1], _ANY_NUMBER) or any_match(text, _CODE):
             return set()
-        content = characters(text)
-        if not content.translate(None, b"0123456789-") and numbers.parse_plain(text, pa.int64()) is not None:
-            return _number_kinds(text, ".")
         fitting = [mark for mark in options.decimal or ".," if all_match(text, numbers.pattern(mark))]
         if not fitting:
             return set()
@@ -139,20 +157,36 @@ class Profile:
         grouping = "," if b"," in content else "."
         return _number_kinds(text, fitting[0] if len(fitting) == 1 else numbers.OTHER_MARK[grouping])
 
+    def _as_plain_numbers(self, text: pa.Array, content: bytes, options: ReadOptions) -> set[str]:
+        """The common case of `_as_numbers`, with patterns tried only on the few values that could match them."""
+        if b"." in content and (options.decimal or next(iter(self.proven), None)) != ".":
+            self._prove_marks(text[:1000])
+            if options.decimal or self.proven != ["."]:
+                return set()
+        values = numbers.parse_plain(text, pa.float64() if b"." in content or b"e" in content else pa.int64())
+        if values is None:
+            return set()
+        unsigned = pc.ascii_ltrim(text, "-") if b"-" in content else text
+        suspect = pc.and_not(pc.starts_with(unsigned, "0"), pc.starts_with(unsigned, "0."))
+        suspect = pc.or_(suspect, pc.match_substring(text, "e")) if b"e" in content else suspect
+        if any_match(text.filter(suspect), _CODE):
+            return {"text"}
+        self.marks |= {"."} if b"." in content else set()
+        return _kinds_of(values, text)
+
     def _as_times(self, text: pa.Array, options: ReadOptions) -> set[str]:
         is_pattern = options.date_format not in (None, *NUMERIC_DATE_FORMATS)
-        if not is_pattern and any_match(text, r"[\d.]{5,7}|\d+|\D*"):
+        if not is_pattern and (kinds := _iso_kinds(text)):
+            return kinds
+        if not is_pattern and any_match(text, r"\d+|\D*"):
             return set()
         try:
             if all_match(text[:1], times.CLOCK):
                 # Without seconds, 3:16 is as likely a score, a verse or a duration.
                 times.parse_time(text, pa.time64("us"))
                 return {"time"} if all_match(text, r"\d\d:.*|.*:.*:.*|.*[Mm]") else set()
-            if not is_pattern and re.match(r"\d{4}-", text[0].as_py()) and (kinds := _iso_kinds(text)):
-                return kinds
-            times.split_moment(text[:1], options, lambda: options.date_order or _either(text[0].as_py()))
             self._prove_orders(text)
-            order = options.date_order or next(iter(self.proof(("dmy", "mdy"))), "dmy")
+            order = times.given_order(options) or next(iter(self.proof(("dmy", "mdy"))), "dmy")
             local, zone = times.split_moment(text, options, lambda: order)
             fine = any_match(local, r".*\.\d{7,}")
             local.cast(pa.timestamp("ns" if fine else "us"))
@@ -170,9 +204,16 @@ class Profile:
         return self.kinds | ({"float"} if mark in self.marks or (self.marks and not sure) else set())
 
 
-def _either(date: str) -> str:
-    found = re.match(times.DAY_OR_MONTH_FIRST, date)
-    return "mdy" if found and int(found[2]) > 12 else "dmy"
+def odd_one_out(cells: Cells, options: ReadOptions) -> tuple[int, str] | None:
+    """The first value that is plainly no number or date, in a column where most could be."""
+    if isinstance(cells, list):
+        cells = pa.array([str(cell) if isinstance(cell, bool) else cell for cell in cells], pa.string())
+    text = present(cells, options)
+    usual = matches(text, rf"{_ANY_NUMBER}|\d[\d.,:/ TZ+-]*")
+    if not 0 < usual.false_count < usual.true_count:
+        return None
+    index = pc.index(usual, False).as_py()
+    return index, text[index].as_py()
 
 
 def _iso_kinds(text: pa.Array) -> set[str]:
@@ -187,7 +228,7 @@ def _iso_kinds(text: pa.Array) -> set[str]:
 
 
 def _number_kinds(text: pa.Array, mark: str) -> set[str]:
-    """Whole numbers are "wide" too if a double would round them. Numbers that no type keeps exactly are text."""
+    """Numbers that neither a long nor a double keeps are text."""
     whole = not any(letter in characters(text) for letter in f"{mark}eEnN".encode())
     target = pa.int64() if whole else pa.float64()
     try:
@@ -195,12 +236,18 @@ def _number_kinds(text: pa.Array, mark: str) -> set[str]:
         values = numbers.parse_number(text, target, mark) if values is None else values
     except Misfit:
         return {"text"}
-    extremes = pc.min_max(values).as_py().values()
-    wide = any(abs(extreme) >= 2**53 for extreme in extremes)
-    if whole:
+    return _kinds_of(values, text)
+
+
+def _kinds_of(values: pa.Array, text: pa.Array | None = None) -> set[str]:
+    """Whole numbers are "wide" too if a double would round them."""
+    wide = any(abs(extreme) >= 2**53 for extreme in pc.min_max(values).as_py().values())
+    if pa.types.is_integer(values.type):
         return {"int", "wide"} if wide else {"int"}
-    long = text.filter(pc.greater(pc.binary_length(text), 15))
-    return {"text"} if any_match(long, _LONG) or (wide and any_match(long, r"-?\d+")) else {"float"}
+    if text is None:
+        return {"float"}
+    long = text.filter(pc.greater(pc.binary_length(pc.ascii_ltrim(text, "-0.")), 17))
+    return {"text"} if any_match(long, _LONG) or (wide and any_match(text, r"-?\d{16,}")) else {"float"}
 
 
 def scalar_type(kinds: set[str], options: ReadOptions) -> pa.DataType:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from iceberg_orchestrate.errors import InvalidArgument, UnreadableFile, did_you_mean
+from iceberg_orchestrate.files.chunks import Chunk, log
 from iceberg_orchestrate.files.convert import convert_column
 from iceberg_orchestrate.files.delimited import read_delimited
 from iceberg_orchestrate.files.excel import read_excel
@@ -104,25 +107,52 @@ def _field(column: str, members: list[Member], table: pa.Schema, as_text: bool, 
         given = declared.type if declared else pa.string() if as_text else None
         if given is not None or not types or any(profile.filled for _, _, profile in seen):
             types.setdefault(infer_type(seen, given, options), texts[0][0].name)
-    try:
-        merged = pa.unify_schemas([pa.schema([(column, t)]) for t in types], promote_options="permissive")[0].type
-    except pa.ArrowException as error:
-        listed = ", but ".join(f"{found} in {name}" for found, name in list(types.items())[:3])
-        raise UnreadableFile(f"The column {column!r} is {listed}. Load these files separately.") from error
+    merged = _common_type(column, types)
     if pa.types.is_null(merged):
         merged = declared.type if declared else pa.string()
     # Nulls in typed files are left to the table's own check; in text they are refused here, where the line is known.
-    return pa.field(column, merged, nullable=not declared or declared.nullable or len(texts) < len(having))
+    required = declared and not declared.nullable and all(isinstance(file, TextFile) for file, _ in members)
+    return pa.field(column, merged, nullable=not required)
+
+
+def _common_type(column: str, types: dict[pa.DataType, str]) -> pa.DataType:
+    if len(types) == 1:
+        return next(iter(types))
+    plain = [t.value_type if pa.types.is_dictionary(t) else t for t in types]
+    plain = [pa.timestamp(t.unit, "UTC") if getattr(t, "tz", None) else t for t in plain]
+    with suppress(pa.ArrowException):
+        merged = pa.unify_schemas([pa.schema([(column, t)]) for t in plain], promote_options="permissive")[0].type
+        if all(str(t).count("decimal") <= str(merged).count("decimal") for t in plain):  # a double would round them
+            return merged
+    listed = ", but ".join(f"{found} in {name}" for found, name in list(types.items())[:3])
+    raise UnreadableFile(f"The column {column!r} is {listed}. Load these files separately.")
 
 
 def _text_batches(file: TextFile, own: dict[str, str], result: pa.Schema) -> Iterator[pa.RecordBatch]:
+    warned = file.is_json or file.options.null_values is not None
     for chunk in file.chunks():
         if chunk.rows and not result:
             raise UnreadableFile(f"{chunk.place(0)}: the records have no keys, so there is nothing to load.")
         if unknown := chunk.columns.keys() - set(file.names) - chunk.unnamed:
             raise UnreadableFile(f"{file.name} gained the column {min(unknown)!r} while it was read. Load it again.")
         arrays = [convert_column(chunk, own.get(field.name, field.name), field, file) for field in result]
-        yield pa.RecordBatch.from_arrays(arrays, schema=result)
+        batch = pa.RecordBatch.from_arrays(arrays, schema=result)
+        warned = warned or _warn_of_kept_na(file.name, chunk, own, batch)
+        yield batch
+
+
+def _warn_of_kept_na(name: str, chunk: Chunk, own: dict[str, str], batch: pa.RecordBatch) -> bool:
+    """NA in a text column may be Namibia, so it stays. Say so if the same file uses NA for a missing value."""
+
+    def has_na(column: str) -> bool:
+        cells = chunk.columns[own[column]]
+        return "NA" in cells if isinstance(cells, list) else bool(pc.equal(cells, "NA").true_count)
+
+    texts = [column for column in own if pa.types.is_string(batch[column].type)]
+    missing = any(batch[column].null_count and has_na(column) for column in own if column not in texts)
+    if kept := missing and [column for column in texts if has_na(column)]:
+        log.warning("%s: NA stays as text in %s. Set null_values to NA if it is a missing value there too.", name, kept)
+    return bool(kept)
 
 
 def _typed_batches(file: TypedFile, own: dict[str, str], result: pa.Schema) -> Iterator[pa.RecordBatch]:

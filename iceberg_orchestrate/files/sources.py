@@ -149,7 +149,8 @@ def _expand(source: Any, storage_options: Mapping[str, Any]) -> list[InputFile]:
         else:
             filesystem, path = fsspec.core.url_to_fs(url, **storage_options)
             filesystem.invalidate_cache()  # a long-lived worker must see files that have landed since
-            paths = [path] if protocol in ("http", "https") else _matches(filesystem, path)
+            is_web = protocol in ("http", "https")  # there "?" starts a query, and a page is no folder
+            paths = [] if is_web and not filesystem.isfile(path) else [path] if is_web else _matches(filesystem, path)
             urls = [_url_of(match, url, path) for match in paths]
     if not paths:
         raise NoMatchingFiles(f"No file matches {name}. Check the path, and that the files have arrived.")
@@ -171,11 +172,11 @@ def _matches(filesystem: Any, path: str) -> list[str]:
     if filesystem.isfile(path):
         return [path]
     if filesystem.isdir(path):
-        found = []
+        found: list[str] = []
         for entry in filesystem.ls(path, detail=True):
             child = entry["name"].rstrip("/")
             if child != path.rstrip("/") and not _is_hidden(child.rpartition("/")[2]):
-                found += [child] if entry["type"] == "file" else _matches(filesystem, child) or []
+                found += [child] if entry["type"] == "file" else _matches(filesystem, child)
         return found
     parts = path.split("/")
     # The first part with a wildcard that is not the very name of a folder, as "exports [old]" may be.

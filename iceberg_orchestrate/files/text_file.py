@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any, cast
 
 import pyarrow as pa
 
-from iceberg_orchestrate.files.chunks import Chunk, check_width
+from iceberg_orchestrate.files.chunks import Chunk, check_width, log, read_ahead, shown
 from iceberg_orchestrate.files.layout import match_names
 from iceberg_orchestrate.files.options import ReadOptions
-from iceberg_orchestrate.files.profile import ITEM, Profile, scalar_type
+from iceberg_orchestrate.files.profile import ITEM, Profile, odd_one_out, scalar_type
+from iceberg_orchestrate.files.times import given_order
 
 Path = tuple[str, ...]
 
@@ -21,7 +21,7 @@ Path = tuple[str, ...]
 @dataclass
 class TextFile:
     name: str
-    read: Callable[[], Iterator[Chunk]]
+    read: Callable[[], Generator[Chunk]]
     is_json: bool
     table: pa.Schema
     options: ReadOptions
@@ -34,7 +34,7 @@ class TextFile:
     def prepare(self, memory: int) -> int:
         """Learn the columns, by a first pass if the table does not type them all. Returns the memory kept."""
         if not self.is_json and self.table:
-            with closing(cast(Any, self.read())) as chunks:
+            with closing(self.read()) as chunks:
                 first = next(chunks)
             self._note(first)
             if set(match_names(self.names, self.table.names).values()) <= set(self.table.names):
@@ -49,16 +49,13 @@ class TextFile:
     def survey(self, memory: int = 0) -> int:
         profile, used, unnamed = Profile(), 0, frozenset[str]()
         kept: deque[Chunk] = deque()
-        for chunk in self.read():
+        for chunk in read_ahead(self.read()):
             self._note(chunk)
             matched = match_names(self.names, self.table.names)
-            for name, cells in chunk.columns.items():
+            for name in chunk.columns:
                 column, declared = profile.child(name), self.table.get_field_index(matched[name]) >= 0
                 if not (declared and pa.types.is_string(self.table.field(matched[name]).type)):
-                    try:
-                        column.observe(cells, self.options, typed_text=self.is_json, declared=declared)
-                    except UnicodeError:  # half a surrogate pair, which is refused with its line when it is read
-                        column.kinds.add("text")
+                    self._observe(column, chunk, name, declared)
             used, unnamed = used + chunk.memory, chunk.unnamed
             kept.append(chunk)
             if used > memory:
@@ -67,9 +64,21 @@ class TextFile:
         self.profile, self.kept = profile, kept if used <= memory else None
         return used if used <= memory else 0
 
+    def _observe(self, column: Profile, chunk: Chunk, name: str, declared: bool) -> None:
+        cells, was_text = chunk.columns[name], "text" in column.kinds
+        try:
+            column.observe(cells, self.options, typed_text=self.is_json, declared=declared)
+        except UnicodeError:  # half a surrogate pair, which is refused with its line when it is converted
+            column.kinds.add("text")
+            return
+        surprise = "text" in column.kinds and not (was_text or self.is_json or name in self.options.text_columns)
+        if surprise and (odd := odd_one_out(cells, self.options)):
+            message = "%s, column %s: %s is unlike the numbers or dates around it, so the column is read as text."
+            log.warning(message, chunk.place(odd[0]), shown(name), shown(odd[1]))
+
     def chunks(self) -> Iterator[Chunk]:
         kept, self.kept = self.kept, None
-        return self.read() if kept is None else (kept.popleft() for _ in range(len(kept)))
+        return read_ahead(self.read()) if kept is None else (kept.popleft() for _ in range(len(kept)))
 
     def _proven(self, path: Path, choices: Sequence[str]) -> tuple[list[str], set[str]]:
         """What this column's values prove, and what the file's other columns do."""
@@ -83,16 +92,18 @@ class TextFile:
         return column.proof(choices), {choice for other in others for choice in other.proof(choices)}
 
     def date_order(self, path: Path) -> str | None:
-        if self.options.date_order:
-            return self.options.date_order
+        if given := given_order(self.options):
+            return given
         own, others = self._proven(path, ("dmy", "mdy"))
         return own[0] if own else others.pop() if len(others) == 1 else None
 
     def decimal_mark(self, path: Path) -> tuple[str, bool]:
         """The mark, and whether it is so sure that the other one may be read as a thousands separator."""
-        if self.options.decimal or path in self.read_with_point:
-            return self.options.decimal or ".", bool(self.options.decimal)
+        if self.options.decimal:
+            return self.options.decimal, True
         own, others = self._proven(path, ".,")
+        if path in self.read_with_point:
+            return ".", (own[:1] or list(others)) == ["."]
         if own:
             return own[0], True
         if len(others) == 1:

@@ -32,8 +32,10 @@ _DAYS = [
 _NOT_A_DATE = "is not a date in a known spelling. Correct it, or set date_format, or add it to null_values."
 
 
-class AmbiguousDate(Misfit):
-    """Day and month could be either way round."""
+def given_order(options: ReadOptions) -> str | None:
+    """A pattern such as %d/%m/%Y gives the order too, so that a date the other way round is not let through."""
+    found = re.match(r"[^Yy]*?%([dm])", options.date_format or "")
+    return options.date_order or (found and {"d": "dmy", "m": "mdy"}[found[1]])
 
 
 def parse_time(text: pa.Array, target: pa.DataType) -> pa.Array:
@@ -125,7 +127,7 @@ def _iso_day(text: str, order: Callable[[], str | None]) -> str:
         day, month, year = map(int, found.groups())
         chosen = order()
         if chosen is None and day != month and 0 < day <= 12 and 0 < month <= 12:
-            raise AmbiguousDate("could have the day or the month first. Set date_order to dmy or mdy.")
+            raise Misfit("could have the day or the month first. Set date_order to dmy or mdy.")
         if chosen == "mdy" or (chosen is None and month > 12):
             day, month = month, day
         advice = f"is not a date in the order {chosen or 'dmy'}. Correct it, or set date_order."
@@ -144,7 +146,7 @@ def _formatted(text: str, date_format: str) -> str:
     """The value in ISO 8601 if it has the caller's format. Other columns may be spelt otherwise."""
     try:
         if date_format not in NUMERIC_DATE_FORMATS:
-            return dt.datetime.strptime(text, date_format).isoformat().removesuffix(_no_clock(date_format))
+            return dt.datetime.strptime(text, date_format).isoformat()
         if not re.fullmatch(r"-?\d{1,20}(\.\d+)?", text):
             return text
         if date_format == "excel":  # days, counted as if 1900 had been a leap year
@@ -154,7 +156,3 @@ def _formatted(text: str, date_format: str) -> str:
         return (dt.datetime(1970, 1, 1, tzinfo=dt.UTC) + dt.timedelta(microseconds=round(micros))).isoformat()
     except (ValueError, OverflowError):
         return text
-
-
-def _no_clock(date_format: str) -> str:
-    return "" if re.search("%[HI]", date_format) else "T00:00:00"
