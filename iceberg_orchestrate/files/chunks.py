@@ -25,13 +25,21 @@ Cells: TypeAlias = "pa.Array | list[Any]"
 
 
 @dataclass(frozen=True)
+class Header:
+    line: int  # data starts after the row on this line
+    names: list[str]
+    unnamed: frozenset[str] = frozenset()  # columns without a name, which exist only if they hold something
+    below_title: bool = False  # lines above it were passed over without the caller's word
+
+
+@dataclass(frozen=True)
 class Chunk:
     columns: dict[str, Cells]
     rows: int
     place: Callable[[int], str]  # the file and line of a row; may be slow, since only messages need it
     memory: int  # about how many bytes it holds
     delimiter: str | None = None
-    unnamed: frozenset[str] = frozenset()  # columns without a header, which exist only if they hold something
+    header: Header = Header(0, [])
     # Where Arrow has parsed JSON values: the same columns as lists, and whether a double may have lost digits.
     as_written: Callable[[], dict[str, Cells]] | None = None
     rounded: bool = False

@@ -8,14 +8,13 @@ from contextlib import suppress
 from itertools import accumulate, chain
 from typing import Any
 
-import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from iceberg_orchestrate.errors import UnreadableFile
 from iceberg_orchestrate.files import numbers, times
 from iceberg_orchestrate.files.chunks import Cells, Chunk, Misfit, shown
-from iceberg_orchestrate.files.json_records import by_key, decode
+from iceberg_orchestrate.files.json_records import as_json, by_key, decode
 from iceberg_orchestrate.files.layout import match_names
 from iceberg_orchestrate.files.profile import ITEM, present
 from iceberg_orchestrate.files.text_file import Path, TextFile
@@ -53,12 +52,9 @@ def convert_column(chunk: Chunk, name: str, field: pa.Field, file: TextFile) -> 
 def _convert(cells: Cells, field: pa.Field, path: Path, file: TextFile, absent: int = 0) -> pa.Array:
     """`absent` is how many cells are null only because the struct around them is."""
     try:
-        try:
-            is_parsed = not isinstance(cells, list) and not pa.types.is_string(cells.type)
-            convert = _from_parsed if is_parsed else _nested if pa.types.is_nested(field.type) else _scalars
-            column = convert(cells, field.type, path, file)
-        except (UnicodeError, orjson.JSONEncodeError):
-            raise Misfit("holds half of a surrogate pair, which is not text. Correct it.") from None
+        is_parsed = not isinstance(cells, list) and not pa.types.is_string(cells.type)
+        convert = _from_parsed if is_parsed else _nested if pa.types.is_nested(field.type) else _scalars
+        column = convert(cells, field.type, path, file)
         if not field.nullable and column.null_count > absent:
             raise Misfit("is not allowed, because the column is required. Fill it in.")
         return column
@@ -100,7 +96,7 @@ def _scalars(cells: Cells, target: pa.DataType, path: Path, file: TextFile) -> p
     if isinstance(cells, list):
         classes = set(map(type, cells)) - {type(None)}
         if classes & {bool, dict, list}:
-            cells = [_json_text(v) if isinstance(v, bool | dict | list) else v for v in cells]
+            cells = [as_json(v) if isinstance(v, bool | dict | list) else v for v in cells]
         if classes == {bytes} and _is_number(target):
             return _literals(pa.array(cells, pa.string()), target)
         if bytes in classes and _is_number(target):
@@ -110,10 +106,6 @@ def _scalars(cells: Cells, target: pa.DataType, path: Path, file: TextFile) -> p
     if file.is_json and file.options.null_values:
         cells = pc.if_else(pc.is_in(cells, pa.array(file.options.null_values)), None, cells)
     return _parse(cells, target, path, file)
-
-
-def _json_text(value: Any) -> str:
-    return orjson.dumps(value, default=orjson.Fragment).decode()
 
 
 def _is_number(target: pa.DataType) -> bool:

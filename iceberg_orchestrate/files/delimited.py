@@ -19,11 +19,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from iceberg_orchestrate.errors import UnreadableFile
-from iceberg_orchestrate.files.chunks import MAX_RECORD_BYTES, Chunk, too_long
+from iceberg_orchestrate.files.chunks import MAX_RECORD_BYTES, Chunk, Header, too_long
 from iceberg_orchestrate.files.encodings import count_lines, utf8_blocks
 from iceberg_orchestrate.files.layout import (
     SAMPLE_ROWS,
-    Header,
     Row,
     count_known,
     find_header,
@@ -226,7 +225,7 @@ def _split(data: bytes, limit: int, line: int, dialect: Dialect, header: Header)
         rows = len(columns[header.names[0]])
         memory = end + sum(column.nbytes for column in columns.values())
         place = partial(_place, data, end, line, dialect)
-        return Chunk(columns, rows, place, memory, dialect.delimiter, header.unnamed), end
+        return Chunk(columns, rows, place, memory, dialect.delimiter, header), end
     text = data[:limit].decode()
     found = list(dialect.rows(text, line, final=False))
     if not found:
@@ -307,6 +306,4 @@ def _chunk_of(rows: list[Row], dialect: Dialect, header: Header, size: int) -> C
     cells = to_columns(dialect.name, rows, header, _WIDTH_ADVICE)
     columns = {name: pa.array(values, pa.string()) for name, values in cells.items()}
     lines = [row.line for row in rows]
-    return Chunk(
-        columns, len(rows), lambda i: f"{dialect.name}, line {lines[i]}", 4 * size, dialect.delimiter, header.unnamed
-    )
+    return Chunk(columns, len(rows), lambda i: f"{dialect.name}, line {lines[i]}", 4 * size, dialect.delimiter, header)

@@ -21,7 +21,8 @@ _MARKS = {
 }
 # Western text has an accent here and there. A run of high bytes is another script, and a valid UTF-8 pair
 # means that the file is UTF-8 with some damage.
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|[\xc2-\xc5][\x80-\xbf]")
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}")
+_UTF8_PAIR = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]")
 
 
 def count_lines(data: bytes) -> int:
@@ -46,10 +47,10 @@ def utf8_blocks(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[
             else:
                 if encoding is None:  # the first byte beyond ASCII decides, however late it comes
                     block += stream.read(3)
-                    western = not _is_utf8(block, final=len(block) < BLOCK_BYTES)
+                    western = not (_UTF8_PAIR.search(block) or _is_utf8(block, final=len(block) < BLOCK_BYTES))
                     encoding = "cp1252" if western else "utf-8"
                     decoder = codecs.getincrementaldecoder(encoding)()
-                if western and (odd := _NOT_WESTERN.search(block)):
+                if western and (odd := _NOT_WESTERN.search(block) or _UTF8_PAIR.search(block)):
                     raise UnicodeDecodeError("cp1252", block, odd.start(), odd.end(), "")
                 data = decoder.decode(block, final=not block).encode()
         except UnicodeError as error:

@@ -12,10 +12,9 @@ from itertools import chain, dropwhile, islice
 from typing import Any
 
 from iceberg_orchestrate.errors import UnreadableFile, did_you_mean, import_extra
-from iceberg_orchestrate.files.chunks import Chunk
+from iceberg_orchestrate.files.chunks import Chunk, Header
 from iceberg_orchestrate.files.layout import (
     SAMPLE_ROWS,
-    Header,
     Row,
     count_known,
     find_header,
@@ -143,4 +142,4 @@ def _chunk_of(name: str, rows: list[Row], header: Header, options: ReadOptions) 
         columns = {key: [None if v in nulls else v for v in values] for key, values in columns.items()}
     lines = [row.line for row in rows]
     memory = 80 * len(rows) * len(columns)
-    return Chunk(dict(columns), len(rows), lambda i: f"{name}, line {lines[i]}", memory, unnamed=header.unnamed)
+    return Chunk(dict(columns), len(rows), lambda i: f"{name}, line {lines[i]}", memory, header=header)

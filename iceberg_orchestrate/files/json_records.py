@@ -12,6 +12,7 @@ from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
@@ -26,6 +27,7 @@ SAMPLE_BYTES = 64 << 10
 _CHUNK_CELLS = 1 << 20
 _SHAPE_KEYS = 500
 _TOKEN = re.compile(r"[^ \t\r\n\ufeff]")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _ARROW_ONLY = r"[:,\[]\s*(-?Inf[^i]|-NaN)"  # not JSON, even to Python
 _TOO_DEEP = f"values are nested deeper than the limit of {MAX_NESTING} levels"
 # For each state of the top level, the state that a character leads to. "{" stands for a whole object.
@@ -63,7 +65,16 @@ def decode(text: str, start: int = 0) -> tuple[Any, int]:
             level = [child for child in children if isinstance(child, dict | list)]
         if level:
             raise ValueError(_TOO_DEEP)
+    if _SURROGATE.search(text, start, end):
+        try:
+            as_json(value)
+        except orjson.JSONEncodeError:
+            raise ValueError("a string holds half of a surrogate pair") from None
     return value, end
+
+
+def as_json(value: Any) -> str:
+    return orjson.dumps(value, default=orjson.Fragment).decode()
 
 
 def by_key(objects: list[Any]) -> dict[str, list[Any]]:

@@ -6,16 +6,16 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import dropwhile
 from typing import Any, NamedTuple
 
 from iceberg_orchestrate.errors import UnreadableFile
-from iceberg_orchestrate.files.chunks import check_width, log, shown
+from iceberg_orchestrate.files.chunks import Header, check_width, shown
 
 SAMPLE_ROWS = 100
 _VALUE = re.compile(r"[-+]?\d[\d.,:/ TZ+-]*")
+_REMARK = re.compile(r"#|[^:]*:( |$)")
 _YEAR = re.compile(r"(19|20)\d\d")
 _TOTAL = re.compile(r"(?i)(grand )?totals?:?|sum:?|summe:?|gesamt:?|totaal:?|totale:?")
 
@@ -33,13 +33,6 @@ class Row(NamedTuple):
         while texts and not texts[-1]:
             texts.pop()
         return texts
-
-
-@dataclass(frozen=True)
-class Header:
-    line: int  # data starts after the row on this line
-    names: list[str]
-    unnamed: frozenset[str] = frozenset()
 
 
 @lru_cache(4096)
@@ -72,8 +65,6 @@ def find_header(name: str, rows: Sequence[Row], header_line: int | None, known: 
         return Header(0, list(known) or [f"column_{i + 1}" for i in range(width)])
     if header_line is None:
         row = rows[_header_index(name, rows, known)]
-        if row is not rows[0]:
-            log.warning("%s: the header is on line %d; the lines above it are not loaded.", name, row.line)
     elif (row := rows[0]).line != header_line:
         raise UnreadableFile(f"{name}, line {header_line}: there are no column names here. Correct header_line.")
     texts = row.texts()
@@ -86,17 +77,15 @@ def find_header(name: str, rows: Sequence[Row], header_line: int | None, known: 
             f"{name}, line {row.line}: two columns are named {shown(repeated[0])}. "
             "Rename one, or set header_line if this is not the header."
         )
-    return Header(row.line, names, frozenset(names) - set(texts))
+    return Header(row.line, names, frozenset(names) - set(texts), row is not rows[0])
 
 
 def _header_index(name: str, rows: Sequence[Row], known: Sequence[str]) -> int:
+    """Rows above the header are lost, so they must look like a title or notes, and the header must not be data."""
     texts = [row.texts() for row in rows]
     filled = [sum(map(bool, cells)) for cells in texts]
-    matches = [count_known(row, known) for row in rows[:30]] + [0] * (len(rows) - 30)
+    matches = [count_known(row, known) for row in rows[:30]]
     best = matches.index(max(matches))
-    # One cell of a data row may happen to equal a column's name, so a later row needs more than that.
-    if matches[best] > 1 or (matches[best] == filled[best] == 1 and len(known) == 1) or matches[0] == filled[0] > 0:
-        return best if matches[best] > 1 or not matches[0] else 0
 
     def has_values(index: int) -> bool:
         return any(_VALUE.fullmatch(text) and not _YEAR.fullmatch(text) for text in texts[index])
@@ -107,23 +96,29 @@ def _header_index(name: str, rows: Sequence[Row], known: Sequence[str]) -> int:
             "if there is none. If the columns are split wrongly, set delimiter."
         )
 
-    # The header reaches as far to the right as the rows below it; titles and notes do not.
-    widest = max(map(len, texts))
-    index = next(i for i, cells in enumerate(texts) if len(cells) == widest)
-    if index and not rows[index].after_blank:
-        remarks = all(re.match(r"#|[^:]*:( |$)", "".join(cells[:1])) for cells in texts[:index])
-        padded = all(len(row.cells) >= widest for row in rows[:index])
-        titles = max(filled[:index]) <= 1 and (padded or any(map(has_values, range(index + 1, len(rows)))))
-        if not (remarks or titles) or has_values(index) or index == len(rows) - 1:
-            # Not a title, then, but a header with a row that is too long. That row is refused when it is read.
-            index = next((i for i in range(index) if rows[i].after_blank and i and max(filled[:i]) <= 1), 0)
-    elif index and has_values(index):
-        index = 0
-    if has_values(index) and not matches[index]:
+    def is_below_notes(index: int) -> bool:
+        above, below, width = range(index), range(index + 1, len(rows)), len(texts[index])
+        if has_values(index) or any(len(texts[i]) >= width for i in above):
+            return False
+        is_title = all(filled[i] <= 1 for i in above)
+        if rows[index].after_blank:
+            return is_title or all(len(rows[i].cells) >= width for i in below[:1])
+        is_padded = all(len(rows[i].cells) >= width for i in above)
+        is_remarks = all(_REMARK.match("".join(texts[i][:1])) for i in above)
+        return bool(below) and (is_remarks or (is_title and (is_padded or any(map(has_values, below)))))
+
+    # One cell of a data row may happen to equal a column's name, so one match must be the whole header.
+    if matches[best] > 1 or (matches[best] == filled[best] == 1 and (best == 0 or len(known) == 1)):
+        if best and not rows[best].after_blank and has_values(best - 1) and filled[best - 1] >= filled[best]:
+            raise refuse(best - 1, "this looks like data above the column names")
+        return best
+    # The header reaches as far to the right as the rows below it. A row that is too long is refused when it is read.
+    wider = [i for i in range(1, len(rows)) if len(texts[i]) > max(map(len, texts[:i]))]
+    index = next(filter(is_below_notes, reversed(wider)), 0)
+    if has_values(index) and not matches[0]:
         raise refuse(index, "this looks like data, not like column names")
-    below = index + 1
     gaps = "" in dropwhile(lambda text: not text, texts[index])
-    if gaps and below < len(rows) and filled[below] > filled[index] and not has_values(below):
+    if gaps and index + 1 < len(rows) and filled[index + 1] > filled[index] and not has_values(index + 1):
         raise refuse(index, "the header seems to have two rows")
     return index
 
@@ -134,10 +129,10 @@ def without_footer(name: str, rows: list[Row], footer_rows: int | None) -> list[
         if footer_rows > len(rows):
             raise UnreadableFile(f"{name} does not end in a footer of {footer_rows} rows. Correct footer_rows.")
         return rows[: len(rows) - footer_rows]
-    label, *others = [text for text in rows[-1].texts() if text] or [""] if len(rows) > 1 else [""]
-    if _TOTAL.fullmatch(label) and others and all(_VALUE.fullmatch(text) for text in others):
+    last = list(filter(None, rows[-1].texts())) if len(rows) > 1 else []
+    if len(last) > 1 and _TOTAL.fullmatch(last[0]) and all(map(_VALUE.fullmatch, last[1:])):
         raise UnreadableFile(
-            f"{name}, line {rows[-1].line}: the last row, {label!r}, looks like a row of totals. "
+            f"{name}, line {rows[-1].line}: the last row, {last[0]!r}, looks like a row of totals. "
             "Set footer_rows to 1 to leave it out, or to 0 to load it."
         )
     return rows

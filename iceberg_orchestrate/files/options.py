@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import datetime as dt
+import re
 import zoneinfo
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -91,12 +93,19 @@ def _normalised(name: str, value: Any) -> Any:
         except (LookupError, ValueError):
             require(False, "a text encoding that Python knows, such as utf-8 or cp1252")
     elif name == "date_format":
-        has_year = any(code in value for code in ("%Y", "%y", "%G"))
-        numeric = ", ".join(NUMERIC_DATE_FORMATS)
-        require(has_year or value in NUMERIC_DATE_FORMATS, f"a pattern with a year, such as %d/%m/%y, or {numeric}")
+        kinds = f"a pattern with a year, such as %d/%m/%y, or one of {', '.join(NUMERIC_DATE_FORMATS)}"
+        require(value in NUMERIC_DATE_FORMATS or _is_date_pattern(value), kinds)
     elif name == "timezone" and value != "UTC":
         try:
             zoneinfo.ZoneInfo(value)
         except (LookupError, ValueError, OSError):
             require_choice(name, value, sorted(zoneinfo.available_timezones()))
     return value
+
+
+def _is_date_pattern(pattern: str) -> bool:
+    sample = dt.datetime(2024, 3, 4, tzinfo=dt.UTC)
+    try:
+        return dt.datetime.strptime(sample.strftime(pattern), pattern).year == sample.year
+    except (ValueError, re.error):
+        return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain
@@ -130,9 +131,7 @@ class Profile:
         self.proven += [choice for choice in sorted(firsts, key=firsts.__getitem__) if choice not in self.proven]
 
     def _prove_marks(self, text: pa.Array) -> None:
-        content = characters(text)
-        if marks := {mark for mark in ".," if mark.encode() in content}:
-            self.marks |= marks
+        if re.search(b"[.,]", characters(text)):
             point, comma = (matches(text, numbers.pattern(mark)) for mark in ".,")
             self._prove({".": pc.and_not(point, comma), ",": pc.and_not(comma, point)})
 

@@ -133,7 +133,7 @@ def _text_batches(file: TextFile, own: dict[str, str], result: pa.Schema) -> Ite
     for chunk in file.chunks():
         if chunk.rows and not result:
             raise UnreadableFile(f"{chunk.place(0)}: the records have no keys, so there is nothing to load.")
-        if unknown := chunk.columns.keys() - set(file.names) - chunk.unnamed:
+        if unknown := chunk.columns.keys() - set(file.names) - chunk.header.unnamed:
             raise UnreadableFile(f"{file.name} gained the column {min(unknown)!r} while it was read. Load it again.")
         arrays = [convert_column(chunk, own.get(field.name, field.name), field, file) for field in result]
         batch = pa.RecordBatch.from_arrays(arrays, schema=result)

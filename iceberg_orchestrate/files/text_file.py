@@ -42,6 +42,8 @@ class TextFile:
         return self.survey(memory)
 
     def _note(self, chunk: Chunk) -> None:
+        if chunk.header.below_title and not self.names:
+            log.warning("%s: the header is on line %d; the lines above are not loaded.", self.name, chunk.header.line)
         self.names = list(dict.fromkeys([*self.names, *chunk.columns]))
         self.usual_mark = "," if chunk.delimiter == ";" else "."
         check_width(self.name, len(self.names))
@@ -56,7 +58,7 @@ class TextFile:
                 column, declared = profile.child(name), self.table.get_field_index(matched[name]) >= 0
                 if not (declared and pa.types.is_string(self.table.field(matched[name]).type)):
                     self._observe(column, chunk, name, declared)
-            used, unnamed = used + chunk.memory, chunk.unnamed
+            used, unnamed = used + chunk.memory, chunk.header.unnamed
             kept.append(chunk)
             if used > memory:
                 kept.clear()
@@ -66,11 +68,7 @@ class TextFile:
 
     def _observe(self, column: Profile, chunk: Chunk, name: str, declared: bool) -> None:
         cells, was_text = chunk.columns[name], "text" in column.kinds
-        try:
-            column.observe(cells, self.options, typed_text=self.is_json, declared=declared)
-        except UnicodeError:  # half a surrogate pair, which is refused with its line when it is converted
-            column.kinds.add("text")
-            return
+        column.observe(cells, self.options, typed_text=self.is_json, declared=declared)
         surprise = "text" in column.kinds and not (was_text or self.is_json or name in self.options.text_columns)
         if surprise and (odd := odd_one_out(cells, self.options)):
             message = "%s, column %s: %s is unlike the numbers or dates around it, so the column is read as text."
