@@ -116,12 +116,30 @@ def read_delimited(file: InputFile, tabs: bool, options: ReadOptions, known: Seq
             data += block
             chunk, used = _split(data, _last_line_end(data, len(data) - tail), line, dialect, header)
             if chunk:
-                yield chunk
+                yield _without_second_header(chunk, options)
             line, data = line + count_lines(data[:used]), data[used:]
             if len(data) > MAX_RECORD_BYTES + tail:
                 raise too_long(f"{file.name}, line {line}", "Check its line ends and quotes.")
         rows = [row for row, _ in dialect.rows(data.decode() + "\n", line)]
-        yield _chunk_of(without_footer(file.name, rows, options.footer_rows), dialect, header, len(data))
+        chunk = _chunk_of(without_footer(file.name, rows, options.footer_rows), dialect, header, len(data))
+        yield _without_second_header(chunk, options)
+
+
+def _without_second_header(chunk: Chunk, options: ReadOptions) -> Chunk:
+    """Files that were joined end to end repeat their header, which would load as a row."""
+    named = [name for name in chunk.columns if name not in chunk.header.unnamed]
+    if options.header_line is not None or len(named) < 2:
+        return chunk
+    same = None
+    for name in named:
+        equal = pc.is_in(chunk.columns[name], pa.array([name, f"\ufeff{name}"]))
+        same = equal if same is None else pc.and_(same, equal)
+        if not same.true_count:
+            return chunk
+    raise UnreadableFile(
+        f"{chunk.place(pc.index(same, True).as_py())}: the row repeats the header. "
+        f"Remove it, or set header_line to {chunk.header.line} if it is data."
+    )
 
 
 def _read_start(blocks: Iterator[bytes], name: str, header_line: int) -> tuple[bytes, bool]:
@@ -193,14 +211,15 @@ def _detect_delimiter(text: str, line: int, dialect: Dialect, usual: str, known:
     scores = {}
     for delimiter in ",;\t|".replace(dialect.quote or "\0", ""):
         rows = [row for row, _ in _sample(text, line, replace(dialect, delimiter=delimiter))]
-        widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+        title = next((i for i, row in enumerate(rows[:-1]) if row.after_blank), 0)  # has punctuation of its own
+        widths = Counter(len(row.cells) for row in rows[title:] if len(row.cells) > 1)
         if not widths:
             continue
-        first = len(rows[0].cells)
+        first = len(rows[title].cells)
         alike = max(widths.values())
-        if first > 1 or alike > 1 or any(row.after_blank for row in rows):  # else just one value holds it
+        if first > 1 or alike > 1 or (len(rows) == 2 and rows[1].after_blank):  # else just one value holds it
             matches = max(count_known(row, known) for row in rows[:20])
-            scores[delimiter] = (matches, alike, first > 1, delimiter == "\t")
+            scores[delimiter] = (matches, alike, first > 1, len(rows[0].cells) == first, delimiter == "\t")
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())] or [usual]
     if len(best) > 1:
         raise UnreadableFile(

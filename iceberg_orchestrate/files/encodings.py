@@ -71,11 +71,10 @@ def _evident_encoding(start: bytes) -> str | None:
     for mark, encoding in _MARKS.items():
         if start.startswith(mark):
             return encoding
-    # UTF-16 without a mark: the high byte of every ASCII character is zero.
-    even, odd = start[0:1024:2].count(0), start[1:1024:2].count(0)
-    if max(even, odd) > min(len(start), 1024) / 8 and min(even, odd) * 8 < max(even, odd):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+    # UTF-16 without a mark: the high byte of an ASCII character is zero. Only the start counts, as values may hold NULs.
+    if re.match(rb"([^\0]\0){2}", start):
+        return "utf-16-le"
+    return "utf-16-be" if re.match(rb"(\0[^\0]){2}", start) else None
 
 
 def _is_utf8(block: bytes, *, final: bool) -> bool:

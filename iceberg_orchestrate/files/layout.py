@@ -57,6 +57,8 @@ def count_known(row: Row, known: Sequence[str]) -> int:
 
 def find_header(name: str, rows: Sequence[Row], header_line: int | None, known: Sequence[str]) -> Header:
     """The header among the first rows. `known` is the columns of the table, if there is one."""
+    if not rows and header_line:
+        raise UnreadableFile(f"{name} has nothing on or after line {header_line}. Correct header_line.")
     if not rows:
         raise UnreadableFile(f"{name} has no header and no rows. Replace it or leave it out.")
     if header_line == 0:

@@ -36,7 +36,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     rb"\x28\xb5\x2f\xfd": lambda raw: pa.CompressedInputStream(raw, "zstd"),
     rb"\x04\x22\x4d\x18": lambda raw: pa.CompressedInputStream(raw, "lz4"),
 }
-_SIGNATURES = {rb"PAR1[\x00-\x1f]": "parquet", rb"Obj\x01": "avro", rb"ORC[\x00-\x08\x0a-\x1f]": "orc"}
+_SIGNATURES = {rb"PAR1[\x00-\x1f]": "parquet", rb"Obj\x01": "avro", rb"(?s)ORC.{0,99}[\x00-\x08]": "orc"}
 _FOREIGN = {
     rb"\xd0\xcf\x11\xe0": "an .xls workbook, or one with a password. Save it as .xlsx or CSV",
     rb"%PDF-": "a PDF document. Export the data as CSV",
@@ -101,7 +101,7 @@ class InputFile:
         if start.startswith(b"PK\x03\x04"):
             return "excel"
         for signature, found in _SIGNATURES.items():
-            if re.match(signature, start) and not (found == "orc" and named in ("csv", "tsv")):
+            if re.match(signature, start):
                 return found
         for signature, what in _FOREIGN.items():
             if re.match(signature, start):
@@ -214,10 +214,11 @@ def _spooled(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
 
 @contextmanager
 def _reported(name: str) -> Iterator[None]:
-    # File systems, codecs and format libraries share no base class for their errors.
+    # File systems, codecs and format libraries share no base class for their errors, and a damaged length
+    # field even shows as a MemoryError.
     try:
         yield
-    except (IcebergError, MemoryError):
+    except IcebergError:
         raise
     except FileNotFoundError as error:
         raise NoMatchingFiles(f"{name} does not exist. Check the path, and that the file has arrived.") from error

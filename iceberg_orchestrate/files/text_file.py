@@ -27,6 +27,7 @@ class TextFile:
     options: ReadOptions
     names: list[str] = field(default_factory=list)
     profile: Profile | None = None
+    proven: set[str] = field(default_factory=set)  # the decimal marks and date orders that some column needs
     kept: deque[Chunk] | None = None  # the first pass's chunks, if they fitted in memory
     usual_mark: str = "."
     read_with_point: set[Path] = field(default_factory=set)  # columns whose points were taken at face value
@@ -63,6 +64,7 @@ class TextFile:
             if used > memory:
                 kept.clear()
         self.names = [name for name in self.names if name not in unnamed or profile.children[name].filled]
+        self.proven = {choice for c in profile.children.values() if "text" not in c.kinds for choice in c.proven}
         self.profile, self.kept = profile, kept if used <= memory else None
         return used if used <= memory else 0
 
@@ -86,8 +88,7 @@ class TextFile:
         column = self.profile
         for key in path:
             column = column.children.get(key) or Profile()
-        others = [other for other in self.profile.children.values() if "text" not in other.kinds]
-        return column.proof(choices), {choice for other in others for choice in other.proof(choices)}
+        return column.proof(choices), self.proven.intersection(choices)
 
     def date_order(self, path: Path) -> str | None:
         if given := given_order(self.options):

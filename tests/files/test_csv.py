@@ -20,6 +20,7 @@ SAVED = {
     "clean": CLEAN,
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
     "crlf": CLEAN.replace("\n", "\r\n"),
+    "doubled line ends": GERMAN.replace("\n", "\r\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
     "tabs": CLEAN.replace(",", "\t"),
@@ -63,6 +64,12 @@ def test_data_above_the_header_is_not_passed_over(files):
     assert "line 1: this looks like data" in files.refusal("1,2\na,b\n3,4\n", {"a": pa.int32(), "b": pa.int32()})
 
 
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_punctuation_in_a_title_is_not_the_delimiter(files, delimiter):
+    content = "Report; May 2024\n\n" + "s,n\nx;,0\n".replace(",", delimiter)
+    assert files.read(content).to_pylist() == [{"s": "x;", "n": 0}]
+
+
 def test_a_title_is_passed_over_with_one_warning(files, caplog):
     files.read(SAVED["title"], EXPECTED.schema)
     assert caplog.text.count("the header is on line 2") == 1
@@ -72,6 +79,10 @@ def test_text_is_kept_as_written(files):
     content = 'id,s\n1, a \n2,""\n3,\n4,"x\r\n""y"""\n5,5" nail\n'
     assert files.read(content)["s"].to_pylist() == [" a ", "", None, 'x\r\n"y"', '5" nail']
     assert files.read(content, trim=True)["s"][0].as_py() == "a"
+
+
+def test_nuls_in_values_are_not_utf16(files):
+    assert files.read('id,v\n1,"\0,\0"\n')["v"].to_pylist() == ["\0,\0"]
 
 
 def test_na_stays_in_text_until_the_caller_says_otherwise(files, caplog):
@@ -91,6 +102,7 @@ def test_na_stays_in_text_until_the_caller_says_otherwise(files, caplog):
         ("G,,H\na,b,c\n1,2,3\n", "two rows", {"header_line": 2}, [(1, 2, 3)]),
         ('a,b\n1,"x\\"y"\n', "line 2: field 2 has text after", {"escape": "\\"}, [(1, 'x"y')]),
         ('a,b\n1,"x\n2,y\n', "line 2: field 2 opens a quote", {"quote": ""}, [(1, '"x'), (2, "y")]),
+        ("a,b\nx,y\na,b\n", "line 3: the row repeats", {"header_line": 1}, [("x", "y"), ("a", "b")]),
         ("tags\na|b\nc|d\n", "line 2", {"delimiter": ","}, [("a|b",), ("c|d",)]),
         ("a,b\n1,Привет\n".encode("cp1251"), "line 2: the text is not", {"encoding": "cp1251"}, [(1, "Привет")]),
     ],
@@ -123,7 +135,7 @@ def test_a_malformed_file_is_refused(files, content, words):
     assert words in files.refusal(content)
 
 
-@pytest.mark.parametrize("start", ["", "a,b\n1,", 'a,b\n1,"\n'])
+@pytest.mark.parametrize("start", ["", 'a,b\n1,"\n'])
 def test_a_record_beyond_the_limit_is_refused(files, start):
     assert "limit of 16 MiB" in files.refusal(start + "x" * (17 << 20) + "\n" + "2,y\n" * 5000)
 

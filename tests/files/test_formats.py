@@ -127,6 +127,10 @@ def test_sparks_far_timestamps_do_not_wrap_round(files):
     assert files.read(parquet({"t": far}, use_deprecated_int96_timestamps=True))["t"].to_pylist() == far
 
 
+def test_a_damaged_length_in_avro_is_refused(files):
+    assert "cannot be read" in files.refusal(b"Obj\x01\x02" + b"\x80" * 8 + b"\x02")
+
+
 def test_avro_types(files):
     point = {"type": "record", "name": "point", "fields": [{"name": "x", "type": ["int", "long"]}]}
     fields = {

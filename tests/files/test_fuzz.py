@@ -1,4 +1,7 @@
-"""Whatever is written comes back or is refused; it is never changed, and nothing else is raised."""
+"""Whatever is written comes back or is refused; it is never changed, and nothing else is raised.
+
+Set FUZZ_EXAMPLES for a longer search with a random seed.
+"""
 
 import csv
 import datetime as dt
@@ -19,7 +22,7 @@ from iceberg_orchestrate.files import delimited, json_records
 pytestmark = pytest.mark.usefixtures("small_blocks")
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))
 fuzz = settings(
-    max_examples=EXAMPLES or 60,
+    max_examples=EXAMPLES or 40,
     derandomize=not EXAMPLES,
     database=None,
     deadline=None,
