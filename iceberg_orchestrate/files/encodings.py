@@ -71,7 +71,7 @@ def _evident_encoding(start: bytes) -> str | None:
     for mark, encoding in _MARKS.items():
         if start.startswith(mark):
             return encoding
-    # UTF-16 without a mark: the high byte of an ASCII character is zero. Only the start counts, as values may hold NULs.
+    # UTF-16 without a mark: the high byte of an ASCII character is zero. Later NULs may be data.
     if re.match(rb"([^\0]\0){2}", start):
         return "utf-16-le"
     return "utf-16-be" if re.match(rb"(\0[^\0]){2}", start) else None
