@@ -25,7 +25,7 @@ test: $(VENV)/dev.installed
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile tests --ignore tests/engines
 
 test-engines: $(VENV)/dev-engines.installed
-	tests/engines/install.sh
+	set -e; for script in tests/engines/*/install.sh; do $$script; done
 	$(BIN)/python -m pytest -q tests/engines
 
 lint: $(VENV)/dev.installed

@@ -1,0 +1,99 @@
+"""Finding a catalog's properties, in the places where PyIceberg looks, and the backend that they call for."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..errors import ConfigurationError, did_you_mean
+from ..spec.metadata import as_properties
+from .base import Backend
+
+HOME_VARIABLE = "ICEBERG_ORCHESTRATE_HOME"
+DEFAULT_NAME = "default"
+
+# Imported on use: each brings its own client library.
+_BACKENDS = {"sql": "sql.SqlBackend", "rest": "rest.RestBackend", "hadoop": "hadoop.HadoopBackend"}
+_BRIDGED = ("glue", "hive", "dynamodb", "bigquery")
+_SCHEMES = {"http": "rest", "thrift": "hive", "sqlite": "sql", "postgres": "sql"}
+
+
+def open_backend(name: str | None, given: Mapping[str, Any]) -> Backend:
+    """Arguments win over the environment, and that over .pyiceberg.yaml."""
+    settings = _file_settings()
+    name = name or os.environ.get("PYICEBERG_DEFAULT_CATALOG") or str(settings.get("default-catalog", DEFAULT_NAME))
+    configured = {str(key).lower(): value for key, value in (settings.get("catalog") or {}).items()}
+    properties = _flatten(configured.get(name.lower()) or {}) | _environment_properties(name)
+    properties |= as_properties({key: value for key, value in given.items() if value is not None})
+    if name == DEFAULT_NAME and not properties.keys() & {"uri", "type", "py-catalog-impl"}:
+        properties = _embedded_properties() | properties
+    if not properties:
+        raise ConfigurationError(
+            f"Catalog {name!r} is not configured. Pass its properties to load_catalog(), add it to .pyiceberg.yaml, or "
+            f"set PYICEBERG_CATALOG__{name.upper()}__URI. {did_you_mean(name, [DEFAULT_NAME, *configured])}"
+        )
+    module, _, backend = _backend_path(name, properties).partition(".")
+    opened: Backend = getattr(importlib.import_module(f"{__package__}.{module}"), backend)(name, properties)
+    return opened
+
+
+def _backend_path(name: str, properties: Mapping[str, str]) -> str:
+    implied = next((kind for start, kind in _SCHEMES.items() if properties.get("uri", "").startswith(start)), "")
+    kind = properties.get("type", implied).lower()
+    if kind in _BRIDGED or "py-catalog-impl" in properties:
+        return "bridge.BridgeBackend"
+    if kind not in _BACKENDS:
+        problem = (
+            f"has the type {kind!r}, which is not known" if kind else "has no 'type', and no 'uri' that implies one"
+        )
+        raise ConfigurationError(f"Catalog {name!r} {problem}. {did_you_mean(kind, [*_BACKENDS, *_BRIDGED])}")
+    return _BACKENDS[kind]
+
+
+def _embedded_properties() -> dict[str, str]:
+    home = Path(os.environ.get(HOME_VARIABLE) or "~/.iceberg_orchestrate").expanduser().absolute()
+    database = str(home / "catalog.db").replace("%", "%25").replace("?", "%3F")
+    return {"type": "sql", "uri": f"sqlite:///{database}", "warehouse": f"file://{home / 'warehouse'}"}
+
+
+def _file_settings() -> dict[str, Any]:
+    for folder in filter(None, (os.environ.get("PYICEBERG_HOME"), os.path.expanduser("~"), os.getcwd())):
+        path = Path(folder, ".pyiceberg.yaml")
+        if not path.is_file():
+            continue
+        try:
+            settings = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}  # every value stays text
+        except (yaml.YAMLError, OSError) as error:
+            # The parser's own message quotes the line, which may hold a secret.
+            mark = getattr(error, "problem_mark", None)
+            where = f" at line {mark.line + 1}" if mark else ""
+            raise ConfigurationError(f"{path} cannot be read as YAML{where}. Correct the file.") from None
+        catalogs = settings.get("catalog") or {} if isinstance(settings, dict) else None
+        if not isinstance(catalogs, dict) or not all(isinstance(c or {}, dict) for c in catalogs.values()):
+            raise ConfigurationError(f"{path} must map 'catalog' to names, and each name to properties. Correct it.")
+        if settings:
+            return dict(settings)
+    return {}
+
+
+def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for key, value in settings.items():
+        name = prefix + key.lower()
+        flat |= _flatten(value, f"{name}.") if isinstance(value, dict) else {name: str(value)}
+    return flat
+
+
+def _environment_properties(name: str) -> dict[str, str]:
+    """PYICEBERG_CATALOG__LAKE__S3__ACCESS_KEY_ID is the property s3.access-key-id of the catalog "lake"."""
+    prefix = f"pyiceberg_catalog__{name.lower().replace('-', '_')}__"
+    return {
+        variable[len(prefix) :].lower().replace("__", ".").replace("_", "-"): value
+        for variable, value in os.environ.items()
+        if variable.lower().startswith(prefix)
+    }

@@ -1,0 +1,258 @@
+"""The SQL catalog, in the tables that Java's JDBC catalog and PyIceberg use, so that all three share a database."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from ..errors import (
+    AlreadyExists,
+    CatalogError,
+    CommitConflict,
+    CommitUnknown,
+    ConfigurationError,
+    IcebergError,
+    InvalidArgument,
+    MissingFile,
+    import_extra,
+)
+from ..spec.metadata import new_table_metadata
+from ..spec.updates import Requirement, Update
+from ..storage.locations import absolute_location
+from ..storage.metadata_files import read_metadata
+from ..storage.redaction import redact
+from ..storage.state import TableState
+from .base import Backend, Identifier, NewTable, dotted, folder_name
+from .succession import delete_unlogged, next_metadata, write_numbered
+
+_LAYOUT = sa.MetaData()
+_TABLES = sa.Table(
+    "iceberg_tables",
+    _LAYOUT,
+    sa.Column("catalog_name", sa.String(255), primary_key=True),
+    sa.Column("table_namespace", sa.String(255), primary_key=True),
+    sa.Column("table_name", sa.String(255), primary_key=True),
+    sa.Column("metadata_location", sa.String(1000)),
+    sa.Column("previous_metadata_location", sa.String(1000)),
+    sa.Column("iceberg_type", sa.String(5)),  # absent in the older layout, which we use as it is
+)
+_NAMESPACES = sa.Table(
+    "iceberg_namespace_properties",
+    _LAYOUT,
+    sa.Column("catalog_name", sa.String(255), primary_key=True),
+    sa.Column("namespace", sa.String(255), primary_key=True),
+    sa.Column("property_key", sa.String(255), primary_key=True),
+    sa.Column("property_value", sa.String(1000)),
+)
+_SQLITE_BUSY_SECONDS = 60
+
+
+class SqlBackend(Backend):
+    def __init__(self, name: str, properties: Mapping[str, str]) -> None:
+        super().__init__(name, properties)
+        self._engine = _create_engine(self.required_property("uri", "sqlite:////data/catalog.db"))
+        self._process = os.getpid()
+        self._preparing = threading.Lock()
+        self._typed: bool | None = None  # whether the layout has iceberg_type; known after the first connection
+
+    def load_table(self, identifier: Identifier) -> TableState:
+        return self._state_at(identifier, self._pointer(identifier))
+
+    def load_if_changed(self, identifier: Identifier, known_location: str) -> TableState | None:
+        location = self._pointer(identifier)
+        return None if location == known_location else self._state_at(identifier, location)
+
+    def commit(self, base: TableState, requirements: Sequence[Requirement], updates: Sequence[Update]) -> TableState:
+        metadata = next_metadata(base, requirements, updates)
+        location = write_numbered(self.storage, metadata, base.metadata_location)
+        if not self._swap(base, location) and self._pointer(base.identifier) != location:
+            self.storage.delete_all([location])
+            raise CommitConflict(f"Another writer changed {base.name} first. Try again.")
+        delete_unlogged(base, metadata)
+        return TableState(base.identifier, metadata, location, self.storage)
+
+    def _swap(self, base: TableState, location: str) -> bool:
+        unchanged = _TABLES.c.metadata_location == base.metadata_location
+        pointers = {"metadata_location": location, "previous_metadata_location": base.metadata_location}
+        with self._transaction(CommitUnknown) as connection:
+            swap = _TABLES.update().where(self._is(base.identifier), unchanged).values(pointers)
+            changed: int = connection.execute(swap).rowcount
+        return changed == 1  # only now, after COMMIT
+
+    def create_table(self, identifier: Identifier, table: NewTable) -> TableState:
+        location = absolute_location(table.location) if table.location else self._default_location(identifier)
+        parts = table.schema, table.spec, table.sort_order, table.properties, table.format_version
+        metadata_location = write_numbered(self.storage, new_table_metadata(location, *parts), None)
+        try:
+            return self.register_table(identifier, metadata_location)
+        except AlreadyExists:
+            self.storage.delete_all([metadata_location])
+            raise
+
+    def register_table(self, identifier: Identifier, metadata_location: str) -> TableState:
+        metadata = read_metadata(self.storage, metadata_location)
+        with self._transaction(taken=self.table_exists(identifier)) as connection:
+            row = {"catalog_name": self.name, **_name_columns(identifier), "metadata_location": metadata_location}
+            connection.execute(_TABLES.insert().values(row | ({"iceberg_type": "TABLE"} if self._typed else {})))
+        return TableState(identifier, metadata, metadata_location, self.storage)
+
+    def rename_table(self, identifier: Identifier, new_identifier: Identifier) -> None:
+        with self._transaction(taken=self.table_exists(new_identifier)) as connection:
+            rename = _TABLES.update().where(self._is(identifier)).values(_name_columns(new_identifier))
+            if connection.execute(rename).rowcount != 1:
+                raise self.no_such_table(identifier)
+
+    def drop_table(self, identifier: Identifier) -> None:
+        with self._transaction() as connection:
+            if connection.execute(_TABLES.delete().where(self._is(identifier))).rowcount != 1:
+                raise self.no_such_table(identifier)
+
+    def list_tables(self, namespace: Identifier) -> list[Identifier]:
+        with self._transaction() as connection:
+            query = sa.select(_TABLES.c.table_name).where(self._in(namespace))
+            names = sorted(connection.execute(query).scalars())
+        if not names:
+            self.list_namespaces(namespace)  # raises if there is no such namespace
+        return [(*namespace, name) for name in names]
+
+    def list_namespaces(self, parent: Identifier) -> list[Identifier]:
+        declared = sa.select(_NAMESPACES.c.namespace).where(_NAMESPACES.c.catalog_name == self.name)
+        implied = sa.select(_TABLES.c.table_namespace).where(_TABLES.c.catalog_name == self.name)
+        with self._transaction() as connection:
+            every = [tuple(name.split(".")) for name in connection.execute(sa.union(declared, implied)).scalars()]
+        within = [namespace for namespace in every if namespace[: len(parent)] == parent]
+        if parent and not within:
+            raise self.no_such_namespace(parent)
+        return sorted({namespace[: len(parent) + 1] for namespace in within} - {parent})
+
+    def ensure_namespace(self, namespace: Identifier, properties: Mapping[str, str]) -> None:
+        if any("." in level for level in namespace):
+            raise InvalidArgument(
+                f"A level of the namespace {namespace!r} holds a dot, which separates levels. Rename it."
+            )
+        if self._namespace_properties(namespace):
+            return
+        owner = {"catalog_name": self.name, "namespace": dotted(namespace)}
+        rows = [owner | {"property_key": k, "property_value": v} for k, v in {"exists": "true", **properties}.items()]
+        with contextlib.suppress(AlreadyExists), self._transaction(taken=AlreadyExists()) as connection:
+            connection.execute(_NAMESPACES.insert(), rows)
+
+    def drop_namespace(self, namespace: Identifier) -> None:
+        inner = self.list_namespaces(namespace)
+        with self._transaction() as connection:
+            held = sa.select(_TABLES.c.table_name).where(self._in(namespace, views=True))
+            if inner or connection.execute(held).first():
+                raise self.namespace_not_empty(namespace)
+            connection.execute(_NAMESPACES.delete().where(self._is_namespace(namespace)))
+
+    def _pointer(self, identifier: Identifier) -> str:
+        with self._transaction() as connection:
+            location = connection.execute(sa.select(_TABLES.c.metadata_location).where(self._is(identifier))).scalar()
+        if not location:
+            raise self.no_such_table(identifier)
+        return str(location)
+
+    def _state_at(self, identifier: Identifier, location: str) -> TableState:
+        while True:
+            try:
+                return TableState(identifier, read_metadata(self.storage, location), location, self.storage)
+            except MissingFile:  # later commits may have retired the file since the pointer was read
+                if location == (location := self._pointer(identifier)):
+                    raise
+
+    def _default_location(self, identifier: Identifier) -> str:
+        folder = self._namespace_properties(identifier[:-1]).get("location")
+        if folder:
+            return f"{absolute_location(folder)}/{folder_name(identifier[-1])}"
+        return "/".join([self.warehouse(), *map(folder_name, identifier)])
+
+    def _namespace_properties(self, namespace: Identifier) -> dict[str, str]:
+        query = sa.select(_NAMESPACES.c.property_key, _NAMESPACES.c.property_value).where(self._is_namespace(namespace))
+        with self._transaction() as connection:
+            return {row[0]: row[1] for row in connection.execute(query)}
+
+    def _is_namespace(self, namespace: Identifier) -> Any:
+        return sa.and_(_NAMESPACES.c.catalog_name == self.name, _NAMESPACES.c.namespace == dotted(namespace))
+
+    def _in(self, namespace: Identifier, views: bool = False) -> Any:
+        conditions = [_TABLES.c.catalog_name == self.name, _TABLES.c.table_namespace == dotted(namespace)]
+        if self._typed and not views:
+            conditions.append(sa.func.coalesce(_TABLES.c.iceberg_type, "TABLE") == "TABLE")
+        return sa.and_(*conditions)
+
+    def _is(self, identifier: Identifier) -> Any:
+        return sa.and_(self._in(identifier[:-1]), _TABLES.c.table_name == identifier[-1])
+
+    @contextlib.contextmanager
+    def _transaction(
+        self, failure: type[IcebergError] = CatalogError, taken: IcebergError | None = None
+    ) -> Iterator[Any]:
+        """A committed transaction. `taken` is what a duplicate key means, and `failure` what any other error does."""
+        try:
+            if self._process != os.getpid():  # a forked child must not use its parent's connections
+                self._engine.dispose(close=False)
+                self._process, self._preparing = os.getpid(), threading.Lock()
+            with self._preparing:
+                if self._typed is None:
+                    self._typed = _prepare_layout(self._engine)
+            with self._engine.begin() as connection:
+                yield connection
+        except sa.exc.SQLAlchemyError as error:
+            if taken is not None and isinstance(error, sa.exc.IntegrityError):
+                raise taken from None
+            cause = redact(getattr(error, "orig", None) or error, self.properties).strip()
+            raise failure(
+                f"The database of catalog {self.name!r} failed: {cause}. "
+                f"Check that {redact(self.properties['uri'], self.properties)} is reachable and writable."
+            ) from None
+
+
+def _name_columns(identifier: Identifier) -> dict[str, str]:
+    return {"table_namespace": dotted(identifier[:-1]), "table_name": identifier[-1]}
+
+
+def _create_engine(uri: str) -> Any:
+    try:
+        url = sa.engine.make_url(uri)
+        if url.get_backend_name() != "sqlite":
+            if url.drivername in ("postgresql", "postgres", "postgresql+psycopg"):
+                url = url.set(drivername=_postgres_driver(url.drivername))
+            return sa.create_engine(url, pool_pre_ping=True)
+        options: dict[str, Any] = {"connect_args": {"timeout": _SQLITE_BUSY_SECONDS, "check_same_thread": False}}
+        if url.database in (None, "", ":memory:"):
+            options["poolclass"] = sa.pool.StaticPool
+        elif not str(url.database).startswith("file:"):
+            os.makedirs(os.path.dirname(os.path.abspath(str(url.database))), exist_ok=True)
+        return sa.create_engine(url, **options)
+    except IcebergError:
+        raise
+    except (sa.exc.ArgumentError, ValueError, ImportError, OSError) as error:
+        raise ConfigurationError(
+            f"The catalog's uri cannot be used: {redact(error, {'uri': uri, 'secret': uri})}. Give a SQLAlchemy URL "
+            "whose driver is installed, such as sqlite:////data/catalog.db or postgresql://user@host/database."
+        ) from None
+
+
+def _postgres_driver(named: str) -> str:
+    """A plain postgresql:// URL takes whichever driver is installed; SQLAlchemy 1.4 knows only psycopg2."""
+    if named != "postgresql+psycopg":
+        with contextlib.suppress(ImportError):
+            import_extra("psycopg2", "postgres")
+            return "postgresql+psycopg2"
+    import_extra("psycopg", "postgres")
+    return "postgresql+psycopg"
+
+
+def _prepare_layout(engine: Any) -> bool:
+    for table in (_TABLES, _NAMESPACES):
+        try:
+            table.create(engine, checkfirst=True)
+        except sa.exc.DBAPIError:
+            if not sa.inspect(engine).has_table(table.name):  # otherwise a racer made it first
+                raise
+    return any(column["name"].lower() == "iceberg_type" for column in sa.inspect(engine).get_columns(_TABLES.name))

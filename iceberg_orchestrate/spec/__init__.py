@@ -1,0 +1,1 @@
+"""The Iceberg format as pure values. Nothing here does I/O."""

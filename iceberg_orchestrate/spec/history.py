@@ -1,0 +1,88 @@
+"""Questions about a table's ancestry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from ..errors import HistoryExpired, NoSuchSnapshot
+from .metadata import Snapshot, TableMetadata, from_ms, to_ms
+
+# On a snapshot that follows maintenance: the id of the nearest ancestor that changed rows.
+PREVIOUS_WRITE = "orchestrate.previous-write"
+
+_FILE_COUNTERS = ("added-data-files", "deleted-data-files", "added-delete-files", "removed-delete-files")
+
+
+def ancestry(metadata: TableMetadata, head: Snapshot | None) -> Iterator[Snapshot]:
+    """`head` and its ancestors, newest first, as far as they are kept."""
+    snapshots = metadata.snapshots
+    for _ in snapshots:  # bounded, so that damaged metadata with a cycle cannot hang us
+        if head is None:
+            return
+        yield head
+        head = snapshots.get(head.document.get("parent-snapshot-id", -1))
+
+
+def is_first(metadata: TableMetadata, snapshot: Snapshot) -> bool:
+    """Whether nothing came before it on its branch.
+
+    A missing parent id does not prove that, since PyIceberg's expiry removes the id along with the parent.
+    """
+    if snapshot.parent_id is not None:
+        return False
+    if snapshot.sequence_number == 0:
+        return snapshot.count("total-data-files") == snapshot.count("added-data-files") and not snapshot.count(
+            "deleted-data-files"
+        )
+    earlier = {s.sequence_number for s in metadata.snapshots.values() if s.sequence_number < snapshot.sequence_number}
+    return len(earlier - {0}) == snapshot.sequence_number - 1
+
+
+def changes_rows(snapshot: Snapshot) -> bool:
+    """False for maintenance, and for a snapshot whose summary shows that it is empty."""
+    if snapshot.operation == "replace":
+        return False
+    return "total-data-files" not in snapshot.summary or any(snapshot.count(key) for key in _FILE_COUNTERS)
+
+
+def last_write_id(metadata: TableMetadata, head: Snapshot | None) -> int | None:
+    """The id of the newest snapshot up to `head` that changed rows. That snapshot may be expired."""
+    for snapshot in ancestry(metadata, head):
+        if changes_rows(snapshot):
+            return snapshot.id
+        if PREVIOUS_WRITE in snapshot.summary:
+            return int(snapshot.summary[PREVIOUS_WRITE])
+        if snapshot.parent_id not in metadata.snapshots:
+            return snapshot.parent_id
+    return None
+
+
+def snapshots_after(metadata: TableMetadata, start_id: int | None, head: Snapshot | None) -> list[Snapshot] | None:
+    """The snapshots after `start_id` up to `head`, oldest first; None if the way between them is not known.
+
+    The start itself may be expired, and so may maintenance that came right after it.
+    """
+    found: list[Snapshot] = []
+    for snapshot in ancestry(metadata, head):
+        if snapshot.id == start_id:
+            return found[::-1]
+        found.append(snapshot)
+    if not found:
+        return [] if start_id is None else None
+    oldest = found[-1]
+    if start_id is None:
+        return found[::-1] if is_first(metadata, oldest) else None
+    return found[::-1] if start_id == oldest.parent_id or str(start_id) == oldest.summary.get(PREVIOUS_WRITE) else None
+
+
+def snapshot_as_of(metadata: TableMetadata, moment: datetime) -> Snapshot:
+    limit = to_ms(moment, "as_of")
+    log = metadata.entries("snapshot-log")
+    current = [entry for entry in log if entry["timestamp-ms"] <= limit]
+    if not current:
+        oldest = f"Its history starts at {from_ms(log[0]['timestamp-ms']).isoformat()}" if log else "It has no history"
+        raise NoSuchSnapshot(f"The table has no snapshot as of {moment.isoformat()}. {oldest}; choose a later time.")
+    if current[-1]["snapshot-id"] not in metadata.snapshots:
+        raise HistoryExpired(f"The snapshot that was current at {moment.isoformat()} was expired. Choose a later time.")
+    return metadata.snapshots[current[-1]["snapshot-id"]]

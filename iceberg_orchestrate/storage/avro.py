@@ -1,0 +1,98 @@
+"""Avro container files, on top of fastavro's codec.
+
+Records are decoded a block at a time under a plain copy of the file's schema: no logical types, so that values arrive
+in stored form, and fields named by their ids, so that a writer's choice of names does not matter.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import zlib
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import fastavro
+import orjson
+
+from ..errors import CorruptFile
+
+_BYTES = fastavro.parse_schema("bytes")
+_LONG = fastavro.parse_schema("long")
+_HEADER = fastavro.parse_schema({"type": "map", "values": "bytes"})
+_MAGIC = b"Obj\x01"
+
+
+def decode_container(data: bytes, location: str) -> tuple[Mapping[str, str], list[Any]]:
+    """The header, and the records as dicts keyed by the text of each field id."""
+    try:
+        stream = io.BytesIO(data)
+        if stream.read(4) != _MAGIC:
+            raise ValueError("it is not an Avro file")
+        raw: Any = fastavro.schemaless_reader(stream, _HEADER, None)
+        header = {key: value.decode() for key, value in raw.items()}
+        schema = _plain_array_schema(header["avro.schema"])
+        records: list[Any] = []
+        for count, body in _blocks(data, stream, header.get("avro.codec", "null")):
+            # A count, that many items and a zero is how Avro spells an array.
+            block: Any = fastavro.schemaless_reader(io.BytesIO(encode(_LONG, count) + body + b"\0"), schema, None)
+            records += block
+    except Exception as error:
+        raise CorruptFile(
+            f"{location} cannot be decoded: {error or type(error).__name__}. "
+            "Restore the file, or roll the table back to a snapshot that does not use it."
+        ) from None
+    return header, records
+
+
+def _blocks(data: bytes, stream: io.BytesIO, codec: str) -> Iterable[tuple[Any, bytes]]:
+    if codec not in ("null", "deflate"):
+        for block in fastavro.block_reader(io.BytesIO(data)):
+            yield block.num_records, vars(block)["bytes_"].getvalue()
+        return
+    marker = stream.read(16)
+    if len(marker) < 16:
+        raise ValueError("it ends inside its header")
+    while stream.tell() < len(data):
+        count = fastavro.schemaless_reader(stream, _LONG, None)
+        body: Any = fastavro.schemaless_reader(stream, _BYTES, None)
+        if stream.read(16) != marker:
+            raise ValueError("a block is cut short or damaged")
+        yield count, zlib.decompress(body, -15) if codec == "deflate" else body
+
+
+@lru_cache(maxsize=64)
+def _plain_array_schema(text: str) -> Any:
+    def plain(node: Any) -> Any:
+        if isinstance(node, list):
+            return [plain(branch) for branch in node]
+        if not isinstance(node, dict):
+            return node
+        if node["type"] == "record":
+            fields = [{"name": str(f.get("field-id", f["name"])), "type": plain(f["type"])} for f in node["fields"]]
+            return {"type": "record", "name": node["name"], "fields": fields}
+        if node["type"] == "array":
+            return {"type": "array", "items": plain(node["items"])}
+        if node["type"] == "fixed":
+            return {"type": "fixed", "name": node["name"], "size": node["size"]}
+        return node if node["type"] in ("map", "enum") else plain(node["type"])
+
+    return fastavro.parse_schema({"type": "array", "items": plain(orjson.loads(text))})
+
+
+def encode(schema: Any, value: Any) -> bytes:
+    buffer = io.BytesIO()
+    fastavro.schemaless_writer(buffer, schema, value)
+    return buffer.getvalue()
+
+
+def encode_container(schema_text: bytes, header: Mapping[str, str], records: list[bytes]) -> bytes:
+    """A deflated container of records that are already encoded."""
+    marker = os.urandom(16)
+    entries = {"avro.schema": schema_text, "avro.codec": b"deflate"} | {k: v.encode() for k, v in header.items()}
+    parts = [_MAGIC, encode(_HEADER, entries), marker]
+    for start in range(0, len(records), 500):
+        block = records[start : start + 500]
+        parts += [encode(_LONG, len(block)), encode(_BYTES, zlib.compress(b"".join(block), wbits=-15)), marker]
+    return b"".join(parts)

@@ -1,0 +1,271 @@
+"""Reading, writing, listing and deleting files, on local disk or through fsspec."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import logging
+import os
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
+
+import pyarrow as pa
+
+from ..errors import IcebergError, MissingFile, StorageError, UnsupportedFeature
+from .filesystems import open_filesystem
+from .locations import local_path, parse_location
+from .parallel import cpu_count, in_parallel
+from .redaction import redact
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+logger = logging.getLogger("iceberg_orchestrate")
+
+_READ_WHOLE_BELOW = 8 << 20  # one request for a small file, rather than one for its footer and more for its columns
+_REMOTE_THREADS = 16
+
+
+class FileInfo(NamedTuple):
+    location: str
+    size_bytes: int
+    modified_ms: int | None
+
+
+@dataclass(frozen=True)
+class Storage:
+    """All file access goes through here. It can be pickled, and holds no connection of its own."""
+
+    properties: Mapping[str, str] = field(default_factory=dict, repr=False)
+    # Gives further properties for a location, when a catalog hands out credentials that expire.
+    vended: Callable[[str], Mapping[str, str]] | None = field(default=None, repr=False)
+
+    def read(self, location: str, offset: int = 0, length: int | None = None) -> bytes:
+        with self.failures("read", location):
+            if (path := local_path(location)) is not None:
+                with open(path, "rb") as file:
+                    file.seek(offset)
+                    return file.read(length)
+            filesystem, path = self._remote(location)
+            return bytes(
+                filesystem.cat_file(path) if length is None else filesystem.cat_file(path, offset, offset + length)
+            )
+
+    @contextlib.contextmanager
+    def open_input(self, location: str, size_bytes: int) -> Iterator[Any]:
+        """A file that Arrow can read at any offset."""
+        with self.failures("read", location):
+            if (path := local_path(location)) is not None:
+                file = pa.OSFile(path)
+            elif size_bytes < _READ_WHOLE_BELOW:
+                file = pa.BufferReader(self.read(location))
+            else:
+                filesystem, path = self._remote(location)
+                file = filesystem.open(path, "rb", cache_type="none")
+        with file:
+            yield file
+
+    def write(self, location: str, data: bytes | pa.Buffer) -> None:
+        """Write a file under a new name. When this returns, the file would survive a power cut."""
+        with self.failures("write", location):
+            if (path := local_path(location)) is not None:
+                _write_local(path, data)
+                _sync(os.path.dirname(path))
+            else:
+                filesystem, path = self._remote(location)
+                filesystem.pipe_file(path, bytes(data))
+
+    @contextlib.contextmanager
+    def open_output(self, location: str) -> Iterator[Any]:
+        """Like `write`, for a file too big for memory. Wrap writes to it in `failures`."""
+        path = local_path(location)
+        with self.failures("write", location):
+            if path is not None:
+                _make_directories(os.path.dirname(path))
+                file = pa.OSFile(path, "wb")
+            else:
+                filesystem, remote_path = self._remote(location)
+                file = filesystem.open(remote_path, "wb")
+        try:
+            yield file
+        except BaseException:
+            with contextlib.suppress(Exception):
+                file.close()
+            raise
+        with self.failures("write", location):
+            file.close()
+            if path is not None:
+                _sync(path)
+                _sync(os.path.dirname(path))
+
+    def create_if_absent(self, location: str, data: bytes) -> bool:
+        """Make the whole file appear at once, unless the name is taken. Of two racers exactly one gets True."""
+        parsed = parse_location(location)
+        if parsed.scheme not in ("file", "s3"):
+            raise UnsupportedFeature(
+                f"{parsed.scheme}:// storage has no create-if-absent that this library can rely on, so two writers "
+                "could overwrite each other's commits. Write through a SQL or REST catalog instead."
+            )
+        with self.failures("write", location):
+            if parsed.scheme == "file":
+                return _link_into_place(parsed.path, data)
+            filesystem, path = self._remote(location)
+            try:
+                filesystem.pipe_file(path, data, mode="create")
+            except OSError as error:
+                if not isinstance(error, FileExistsError) and not (
+                    error.errno == errno.EINVAL and self.exists(location)
+                ):
+                    raise
+                return False
+            return True
+
+    def exists(self, location: str) -> bool:
+        with self.failures("find", location):
+            if (path := local_path(location)) is not None:
+                return os.path.exists(path)
+            filesystem, path = self._remote(location)
+            return bool(filesystem.exists(path))
+
+    def delete(self, location: str) -> None:
+        with contextlib.suppress(MissingFile), self.failures("delete", location):
+            if (path := local_path(location)) is not None:
+                os.unlink(path)
+            else:
+                filesystem, path = self._remote(location)
+                filesystem.rm_file(path)
+
+    def delete_all(self, locations: Iterable[str], progress: Callable[[int], object] | None = None) -> list[str]:
+        """Delete what can be deleted, and return the rest: a leftover file harms nothing, and is an orphan."""
+
+        def attempt(location: str) -> str | None:
+            try:
+                self.delete(location)
+            except StorageError as error:
+                logger.warning("%s", error)
+                return location
+            return None
+
+        wanted, failed = list(locations), []
+        threads = min(len(wanted) // 100 + 1, 4) if wanted and local_path(wanted[0]) else _REMOTE_THREADS
+        for done, failure in enumerate(in_parallel(attempt, wanted, threads), 1):
+            failed += [failure] if failure else []
+            if progress:
+                progress(done)
+        return failed
+
+    def list_files(self, location: str) -> list[FileInfo]:
+        """Every file below a folder, each spelt with the folder's own prefix."""
+        prefix = location.rstrip("/")
+        with self.failures("list", location):
+            if (path := local_path(location)) is not None:
+                return list(_walk_local(path, prefix))
+            filesystem, path = self._remote(prefix)
+            start = len(filesystem._strip_protocol(path))
+            found = filesystem.find(path, detail=True).items()
+            return [FileInfo(prefix + n[start:], i["size"], _modified_ms(i)) for n, i in found if not n.endswith("/")]
+
+    def list_names(self, location: str) -> list[str]:
+        """The names of the files and folders right inside a folder; none if there is no such folder."""
+        with contextlib.suppress(MissingFile), self.failures("list", location):
+            if (path := local_path(location)) is not None:
+                return sorted(os.listdir(path)) if os.path.isdir(path) else []
+            filesystem, path = self._remote(location)
+            return sorted(name.rstrip("/").rpartition("/")[2] for name in filesystem.ls(path, detail=False))
+        return []
+
+    def overlapped(self, function: Callable[[T], R], items: Iterable[T], near: str) -> Iterator[R]:
+        """`map` for small files: on threads where a request means waiting, and in turn on local disk."""
+        return in_parallel(function, items, 1 if local_path(near) is not None else _REMOTE_THREADS)
+
+    def data_threads(self, near: str) -> int:
+        """How many data files to work on at once."""
+        return cpu_count() if local_path(near) is not None else max(cpu_count(), 8)
+
+    @contextlib.contextmanager
+    def failures(self, verb: str, location: str) -> Iterator[None]:
+        """Turn whatever a file system raises into our errors, without its secrets."""
+        try:
+            yield
+        except IcebergError:
+            raise
+        except Exception as error:
+            shown = redact(location, self.properties)
+            if isinstance(error, FileNotFoundError) and verb != "write":
+                raise MissingFile(
+                    f"{shown} is not in storage. If its snapshot was just expired, read the table again; "
+                    "otherwise check the location, or restore the file."
+                ) from None
+            raise StorageError(
+                f"Could not {verb} {shown}: {redact(error, self._properties_for(location))}. "
+                "Check the storage's credentials, permissions and free space, then try again."
+            ) from None
+
+    def _properties_for(self, location: str) -> Mapping[str, str]:
+        return {**self.properties, **self.vended(location)} if self.vended else self.properties
+
+    def _remote(self, location: str) -> tuple[Any, str]:
+        return open_filesystem(parse_location(location), self._properties_for(location))
+
+
+def _sync(path: str) -> None:
+    if os.name == "nt" and os.path.isdir(path):  # Windows cannot open a folder
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _make_directories(path: str) -> None:
+    if not os.path.isdir(path):
+        _make_directories(os.path.dirname(path))
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path)
+        _sync(os.path.dirname(path))
+
+
+def _write_local(path: str, data: bytes | pa.Buffer) -> None:
+    _make_directories(os.path.dirname(path))
+    with open(path, "wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _link_into_place(path: str, data: bytes) -> bool:
+    """A rename would replace a racer's file; a hard link refuses to."""
+    temporary = os.path.join(os.path.dirname(path), f"{uuid.uuid4()}.tmp")
+    try:
+        _write_local(temporary, data)
+        os.link(temporary, path)
+    except FileExistsError:
+        return False
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(temporary)
+    _sync(os.path.dirname(path))
+    return True
+
+
+def _walk_local(path: str, prefix: str) -> Iterator[FileInfo]:
+    with contextlib.suppress(FileNotFoundError), os.scandir(path) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _walk_local(entry.path, f"{prefix}/{entry.name}")
+            elif entry.is_file(follow_symlinks=False):
+                with contextlib.suppress(FileNotFoundError):
+                    status = entry.stat()
+                    yield FileInfo(f"{prefix}/{entry.name}", status.st_size, status.st_mtime_ns // 1_000_000)
+
+
+def _modified_ms(info: Mapping[str, Any]) -> int | None:
+    for key in ("LastModified", "last_modified", "mtime", "updated", "created"):
+        if (value := info.get(key)) is not None:
+            moment = datetime.fromisoformat(value) if isinstance(value, str) else value
+            return int((moment.timestamp() if isinstance(moment, datetime) else moment) * 1000)
+    return None

@@ -1,0 +1,48 @@
+"""Opening a data or delete file, whatever its format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol, TypeAlias
+
+import pyarrow as pa
+
+from ..errors import CorruptFile, UnsupportedFeature
+from ..spec.manifests import DataFile
+from ..spec.pruning import Bounds
+from ..spec.types import Column
+from .files import Storage
+from .parquet_reader import ParquetRows
+
+# Whether to read a stretch of rows, given its first position, its length and the bounds of any column in it.
+Wanted: TypeAlias = Callable[[int, int, Callable[[Column], Bounds]], bool]
+
+
+class RowFile(Protocol):
+    schema: pa.Schema  # with each field's id, if the file has one, as PARQUET:field_id
+    row_count: int
+
+    def read(self, names: Sequence[str], wanted: Wanted | None, bounded: bool) -> Iterator[tuple[int, pa.Table]]:
+        """Stretches of rows in order, each with its first position. `wanted` is a hint; `bounded` keeps them small."""
+
+
+@contextmanager
+def open_rows(storage: Storage, file: DataFile) -> Iterator[RowFile]:
+    if file.key_metadata:
+        raise UnsupportedFeature(f"{file.path} is encrypted, which this library does not support. Use Spark for it.")
+    if file.format != "PARQUET":
+        raise UnsupportedFeature(f"{file.path} has the format {file.format}, which this library does not read.")
+    with storage.open_input(file.path, file.size_bytes) as source:
+        try:
+            rows = ParquetRows(source)
+            if rows.row_count != file.record_count:
+                raise pa.ArrowInvalid(f"it holds {rows.row_count} rows, and its manifest says {file.record_count}")
+            yield rows
+        except (pa.ArrowException, OSError) as error:
+            if isinstance(error, MemoryError):
+                raise
+            if getattr(error, "errno", None) or isinstance(error, FileNotFoundError):  # storage, not content
+                with storage.failures("read", file.path):
+                    raise
+            raise CorruptFile(f"{file.path} cannot be decoded: {error}. Restore the file, or roll back.") from None
