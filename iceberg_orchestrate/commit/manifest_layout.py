@@ -1,0 +1,132 @@
+"""Which of the parent's manifests a new snapshot keeps, and which it writes anew."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..errors import CommitConflict
+from ..scan.planning import holds_any_of
+from ..spec.manifests import ADDED, DATA, DELETED, EXISTING, DataFile, Entry, Manifest
+from ..spec.metadata import TableMetadata
+from ..storage.manifest_reader import live_entries, read_all_entries, read_entries
+from ..storage.state import TableState
+from .change import Change
+
+Draft = list[Entry]
+
+# We count an entry as this much of commit.manifest.target-size-bytes, about ten times its real size. Python decodes
+# entries far more slowly than Java, and removing one file means rewriting its whole manifest.
+_BYTES_PER_ENTRY = 4096
+
+
+def entries_per_manifest(metadata: TableMetadata) -> int:
+    return max(1, metadata.number("commit.manifest.target-size-bytes", 8 << 20) // _BYTES_PER_ENTRY)
+
+
+def lay_out(
+    state: TableState, manifests: Sequence[Manifest], change: Change, snapshot_id: int
+) -> tuple[list[Draft], list[Manifest]]:
+    """The manifests to write, and those to keep. An append reads none of the old ones, unless it merges them."""
+    metadata, limit = state.metadata, entries_per_manifest(state.metadata)
+    kept = [_with_counts(state, m) for m in manifests if m.may_have_live_files]
+    numbers = change.sequence_numbers
+    drafts = _clustered((Entry(ADDED, snapshot_id, numbers.get(f.path), None, f) for f in change.added), limit)
+    if change.removed:
+        rewritten = _without(state, kept, change.removed, snapshot_id)
+        drafts += rewritten.values()
+        kept = [m for m in kept if m.path not in rewritten]
+    merged = scattered(metadata, kept) if change.recluster else _crowded(metadata, kept)
+    if merged:
+        drafts += _clustered((e._replace(status=EXISTING) for e in live_entries(state, reversed(merged))), limit)
+        paths = {m.path for m in merged}
+        kept = [m for m in kept if m.path not in paths]
+    return drafts, kept
+
+
+def scattered(metadata: TableMetadata, manifests: Iterable[Manifest]) -> list[Manifest]:
+    """The manifests that rewriting would make fewer."""
+    limit = entries_per_manifest(metadata)
+    groups = _mergeable(metadata, (m for m in manifests if m.may_have_live_files))
+    return [
+        m for group in groups if len(group) > math.ceil(sum(m.live_files or 1 for m in group) / limit) for m in group
+    ]
+
+
+def _crowded(metadata: TableMetadata, manifests: list[Manifest]) -> list[Manifest]:
+    """Once small manifests are many, the smallest. Leaving out much larger ones keeps the cost of a commit flat."""
+    threshold = max(2, metadata.number("commit.manifest.min-count-to-merge", 100))
+    if len(manifests) < threshold or not metadata.flag("commit.manifest-merge.enabled", True):
+        return []
+    chosen: set[str] = set()
+    half_full = entries_per_manifest(metadata) / 2
+    for group in _mergeable(metadata, (m for m in manifests if m.live_files < half_full)):
+        total = 0
+        for rank, manifest in enumerate(sorted(group, key=lambda m: m.live_files) if len(group) >= threshold else ()):
+            if rank > len(group) // 2 and manifest.live_files > 2 * total:
+                break
+            chosen.add(manifest.path)
+            total += manifest.live_files
+    return [m for m in manifests if m.path in chosen]
+
+
+def _mergeable(metadata: TableMetadata, manifests: Iterable[Manifest]) -> Iterable[list[Manifest]]:
+    groups = defaultdict(list)
+    for manifest in manifests:
+        if all(f.transform.known for f in metadata.specs[manifest.spec_id].fields):
+            groups[manifest.spec_id, manifest.content].append(manifest)
+    return groups.values()
+
+
+def _clustered(entries: Iterable[Entry], limit: int) -> list[Draft]:
+    """Neighbouring partitions share a manifest, so that its summaries prune well."""
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[entry.file.spec_id, entry.file.content == DATA].append(entry)
+    ordered = (sorted(group, key=_partition_order) if len(group) > limit else group for group in groups.values())
+    return [group[start : start + limit] for group in ordered for start in range(0, len(group), limit)]
+
+
+def _partition_order(entry: Entry) -> list[tuple[Any, ...]]:
+    return [(0,) if value is None else (2,) if value != value else (1, value) for value in entry.file.partition]
+
+
+def _without(
+    state: TableState, manifests: list[Manifest], removed: Sequence[DataFile], snapshot_id: int
+) -> dict[str, Draft]:
+    keys = {file.key for file in removed}
+    kinds = {file.content == DATA for file in removed}
+    holds = holds_any_of(state.metadata, (file.partition_key for file in removed))
+    drafts, found = {}, set()
+    for manifest, entries in read_all_entries(
+        state, (m for m in manifests if (m.content == DATA) in kinds and holds(m))
+    ):
+        live = [entry for entry in entries if entry.status != DELETED]
+        if hits := keys.intersection(entry.file.key for entry in live):
+            found |= hits
+            drafts[manifest.path] = [
+                e._replace(status=DELETED, snapshot_id=snapshot_id)
+                if e.file.key in hits
+                else e._replace(status=EXISTING)
+                for e in live
+            ]
+    if missing := keys - found:  # the last defence: replacing a file that is already gone would double its rows
+        raise CommitConflict(f"{min(missing)[0]} is no longer part of {state.name}. Run the operation again.")
+    return drafts
+
+
+def _with_counts(state: TableState, manifest: Manifest) -> Manifest:
+    """Format v1 may leave out the counts that later formats require."""
+    if manifest.added_rows is not None and manifest.existing_rows is not None and manifest.deleted_rows is not None:
+        files = (manifest.added_files, manifest.existing_files, manifest.deleted_files)
+        if None not in files:
+            return manifest
+    entries = read_entries(state, manifest)
+    counts: dict[str, Any] = {}
+    for name, status in (("added", ADDED), ("existing", EXISTING), ("deleted", DELETED)):
+        rows = [entry.file.record_count for entry in entries if entry.status == status]
+        counts |= {f"{name}_files": len(rows), f"{name}_rows": sum(rows)}
+    return replace(manifest, **counts)

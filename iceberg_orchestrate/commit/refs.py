@@ -1,0 +1,120 @@
+"""Operations on branches and tags."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+from ..errors import AlreadyExists, HistoryExpired, InvalidArgument, NoSuchSnapshot, UnsafeOperation
+from ..spec.history import ancestry, changes_rows, is_first
+from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata
+from ..spec.run import RUN_ID, WRITE_KEY, Run
+from ..spec.updates import remove_ref, set_ref
+from .change import Change
+from .loop import Attempt
+from .snapshots import move_branch, new_snapshot_id, require_ref_name, stage_snapshot, write_base
+from .watermarks import PREFIX, mirror_updates
+
+
+def milliseconds(age: timedelta | None, argument: str) -> int | None:
+    if age is not None and (not isinstance(age, timedelta) or age < timedelta(milliseconds=1)):
+        raise InvalidArgument(f"{argument}={age!r} is not a positive timedelta. Give one, such as timedelta(days=7).")
+    return None if age is None else age // timedelta(milliseconds=1)
+
+
+def positive(count: int | None, argument: str) -> int | None:
+    if count is not None and (not isinstance(count, int) or count < 1):
+        raise InvalidArgument(f"{argument}={count!r} is not a positive number. Give 1 or more.")
+    return count
+
+
+def create_ref(
+    attempt: Attempt, name: str, kind: str, at: int | str | None, replace: bool, **limits: int | None
+) -> int:
+    """Making a ref that is already there, on the same snapshot, is no error: a retried task does that."""
+    metadata = attempt.metadata
+    require_ref_name(name)
+    if name == MAIN:
+        raise InvalidArgument(f"{MAIN!r} is the table's own branch. Choose another name, or move it with rollback().")
+    target = metadata.head() if at is None else metadata.snapshot(at)
+    existing = metadata.refs.get(name)
+    if existing and target is None:
+        target = metadata.head(name)
+    if existing and target and (existing.type != kind or (existing.snapshot_id != target.id and not replace)):
+        raise AlreadyExists(
+            f"{attempt.base.name} already has a {existing.type} {name!r}, at snapshot {existing.snapshot_id}. "
+            f"Choose another name, or {'pass replace=True to move it' if existing.type == kind else 'drop it first'}."
+        )
+    if target is None:
+        if kind == "tag":
+            raise NoSuchSnapshot(f"{attempt.base.name} has no snapshot to tag. Write to it first.")
+        target = stage_snapshot(attempt, name, Change(), new_snapshot_id(), {})  # a ref needs something to point to
+    elif kind == "branch":
+        attempt.apply(mirror_updates(metadata, name, target, _branch_with(metadata, target)))
+    if (ref := Ref(target.id, kind, **limits)) != attempt.metadata.refs.get(name):
+        attempt.apply([set_ref(name, ref)])
+    return target.id
+
+
+def drop_ref(attempt: Attempt, name: str, kind: str) -> None:
+    metadata = attempt.metadata
+    if name == MAIN:
+        raise InvalidArgument(f"{MAIN!r} cannot be dropped. To empty the table, delete its rows.")
+    metadata.existing_head(name)
+    if (actual := metadata.refs[name].type) != kind:
+        raise InvalidArgument(f"{name!r} is a {actual}, not a {kind}. Use drop_{actual}().")
+    attempt.apply([remove_ref(name), *mirror_updates(metadata, name, None, name)])
+
+
+def roll_back(attempt: Attempt, branch: str, snapshot_id: int | str) -> int:
+    """The write keys and watermarks of the later snapshots go away with their rows."""
+    metadata = attempt.metadata
+    target, head = metadata.snapshot(snapshot_id), _existing_branch(metadata, branch)
+    if all(snapshot.id != target.id for snapshot in ancestry(metadata, head)):
+        raise InvalidArgument(
+            f"Snapshot {target.id} is not an ancestor of {branch!r}. Choose one from table.inspect.history(); "
+            "or, to go forward again, make a branch at it and publish that."
+        )
+    if head != target:
+        attempt.apply(mirror_updates(metadata, branch, target, branch))
+        move_branch(attempt, branch, target.id)
+    return target.id
+
+
+def undo_run(attempt: Attempt, branch: str, run: Run | str) -> int | None:
+    """Roll back to just before a run, which is a Run (its write key) or a run's id (all its writes)."""
+    metadata, name = attempt.metadata, attempt.base.name
+    tag, value = (WRITE_KEY, run.write_key) if isinstance(run, Run) else (RUN_ID, run)
+    history = list(ancestry(metadata, _existing_branch(metadata, branch)))
+    own = [index for index, s in enumerate(history) if s.summary.get(tag) == value and s.operation != "replace"]
+    if not own:
+        raise NoSuchSnapshot(f"{name} has no write by {value!r} on {branch!r}. table.inspect.runs() lists the runs.")
+    first = history[own[-1]]
+    later = [s for s in history[: own[-1]] if s.summary.get(tag) != value and _matters(s)]
+    if later:
+        raise UnsafeOperation(
+            f"Undoing {value!r} would also lose {len(later)} later write(s) to {name}, the first in snapshot "
+            f"{later[-1].id} by {later[-1].summary.get(RUN_ID, 'another writer')!r}. "
+            "Undo those first, or use rollback()."
+        )
+    if first.parent_id in metadata.snapshots:
+        return roll_back(attempt, branch, history[own[-1] + 1].id)
+    if not is_first(metadata, first):
+        raise HistoryExpired(f"The snapshot of {name} before {value!r} was expired. Delete the run's rows instead.")
+    attempt.apply([remove_ref(branch), *mirror_updates(metadata, branch, None, branch)])
+    if branch != MAIN and metadata.head():  # without a ref the branch would start from main again
+        raise UnsafeOperation(f"{value!r} made the first snapshot of {branch!r}. Drop the branch instead.")
+    return None
+
+
+def _matters(snapshot: Snapshot) -> bool:
+    return changes_rows(snapshot) or any(key.startswith(PREFIX) for key in snapshot.summary)
+
+
+def _existing_branch(metadata: TableMetadata, branch: str) -> Snapshot | None:
+    metadata.existing_head(branch)
+    return write_base(metadata, branch)
+
+
+def _branch_with(metadata: TableMetadata, snapshot: Snapshot) -> str:
+    branches = [MAIN, *(name for name, ref in metadata.refs.items() if ref.type == "branch")]
+    return next((b for b in branches if any(s.id == snapshot.id for s in ancestry(metadata, metadata.head(b)))), MAIN)

@@ -1,0 +1,175 @@
+"""The watcher behind both orchestrators' sensors: has a table's data changed since a cursor?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import orjson
+
+from ..catalog.base import Handle
+from ..errors import InvalidArgument, MissingFile, NoSuchTable, require_choice
+from ..scan.changes import Changes
+from ..spec.expressions import Expression
+from ..spec.history import ancestry, changes_rows, last_write_id, snapshots_after
+from ..spec.metadata import MAIN, Snapshot
+from ..spec.run import RUN_ID
+from ..storage.state import TableState
+
+OPERATIONS = ("append", "overwrite", "delete")
+_CURSOR_VERSION = 1
+_MAX_LISTED = 100  # partitions and runs in an event's JSON, which orchestrators keep in their databases
+
+
+@dataclass(frozen=True)
+class _Cursor:
+    """Its JSON is a stored format. Snapshot ids are text, since browsers round long numbers."""
+
+    table_uuid: str = ""  # empty while the table does not exist
+    head: str | None = None
+    last_write: str | None = None  # finds the way back when `head` was maintenance that has been expired
+    metadata_location: str = ""  # while the catalog still gives this, nothing needs reading
+    resets: int = 0
+    position: tuple[int, int] = (0, 0)  # the sequence number and time of `head`
+    version: int = _CURSOR_VERSION
+
+    @staticmethod
+    def parse(text: str) -> _Cursor:
+        try:
+            cursor = _Cursor(**orjson.loads(text))
+            if cursor.version == _CURSOR_VERSION and all(
+                n is None or n.isdecimal() for n in (cursor.head, cursor.last_write)
+            ):
+                return cursor
+        except (ValueError, TypeError, AttributeError):
+            pass
+        raise InvalidArgument(f"{text!r:.100} is not a cursor that this version wrote. Clear it to start afresh.")
+
+    def __str__(self) -> str:
+        return orjson.dumps(asdict(self)).decode()
+
+
+@dataclass(frozen=True)
+class TableEvent:
+    """New data, or a reset: the table's history no longer leads back to the cursor, so anything may have changed."""
+
+    table: str
+    branch: str
+    snapshot_id: int | None  # the newest snapshot that changed rows
+    key: str  # the same for the same event, should a poll be repeated
+    reset: str | None = None  # "rollback", "recreated" or "expired"
+    changes: Changes | None = None  # None when what changed is not known, and all of the table counts as new
+
+    @property
+    def snapshots(self) -> tuple[Snapshot, ...]:
+        return self.changes.snapshots if self.changes else ()
+
+    @property
+    def added_rows(self) -> int:
+        return sum(snapshot.count("added-records") for snapshot in self.snapshots)
+
+    def to_json(self) -> dict[str, Any]:
+        partitions = self.changes.partitions() if self.changes else None
+        runs = dict.fromkeys(s.summary[RUN_ID] for s in self.snapshots if RUN_ID in s.summary)
+        return {
+            "table": self.table,
+            "branch": self.branch,
+            "snapshot_id": None if self.snapshot_id is None else str(self.snapshot_id),
+            "reset": self.reset,
+            "snapshot_count": len(self.snapshots),
+            "operations": list(dict.fromkeys(snapshot.operation for snapshot in self.snapshots)),
+            "added_rows": self.added_rows,
+            "run_ids": list(runs)[-_MAX_LISTED:],
+            "partition_count": None if partitions is None else len(partitions),
+            "partitions": partitions and partitions[:_MAX_LISTED],
+        }
+
+
+@dataclass(frozen=True)
+class Poll:
+    """Store the cursor only once the event is safely handed on. Then a crash repeats an event, and never loses one."""
+
+    event: TableEvent | None
+    cursor: str
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """It keeps no state and takes no lease. Maintenance, and snapshots that change nothing, make no event."""
+
+    _handle: Handle = field(repr=False)
+    branch: str = MAIN
+    operations: tuple[str, ...] = OPERATIONS
+    where: str | Expression | None = None
+    min_rows: int = 0
+    ignore: Callable[[Snapshot], bool] | None = None  # for snapshots that reach the orchestrator another way
+
+    def __post_init__(self) -> None:
+        for operation in self.operations:
+            require_choice("operation to watch", operation, OPERATIONS)
+
+    def cursor_now(self) -> str:
+        """A cursor that skips all that the table holds so far."""
+        try:
+            return str(self._cursor_at(self._handle.load(), 0))
+        except NoSuchTable:
+            return str(_Cursor())
+
+    def poll(self, cursor: str | None = None) -> Poll:
+        """With no cursor, all that the table holds is new. A table that does not exist yet is waited for."""
+        old = _Cursor.parse(cursor) if cursor else _Cursor()
+        try:
+            state = self._handle.backend.load_if_changed(self._handle.identifier, old.metadata_location)
+            try:
+                return self._compare(old, state) if state else Poll(None, str(old))
+            except MissingFile:
+                return self._handle.read(partial(self._compare, old))
+        except NoSuchTable:
+            return Poll(None, str(old))
+
+    def _cursor_at(self, state: TableState, resets: int) -> _Cursor:
+        head = state.metadata.head(self.branch)
+        last_write = last_write_id(state.metadata, head)
+        ids = (str(head.id) if head else None, str(last_write) if last_write else None)
+        return _Cursor(state.metadata.uuid, *ids, state.metadata_location, resets, head.position if head else (0, 0))
+
+    def _compare(self, old: _Cursor, state: TableState) -> Poll:
+        metadata = state.metadata
+        head, new = metadata.head(self.branch), self._cursor_at(state, old.resets)
+        recreated = old.table_uuid not in ("", metadata.uuid) and old.head is not None
+        starts = [None] if old.head is None else [int(n) for n in (old.head, old.last_write) if n]
+        ways = (snapshots_after(metadata, start, head) for start in starts)
+        since = None if recreated else next((way for way in ways if way is not None), None)
+
+        def event(reset: str | None, changes: Changes | None) -> Poll:
+            # A rollback can bring back an id that was reported before, so resets are counted into the key.
+            cursor = replace(new, resets=old.resets + (reset is not None))
+            key = f"{metadata.uuid}/{self.branch}/{new.last_write or new.head}/{cursor.resets}"
+            snapshot_id = int(new.last_write) if new.last_write else head.id if head else None
+            return Poll(TableEvent(state.name, self.branch, snapshot_id, key, reset, changes), str(cursor))
+
+        if since is None and not recreated and old.head and old.last_write == new.last_write:
+            return Poll(None, str(new))
+        if since is None:
+            if old.head is None:  # the first poll of a table whose early history is gone
+                return event(None, None)
+            # Had the branch only moved on, all that is kept of it would be newer than the cursor.
+            undone = head is None or any(s.position <= tuple(old.position) for s in ancestry(metadata, head))
+            return event("recreated" if recreated else "rollback" if undone else "expired", None)
+        wanted = tuple(
+            snapshot
+            for snapshot in since
+            if changes_rows(snapshot)
+            and snapshot.operation in self.operations
+            and not (self.ignore and self.ignore(snapshot))
+            and (self.where is None or Changes(state, (snapshot,)).may_touch(self.where))
+        )
+        if not wanted:
+            return Poll(None, str(new))
+        if sum(snapshot.count("added-records") for snapshot in wanted) < self.min_rows:  # they count towards the next
+            return Poll(None, str(replace(old, table_uuid=metadata.uuid, metadata_location=state.metadata_location)))
+        changes = Changes(state, wanted)
+        changes.partitions()  # read now, while the snapshots are there
+        return event(None, changes)

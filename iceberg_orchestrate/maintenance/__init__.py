@@ -1,0 +1,1 @@
+"""Keeping tables healthy. No action here changes a row."""

@@ -1,0 +1,205 @@
+"""Compaction: plan, run the units, and commit those that no concurrent write has touched."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+from ..catalog.base import Handle
+from ..commit.change import Change
+from ..commit.loop import Attempt, Scratch, commit
+from ..commit.snapshots import new_snapshot_id, stage_snapshot, write_base
+from ..errors import MissingFile
+from ..scan.planning import DeleteIndex, FileTask, holds_any_of, plan_files, plan_partitions, target_of
+from ..scan.table_scan import bind_filter
+from ..spec.expressions import Expression
+from ..spec.manifests import ADDED, DATA, EQUALITY_DELETES, DataFile, Entry
+from ..spec.metadata import Snapshot
+from ..spec.run import Run
+from ..storage.manifest_reader import live_entries, read_manifest_list
+from ..storage.state import TableState
+from ..write.data_files import Layout
+from .compaction_plan import CompactionOptions, CompactionUnit, choose_groups, into_units
+from .compaction_units import CompactedUnit, RewrittenGroup, delete_name, run_unit
+from .results import Figures, MaintenanceResult, Progress
+
+# Runs units somewhere else, and gives their results in any order.
+Executor: TypeAlias = Callable[[Handle, Sequence[CompactionUnit]], Iterable[CompactedUnit]]
+
+_PARTIAL_COMMITS = 10
+_REMOTE_UNITS = 256
+_MAX_PASSES = 4
+
+
+def plan(state: TableState, where: str | Expression | None, options: CompactionOptions) -> list[list[FileTask]]:
+    metadata = state.metadata
+    write_base(metadata, options.branch)
+    tasks = plan_files(state, metadata.existing_head(options.branch), bind_filter(where, metadata.schema))
+    groups = choose_groups(metadata, tasks, options)
+    if groups:
+        Layout.of(state, Scratch())  # refuse here, rather than on every worker, a table that we cannot write
+    return groups
+
+
+def compact(
+    handle: Handle,
+    where: str | Expression | None,
+    options: CompactionOptions,
+    *,
+    partial_progress: bool,
+    executor: Executor | None,
+    dry_run: bool,
+    run: Run | None,
+    progress: Progress,
+) -> MaintenanceResult:
+    state, groups, before = handle.read(lambda s: (s, plan(s, where, options), Figures.of(s, options.branch)))
+    result = MaintenanceResult(state.name, "compact", dry_run, before, before)
+    if dry_run:
+        return _estimate(result, groups, options.target_bytes(state.metadata))
+    if not groups and before.delete_files:  # they may all be dangling
+        return result.then(commit_units(handle, [], options.branch, run))
+    for _ in range(_MAX_PASSES):
+        unit_count = _REMOTE_UNITS if executor else _PARTIAL_COMMITS if partial_progress else 1
+        units = into_units(state.metadata, groups, options, unit_count)
+        if not units:
+            break
+        per_commit = math.ceil(len(units) / _PARTIAL_COMMITS) if partial_progress else len(units)
+        written: set[str] = set()
+        for start in range(0, len(units), per_commit):
+            counted = partial(
+                _overall, progress, sum(u.file_count for u in units[:start]), sum(u.file_count for u in units)
+            )
+            outcome, outputs = _run_and_commit(handle, units[start : start + per_commit], executor, run, counted)
+            result = result.then(outcome)
+            written.update(outputs)
+        # Files that moved to the current spec, or came from several groups of one partition, may combine further.
+        if len({group[0].file.partition_key for group in groups}) == len(groups) and all(
+            group[0].file.spec_id == state.metadata.spec.id for group in groups
+        ):
+            break
+        state, groups = handle.read(lambda s: (s, plan(s, where, options)))
+        groups = [group for group in groups if any(task.path in written for task in group)]
+    return result
+
+
+def _overall(progress: Progress, done_before: int, total: int, stage: str, done: int, _: int) -> None:
+    progress(stage, done_before + done, total)
+
+
+def _run_and_commit(
+    handle: Handle, units: Sequence[CompactionUnit], executor: Executor | None, run: Run | None, progress: Progress
+) -> tuple[MaintenanceResult, list[str]]:
+    scratch, done = Scratch(), []
+    try:
+        for finished in executor(handle, units) if executor else ():
+            done.append(finished)
+            scratch.files.update(file.path for group in finished.rewritten for file in group.outputs)
+            progress("rewriting files", sum(result.unit.file_count for result in done), 0)
+        for unit in () if executor else units:
+            done.append(handle.read(partial(run_unit, unit=unit, scratch=scratch, progress=progress)))
+    except BaseException:
+        scratch.discard(handle.load().storage)
+        raise
+    outputs = list(scratch.files)
+    return commit_units(handle, done, units[0].options.branch, run, scratch), outputs
+
+
+def commit_units(
+    handle: Handle, done: Sequence[CompactedUnit], branch: str, run: Run | None, scratch: Scratch | None = None
+) -> MaintenanceResult:
+    """Without `scratch` the outputs are never deleted here: an earlier try of the caller may have committed them."""
+    groups = [group for unit in done for group in unit.rewritten]
+    snapshot_id = new_snapshot_id()
+
+    def operation(attempt: Attempt) -> MaintenanceResult:
+        state = attempt.base
+        head, before = state.metadata.existing_head(branch), Figures.of(state, branch)
+        change, valid = _change(state, head, groups)
+        if scratch is None:
+            _require_present(state, change.added)
+        if not change.is_empty:
+            stage_snapshot(attempt, branch, change, snapshot_id, run.tags() if run else {})
+        return MaintenanceResult(
+            state.name,
+            "compact",
+            False,
+            before,
+            Figures.of(attempt.state, branch),
+            snapshot_ids=() if change.is_empty else (snapshot_id,),
+            rewritten_files=len(change.removed),
+            added_files=len(change.added),
+            skipped_files=sum(unit.unit.file_count for unit in done) - sum(len(group.inputs) for group in valid),
+        )
+
+    return commit(handle, operation, scratch, done[0].unit.table_uuid if done else None).result
+
+
+def _change(
+    state: TableState, head: Snapshot | None, groups: Sequence[RewrittenGroup]
+) -> tuple[Change, list[RewrittenGroup]]:
+    live = {t.path: t for t in plan_partitions(state, head, (g.group.partition_key(state.metadata) for g in groups))}
+    valid, removed = [], []
+    for group in groups:
+        if _is_untouched(group, live):
+            valid.append(group)
+            removed += [live.pop(path).file for path, _, _ in group.inputs]  # popped, so that no file is replaced twice
+    numbers = {file.path: group.sequence_number for group in valid for file in group.outputs}
+    added = tuple(file for group in valid for file in group.outputs)
+    dangling = _dangling_deletes(state, head, removed, [Entry(ADDED, 0, numbers[f.path], 1 << 62, f) for f in added])
+    return Change(added, (*removed, *dangling), keeps_rows=True, sequence_numbers=numbers), valid
+
+
+def _is_untouched(group: RewrittenGroup, live: dict[str, FileTask]) -> bool:
+    """Newer equality deletes do no harm: the outputs keep the old sequence number, so those still reach them."""
+    same_spec = all(file.spec_id == group.group.spec_id for file in group.outputs)
+    for path, first_row_id, applied in group.inputs:
+        task = live.get(path)
+        if task is None or task.file.first_row_id != first_row_id:
+            return False
+        deletes = {
+            delete_name(d.file)
+            for d in task.deletes
+            if not (
+                same_spec and d.file.content == EQUALITY_DELETES and (d.sequence_number or 0) > group.sequence_number
+            )
+        }
+        if deletes != set(applied):
+            return False
+    return True
+
+
+def _dangling_deletes(
+    state: TableState, head: Snapshot | None, removed: list[DataFile], added: list[Entry]
+) -> list[DataFile]:
+    """The delete files that apply to no data file once the compaction is committed."""
+    manifests, metadata = read_manifest_list(state, head), state.metadata
+    deletes = list(live_entries(state, (m for m in manifests if m.content != DATA)))
+    if not deletes:
+        return []
+    anywhere = any(metadata.specs[d.file.spec_id].unpartitioned and not target_of(d.file) for d in deletes)
+    holds = holds_any_of(metadata, (d.file.partition_key for d in deletes))
+    gone, index = {file.path for file in removed}, DeleteIndex(metadata, deletes)
+    data = live_entries(state, (m for m in manifests if m.content == DATA and (anywhere or holds(m))))
+    needed = {d.file.key for entry in (*data, *added) if entry.file.path not in gone for d in index.applying_to(entry)}
+    return [delete.file for delete in deletes if delete.file.key not in needed]
+
+
+def _require_present(state: TableState, files: Sequence[DataFile]) -> None:
+    paths = [file.path for file in files]
+    for path, exists in zip(
+        paths, state.storage.overlapped(state.storage.exists, paths, state.metadata.location), strict=True
+    ):
+        if not exists:
+            raise MissingFile(f"{path} was written for this compaction, and is gone. Plan and run it again.")
+
+
+def _estimate(result: MaintenanceResult, groups: list[list[FileTask]], target_bytes: int) -> MaintenanceResult:
+    inputs = sum(map(len, groups))
+    outputs = sum(math.ceil(sum(task.size_bytes for task in group) / target_bytes) for group in groups)
+    deletes = len({delete.file.key for group in groups for task in group for delete in task.deletes})
+    before = result.before
+    after = replace(before, data_files=before.data_files - inputs + outputs, delete_files=before.delete_files - deletes)
+    return replace(result, after=after, rewritten_files=inputs + deletes, added_files=outputs)

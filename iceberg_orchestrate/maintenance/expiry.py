@@ -1,0 +1,142 @@
+"""Expiry: Java's retention rules, plus our leases. It commits first, and only then deletes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from ..catalog.base import Handle
+from ..commit.loop import Attempt, commit
+from ..commit.watermarks import mirror_updates
+from ..errors import CatalogError, CorruptFile, InvalidArgument, StorageError, UnsafeOperation
+from ..spec.history import ancestry
+from ..spec.leases import leases_of
+from ..spec.metadata import MAIN, Snapshot, TableMetadata, now_ms, to_ms
+from ..spec.updates import Update, remove_ref, remove_snapshots
+from ..storage.state import TableState
+from .reachability import only_reached_by
+from .results import Figures, MaintenanceResult, Progress
+
+MAX_AGE_PROPERTY = "history.expire.max-snapshot-age-ms"
+MIN_SNAPSHOTS_PROPERTY = "history.expire.min-snapshots-to-keep"
+
+
+def cutoff_ms(older_than: timedelta | datetime, now: int) -> int:
+    if not isinstance(older_than, timedelta):
+        return to_ms(older_than, "older_than")
+    if older_than < timedelta():
+        raise InvalidArgument(f"older_than={older_than!r} is negative. Give an age, such as timedelta(days=5).")
+    return now - older_than // timedelta(milliseconds=1)
+
+
+def require_gc(state: TableState, action: str) -> None:
+    if not state.metadata.flag("gc.enabled", True):
+        raise UnsafeOperation(
+            f"{state.name} has gc.enabled=false, which says that other tables may share its files, so {action} is "
+            "refused. Set the property to true if they do not."
+        )
+
+
+@dataclass(frozen=True)
+class Expiry:
+    snapshots: tuple[Snapshot, ...]
+    refs: tuple[str, ...]
+
+    def updates(self, metadata: TableMetadata) -> list[Update]:
+        updates = [remove_ref(name) for name in self.refs]
+        for name, ref in metadata.refs.items():
+            # The mirrors are about to become the only record, so mend any that another engine's rollback left wrong.
+            if ref.type == "branch" and (self.snapshots or self.refs):
+                updates += mirror_updates(metadata, name, None if name in self.refs else metadata.head(name), name)
+        return updates + ([remove_snapshots(s.id for s in self.snapshots)] if self.snapshots else [])
+
+
+def choose_expired(metadata: TableMetadata, older_than: timedelta | datetime | None, retain_last: int | None) -> Expiry:
+    """A ref's own settings win over the arguments, and those over the table's properties."""
+    now = now_ms()
+    if retain_last is not None and retain_last < 1:
+        raise InvalidArgument(f"retain_last={retain_last} would expire the current snapshot. Give 1 or more.")
+    cutoff = (
+        now - metadata.number(MAX_AGE_PROPERTY, 5 * 86_400_000) if older_than is None else cutoff_ms(older_than, now)
+    )
+    least = retain_last or metadata.number(MIN_SNAPSHOTS_PROPERTY, 1)
+    max_ref_age = metadata.number("history.expire.max-ref-age-ms", 2**63)
+    refs = {
+        name: ref
+        for name, ref in metadata.refs.items()
+        if name == MAIN or now - metadata.snapshots[ref.snapshot_id].timestamp_ms <= (ref.max_ref_age_ms or max_ref_age)
+    }
+    leased = {ref.snapshot_id for ref in leases_of(metadata).values()}
+    kept = {ref.snapshot_id for ref in refs.values()}
+    on_a_ref = set(kept)
+    for name, ref in refs.items():
+        history = list(ancestry(metadata, metadata.head(name))) if ref.type == "branch" else []
+        on_a_ref.update(snapshot.id for snapshot in history)
+        young = cutoff if ref.max_snapshot_age_ms is None else now - ref.max_snapshot_age_ms
+        leased_depth = max((depth + 1 for depth, snapshot in enumerate(history) if snapshot.id in leased), default=0)
+        count = max(ref.min_snapshots_to_keep or least, leased_depth)
+        for depth, snapshot in enumerate(history):
+            if depth >= count and snapshot.timestamp_ms < young:
+                break
+            kept.add(snapshot.id)
+    # A snapshot outside every ref is staged or rolled back; it lasts until the cutoff.
+    kept.update(s.id for s in metadata.snapshots.values() if s.id not in on_a_ref and s.timestamp_ms >= cutoff)
+    expired = tuple(snapshot for snapshot in metadata.snapshots.values() if snapshot.id not in kept)
+    return Expiry(expired, tuple(name for name in metadata.refs if name not in refs))
+
+
+def reclaimable(state: TableState, expiry: Expiry) -> dict[str, int]:
+    if not expiry.snapshots:
+        return {}
+    return only_reached_by(state.after(expiry.updates(state.metadata)), expiry.snapshots, state.metadata)
+
+
+def expire_snapshots(
+    handle: Handle, older_than: timedelta | datetime | None, retain_last: int | None, dry_run: bool, progress: Progress
+) -> MaintenanceResult:
+    def operation(attempt: Attempt) -> tuple[Expiry, TableState, Figures, dict[str, int]]:
+        state = attempt.base
+        require_gc(state, "expiry")
+        expiry = choose_expired(state.metadata, older_than, retain_last)
+        if not dry_run:
+            attempt.apply(expiry.updates(state.metadata))
+        return expiry, state, Figures.of(state), reclaimable(state, expiry) if dry_run else {}
+
+    progress("choosing snapshots", 0, 1)
+    expiry, base, before, doomed = commit(handle, operation).result
+    progress("choosing snapshots", 1, 1)
+    failed: list[str] = []
+    if expiry.snapshots and not dry_run:
+        doomed = _unreachable_now(handle, base, expiry)
+        failed = base.storage.delete_all(doomed, lambda done: progress("deleting files", done, len(doomed)))
+    deleted = sorted(doomed.keys() - set(failed))
+    return MaintenanceResult(
+        base.name,
+        "expire_snapshots",
+        dry_run,
+        before,
+        replace(before, snapshots=before.snapshots - len(expiry.snapshots)),
+        expired_snapshots=len(expiry.snapshots),
+        deleted_files=len(deleted),
+        deleted_bytes=sum(doomed[path] for path in deleted),
+        failed_deletes=len(failed),
+        paths=tuple(deleted),
+    )
+
+
+def _unreachable_now(handle: Handle, base: TableState, expiry: Expiry) -> dict[str, int]:
+    """Judged on a fresh load: a REST catalog may have applied the expiry on top of commits that we did not see."""
+
+    def judge(state: TableState) -> dict[str, int]:
+        if state.metadata.uuid != base.metadata.uuid:
+            return {}
+        gone = [snapshot for snapshot in expiry.snapshots if snapshot.id not in state.metadata.snapshots]
+        return only_reached_by(state, gone, base.metadata)
+
+    try:
+        return handle.read(judge)
+    except (CatalogError, StorageError, CorruptFile) as error:
+        raise type(error)(
+            f"The snapshots of {base.name} were expired, but none of their files was deleted: {error} "
+            "After that, remove_orphan_files() will find them."
+        ) from None

@@ -1,0 +1,39 @@
+"""Rewriting a branch's manifests into few, each holding neighbouring partitions."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..catalog.base import Handle
+from ..commit.change import Change
+from ..commit.loop import Attempt, commit
+from ..commit.manifest_layout import lay_out, scattered
+from ..commit.snapshots import new_snapshot_id, stage_snapshot
+from ..spec.run import Run
+from ..storage.manifest_reader import read_manifest_list
+from .results import Figures, MaintenanceResult, Progress
+
+
+def rewrite_manifests(
+    handle: Handle, branch: str, dry_run: bool, run: Run | None, progress: Progress
+) -> MaintenanceResult:
+    snapshot_id, change = new_snapshot_id(), Change(keeps_rows=True, recluster=True)
+
+    def operation(attempt: Attempt) -> MaintenanceResult:
+        state = attempt.base
+        manifests = read_manifest_list(state, state.metadata.existing_head(branch))
+        before, replaced = Figures.of(state, branch), len(scattered(state.metadata, manifests))
+        result = MaintenanceResult(state.name, "rewrite_manifests", dry_run, before, before, rewritten_files=replaced)
+        if not replaced:
+            return result
+        progress("rewriting manifests", 0, replaced)
+        if dry_run:
+            drafts, kept = lay_out(state, manifests, change, snapshot_id)
+            after = replace(before, manifests=len(drafts) + len(kept))
+        else:
+            stage_snapshot(attempt, branch, change, snapshot_id, run.tags() if run else {})
+            after, result = Figures.of(attempt.state, branch), replace(result, snapshot_ids=(snapshot_id,))
+        progress("rewriting manifests", replaced, replaced)
+        return replace(result, after=after, added_files=after.manifests - before.manifests + replaced)
+
+    return commit(handle, operation).result

@@ -1,0 +1,121 @@
+"""Deleting files under a table's location that its metadata does not lead to."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+
+from ..catalog.base import Handle
+from ..errors import CorruptFile, MissingFile, UnsafeOperation, UnsupportedFeature
+from ..spec.metadata import now_ms
+from ..storage.files import FileInfo
+from ..storage.locations import Location, parse_location
+from ..storage.metadata_files import metadata_folder, read_metadata
+from ..storage.state import TableState
+from .expiry import cutoff_ms, require_gc
+from .reachability import every_file
+from .results import Figures, MaintenanceResult, Progress
+
+_DAY_MS = 86_400_000
+
+
+def remove_orphan_files(
+    handle: Handle, older_than: timedelta | datetime, allow_recent: bool, dry_run: bool, progress: Progress
+) -> MaintenanceResult:
+    now = now_ms()
+    cutoff = cutoff_ms(older_than, now)
+    if now - cutoff < _DAY_MS and not allow_recent:
+        raise UnsafeOperation(
+            "The files of a write that is still under way look like orphans, so files younger than a day are left. "
+            "Give a longer older_than or, if nothing is writing to the table, pass allow_recent=True."
+        )
+    listed_from = handle.load()
+    require_gc(listed_from, "orphan removal")
+    progress("listing files", 0, 1)
+    # List first and load after: then whatever was committed before the listing ended is known to be in use.
+    listing = listed_from.storage.list_files(listed_from.metadata.location)
+    progress("listing files", 1, 1)
+    state, used, figures = handle.read(lambda state: (state, every_file(state), Figures.of(state)))
+    if state.metadata.uuid != listed_from.metadata.uuid:
+        raise UnsafeOperation(f"{state.name} was dropped and made anew while its files were listed. Run this again.")
+    strays = _unreferenced(state, listing, [*used, f"{metadata_folder(state.metadata)}/version-hint.text"])
+    spared = _other_tables_metadata(state, strays)
+    orphans = {
+        file.location: file.size_bytes
+        for file in strays
+        if file.modified_ms is not None and file.modified_ms <= cutoff and file.location not in spared
+    }
+    report = lambda done: progress("deleting files", done, len(orphans))  # noqa: E731
+    failed = set() if dry_run else set(state.storage.delete_all(orphans, report))
+    deleted = sorted(orphans.keys() - failed)
+    return MaintenanceResult(
+        state.name,
+        "remove_orphan_files",
+        dry_run,
+        figures,
+        figures,
+        deleted_files=len(deleted),
+        deleted_bytes=sum(orphans[path] for path in deleted),
+        failed_deletes=len(failed),
+        paths=tuple(deleted),
+    )
+
+
+def _unreferenced(state: TableState, listing: Sequence[FileInfo], used: Iterable[str]) -> list[FileInfo]:
+    by_name: dict[str, list[str]] = defaultdict(list)
+    for location in used:
+        by_name[location.rpartition("/")[2]].append(location)
+    root = state.metadata.location
+    listed = {_identity(file.location) for file in listing}
+    matched = {_identity(location) for locations in by_name.values() for location in locations} & listed
+    strays = [f for f in listing if _identity(f.location) not in matched and not _is_hidden(f.location[len(root) :])]
+    for file in strays:
+        # A file in use that was not listed, and an unknown file of the same name: two spellings of one file?
+        for location in by_name.get(file.location.rpartition("/")[2], ()):
+            if _identity(location) not in matched:
+                raise UnsafeOperation(
+                    f"The metadata of {state.name} names {location}, and the listing has {file.location}. They may be "
+                    "the same file, so nothing was deleted. Make the table's paths agree with its location first."
+                )
+    return strays
+
+
+def _identity(location: str) -> Location:
+    parsed = parse_location(location)
+    if parsed.scheme != "file":
+        return parsed._replace(path="/".join(filter(None, parsed.path.split("/"))))
+    folder, name = os.path.split(parsed.path)
+    return parsed._replace(path=os.path.join(os.path.realpath(folder), name))
+
+
+def _is_hidden(relative: str) -> bool:
+    """As in Java: other tools keep their own files under such names. A partition folder may start like one."""
+    *folders, name = relative.split("/")
+    return name.startswith(("_", ".")) or any(f.startswith(("_", ".")) and "=" not in f for f in folders)
+
+
+def _other_tables_metadata(state: TableState, strays: Sequence[FileInfo]) -> set[str]:
+    """Refuses if another table keeps rows here. The metadata of one without snapshots is only spared."""
+
+    def is_foreign(location: str) -> bool:
+        with contextlib.suppress(MissingFile, CorruptFile):  # a writer that was killed may leave half a file
+            try:
+                other = read_metadata(state.storage, location)
+                if other.uuid == state.metadata.uuid:
+                    return False
+                if not other.snapshots:
+                    return True
+            except UnsupportedFeature:
+                pass
+            raise UnsafeOperation(
+                f"The location of {state.name} also holds another table, whose files would be taken for orphans: "
+                f"{location}. Nothing was deleted. Move that table or, if it was dropped, delete its metadata files."
+            )
+        return False
+
+    candidates = [file.location for file in strays if ".metadata.json" in file.location.rpartition("/")[2]]
+    verdicts = state.storage.overlapped(is_foreign, candidates, state.metadata.location)
+    return {location for location, foreign in zip(candidates, verdicts, strict=True) if foreign}

@@ -1,0 +1,77 @@
+"""When a table needs maintenance, and how much history it keeps. Cheap to import: DAG files construct it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from datetime import timedelta
+from typing import Any
+
+from ..errors import ConfigurationError, InvalidArgument, did_you_mean, require_choice
+
+PROPERTY_PREFIX = "orchestrate.maintenance."
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaintenancePolicy:
+    """A table's own properties override these values: see `for_table`."""
+
+    enabled: bool = True
+    compact: bool = True
+    strategy: str = "binpack"
+    sort_by: tuple[str, ...] = ()
+    target_file_size_bytes: int | None = None
+    min_input_files: int = 5
+    min_deleted_ratio: float = 0.3
+    max_manifests: int = 50
+    expire: bool = True
+    older_than: timedelta = timedelta(days=5)
+    retain_last: int = 1
+    remove_orphans: bool = False  # metadata cannot show orphans, and finding them lists the whole table
+    orphans_older_than: timedelta = timedelta(days=3)
+    stale_lease_after: timedelta = timedelta(days=7)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sort_by", (self.sort_by,) if isinstance(self.sort_by, str) else tuple(self.sort_by))
+        require_choice("compaction strategy", self.strategy, ("binpack", "sort", "zorder"))
+        for name in _AGES:
+            if not isinstance(age := getattr(self, name), timedelta) or age < timedelta():
+                raise InvalidArgument(f"The policy's {name} is {age!r}. Give a timedelta, such as timedelta(days=5).")
+        if min(self.retain_last, self.min_input_files, self.max_manifests) < 1:
+            raise InvalidArgument("The policy's retain_last, min_input_files and max_manifests must be 1 or more.")
+
+    def for_table(self, properties: Mapping[str, str]) -> MaintenancePolicy:
+        """Apply Iceberg's own retention and file size properties, and orchestrate.maintenance.<field-name>."""
+        keys = {PROPERTY_PREFIX + f.name.replace("_", "-") + "-ms" * (f.name in _AGES): f.name for f in fields(self)}
+        keys = _STANDARD_PROPERTIES | keys
+        for key in properties:
+            if key.startswith(PROPERTY_PREFIX) and key not in keys:
+                raise ConfigurationError(f"The table property {key} means nothing. {did_you_mean(key, keys)}")
+        overrides: dict[str, Any] = {}
+        for key, name in keys.items():
+            try:
+                overrides |= {name: _parser(name)(properties[key])} if key in properties else {}
+            except (ValueError, KeyError):
+                raise ConfigurationError(
+                    f"The table property {key} cannot be {properties[key]!r}. Correct it."
+                ) from None
+        return replace(self, **overrides)
+
+
+_AGES = ("older_than", "orphans_older_than", "stale_lease_after")
+_STANDARD_PROPERTIES = {
+    "history.expire.max-snapshot-age-ms": "older_than",
+    "history.expire.min-snapshots-to-keep": "retain_last",
+    "write.target-file-size-bytes": "target_file_size_bytes",
+}
+
+
+def _parser(name: str) -> Callable[[str], Any]:
+    if name in _AGES:
+        return lambda text: timedelta(milliseconds=min(int(text), 10**13))
+    if isinstance(getattr(MaintenancePolicy, name), bool):
+        return lambda text: {"true": True, "false": False}[text.strip().lower()]
+    if name == "sort_by":  # commas inside parentheses belong to a transform
+        return lambda text: tuple(term.strip() for term in re.findall(r"(?:[^,(]|\([^)]*\))+", text))
+    return {"strategy": str, "min_deleted_ratio": float}.get(name, int)

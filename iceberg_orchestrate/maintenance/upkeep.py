@@ -1,0 +1,114 @@
+"""Doing what a table's health calls for, in the safe order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..catalog.base import Handle
+from ..commit.loop import Scratch
+from ..spec.expressions import Expression
+from ..spec.run import Run
+from ..storage.state import TableState
+from .compaction import Executor, compact, plan
+from .compaction_plan import CompactionUnit, into_units
+from .compaction_units import run_unit
+from .expiry import expire_snapshots
+from .health import Health, assess, compaction_options
+from .manifests import rewrite_manifests
+from .orphans import remove_orphan_files
+from .policy import MaintenancePolicy
+from .results import Figures, MaintenanceResult, Progress
+
+
+@dataclass(frozen=True)
+class MaintenanceReport:
+    table: str
+    health: Health | None = None  # before anything was done
+    actions: tuple[MaintenanceResult, ...] = ()
+    error: str | None = None  # set only when a whole namespace is maintained, where one failure stops no other table
+
+    @property
+    def before(self) -> Figures | None:
+        return self.health.figures if self.health else None
+
+    @property
+    def after(self) -> Figures | None:
+        return self.actions[-1].after if self.actions else self.before
+
+    def to_json(self) -> dict[str, Any]:
+        actions = [action.to_json() for action in self.actions]
+        return {
+            "table": self.table,
+            "health": self.health and self.health.to_json(),
+            "actions": actions,
+            "error": self.error,
+        }
+
+    def __str__(self) -> str:
+        if self.error:
+            return f"{self.table}: failed: {self.error}"
+        return "\n".join(map(str, self.actions)) or f"{self.table}: nothing to do"
+
+
+def plan_units(
+    state: TableState, policy: MaintenancePolicy, where: str | Expression | None, max_units: int
+) -> list[dict[str, Any]]:
+    policy = policy.for_table(state.metadata.properties)
+    options = compaction_options(policy)
+    groups = plan(state, where, options) if policy.enabled and policy.compact else []
+    return [unit.to_json() for unit in into_units(state.metadata, groups, options, max_units)]
+
+
+def run_planned_unit(handle: Handle, document: dict[str, Any]) -> dict[str, Any]:
+    def run(state: TableState) -> dict[str, Any]:
+        scratch = Scratch()
+        try:
+            return run_unit(state, CompactionUnit.from_json(document), scratch).to_json(state.metadata)
+        except BaseException:
+            scratch.discard(state.storage)
+            raise
+
+    return handle.read(run)
+
+
+def maintain(
+    handle: Handle,
+    given: MaintenancePolicy,
+    executor: Executor | None,
+    dry_run: bool,
+    run: Run | None,
+    progress: Progress,
+) -> MaintenanceReport:
+    """Rewrites come first, so that expiry can free what they replace, and orphan removal last."""
+    metadata, first = handle.read(lambda state: (state.metadata, assess(state, given)))
+    policy, health = given.for_table(metadata.properties), first
+    actions: list[MaintenanceResult] = []
+    if not policy.enabled:
+        return MaintenanceReport(handle.name, first)
+
+    def record(result: MaintenanceResult) -> Health:
+        actions.append(result)
+        return handle.read(lambda state: assess(state, given)) if result.snapshot_ids else health
+
+    if policy.compact and health.calls_for("compact"):
+        options = compaction_options(policy)
+        health = record(
+            compact(
+                handle,
+                None,
+                options,
+                partial_progress=False,
+                executor=executor,
+                dry_run=dry_run,
+                run=run,
+                progress=progress,
+            )
+        )
+    if health.calls_for("rewrite_manifests"):
+        health = record(rewrite_manifests(handle, "main", dry_run, run, progress))
+    if policy.expire and health.calls_for("expire_snapshots"):
+        record(expire_snapshots(handle, policy.older_than, policy.retain_last, dry_run, progress))
+    if policy.remove_orphans and metadata.flag("gc.enabled", True):
+        record(remove_orphan_files(handle, policy.orphans_older_than, False, dry_run, progress))
+    return MaintenanceReport(handle.name, first, tuple(actions))

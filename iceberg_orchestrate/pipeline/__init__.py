@@ -1,0 +1,1 @@
+"""What every orchestrator needs, so that no adapter holds table logic."""

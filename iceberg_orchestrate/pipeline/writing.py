@@ -1,0 +1,149 @@
+"""A step's output into a table: create it if need be, write in the chosen mode, and report."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from ..catalogs import Catalog
+from ..errors import InvalidArgument, MissingFile, NoSuchSnapshot, NoSuchTable, require_choice
+from ..scan.changes import Changes
+from ..spec.expressions import TRUE, Expression, all_of
+from ..spec.filter_parser import as_expression
+from ..spec.metadata import MAIN
+from ..spec.run import Run
+from ..table import Audit, Consumed, Table
+from ..write.new_rows import confine
+from ..write.results import WriteResult
+from ..write.sources import is_in_memory, tables_of
+from .slices import Slice, slices_filter
+
+MODES = ("append", "overwrite", "overwrite_partitions", "upsert")
+
+_MAX_LISTED_PARTITIONS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Destination:
+    table: str
+    mode: str = "append"
+    branch: str = MAIN
+    # The rows that the run owns. An overwrite replaces exactly them, and every mode refuses rows outside them.
+    where: str | Expression | None = None
+    slices: Sequence[Slice] = ()
+    on: Sequence[str] = ()
+    update: bool = True
+    insert: bool = True
+    on_rerun: str = "skip"
+    evolve_schema: bool = False
+    timezone: str | None = None
+    # These shape a new table, and leave one that exists alone. With no partition_by, the slices suggest one.
+    schema: pa.Schema | None = None
+    partition_by: Sequence[str] | None = None
+    sort_by: Sequence[str] = ()
+    properties: Mapping[str, Any] = field(default_factory=dict)
+    format_version: int = 2
+
+    def __post_init__(self) -> None:
+        require_choice("write mode", self.mode, MODES)
+        if self.on and self.mode != "upsert":
+            raise InvalidArgument(f"Key columns mean nothing to the mode {self.mode!r}. Use 'upsert', or drop them.")
+
+    def owned_rows(self, schema: pa.Schema) -> Expression:
+        parts = [slices_filter(self.slices, schema)] if self.slices else []
+        parts += [] if self.where is None else [as_expression(self.where)]
+        return all_of(parts) if parts else TRUE
+
+
+@dataclass(frozen=True)
+class Written:
+    name: str
+    table: Table | None  # None if there was neither a table nor a column to make one from
+    branch: str
+    result: WriteResult
+
+    def to_json(self) -> dict[str, Any]:
+        """For an XCom or an event. `snapshot_id` is the snapshot that shows the outcome, as text."""
+        result, partitions = self.result, self.partitions()
+        return {
+            "table": self.name,
+            "branch": self.branch,
+            "snapshot_id": None if result.head_id is None else str(result.head_id),
+            "changed": result.snapshot_id is not None,
+            "skipped": result.skipped,
+            "added_rows": result.added_rows,
+            "updated_rows": result.updated_rows,
+            "deleted_rows": result.deleted_rows,
+            "added_files": result.added_files,
+            "added_bytes": result.added_bytes,
+            "partition_count": len(partitions),
+            "partitions": partitions[:_MAX_LISTED_PARTITIONS],
+        }
+
+    def partitions(self) -> list[dict[str, str]]:
+        # The write is committed, so a report must not fail it, even if its snapshot is already expired.
+        with contextlib.suppress(NoSuchSnapshot, MissingFile):
+            if self.table and self.result.snapshot_id:
+                state = self.table._handle.load()
+                return Changes(state, (state.metadata.snapshot(self.result.snapshot_id),)).partitions()
+        return []
+
+
+def write(
+    catalog: Catalog,
+    destination: Destination,
+    data: Any,
+    *,
+    run: Run | None = None,
+    consumed: Consumed = None,
+    audit: Audit = None,
+) -> Written:
+    """For a table that exists, `data` is not read at all if the run has written before."""
+    to = destination
+    try:
+        table = catalog.load_table(to.table)
+    except NoSuchTable:
+        schema, data = (to.schema, data) if to.schema is not None else _peek(data)
+        if not len(schema):
+            return Written(to.table, None, to.branch, WriteResult(None))
+        table = _create(catalog, to, schema)
+    owned = to.owned_rows(table.schema)
+    options: dict[str, Any] = {"run": run, "branch": to.branch, "consumed": consumed, "audit": audit}
+    options |= {"evolve_schema": to.evolve_schema, "timezone": to.timezone}
+    if to.mode == "overwrite":
+        return Written(table.name, table, to.branch, table.overwrite(data, owned, **options))
+    if owned is not TRUE:
+        data = confine(data, owned, table._handle.load().metadata.schema, to.timezone)
+    if to.mode == "append":
+        result = table.append(data, on_rerun=to.on_rerun, **options)
+    elif to.mode == "upsert":
+        result = table.upsert(data, to.on, update=to.update, insert=to.insert, **options)
+    else:
+        result = table.overwrite_partitions(data, **options)
+    return Written(table.name, table, to.branch, result)
+
+
+def _peek(data: Any) -> tuple[pa.Schema, Any]:
+    """The data's columns, and the data, still whole."""
+    tables = tables_of(data)
+    first = next((rows for rows in tables if rows.num_columns), None)
+    if first is None:
+        return pa.schema([]), []
+    return first.schema, first if is_in_memory(data) else itertools.chain([first], tables)
+
+
+def _create(catalog: Catalog, to: Destination, schema: pa.Schema) -> Table:
+    if to.timezone and to.schema is None:  # naming the zone of naive times says that they are points in time
+        naive = lambda f: pa.types.is_timestamp(f.type) and not f.type.tz  # noqa: E731
+        schema = pa.schema(f.with_type(pa.timestamp(f.type.unit, "UTC")) if naive(f) else f for f in schema)
+    to.owned_rows(schema)  # a mistake there should not leave a table behind
+    suggested = [part.partition_term(schema) for part in to.slices[0]] if to.slices else []
+    partition_by = suggested if to.partition_by is None else to.partition_by
+    return catalog.create_table(
+        to.table, schema, partition_by, to.sort_by, to.properties, to.format_version, exist_ok=True
+    )

@@ -1,0 +1,9 @@
+"""Compaction, writing and reading on Ray's workers. Only the driver commits."""
+
+from ..errors import import_extra
+
+import_extra("ray", "ray")
+
+from .compaction import ray_executor  # noqa: E402
+
+__all__ = ["ray_executor"]

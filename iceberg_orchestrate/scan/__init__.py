@@ -1,0 +1,1 @@
+"""Reading: which files a filter needs, and their rows with deletes applied."""

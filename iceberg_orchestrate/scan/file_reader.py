@@ -1,0 +1,66 @@
+"""One file's rows under a schema, before any delete or filter is applied."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..errors import UnsupportedFeature
+from ..spec.arrays import repeated, table_of
+from ..spec.arrow_types import arrow_schema
+from ..spec.manifests import DATA, Entry
+from ..spec.name_mapping import PROPERTY, parse_name_mapping
+from ..spec.transforms import IDENTITY
+from ..spec.types import FILE_PATH, LAST_UPDATED, ROW_ID, ROW_POSITION, Field
+from ..storage.row_files import Wanted, open_rows
+from ..storage.state import TableState
+from .projection import absent, find_fields, has_field_ids, project
+
+
+def read_file(
+    state: TableState, entry: Entry, fields: tuple[Field, ...], wanted: Wanted | None = None, bounded: bool = True
+) -> Iterator[tuple[int, pa.Table]]:
+    """Stretches of rows, each with the position of its first."""
+    file, schema = entry.file, arrow_schema(fields)
+    partition = zip(state.metadata.specs[file.spec_id].fields, file.partition, strict=True)
+    constants = {f.source_id: value for f, value in partition if f.transform == IDENTITY}
+    with open_rows(state.storage, file) as rows:
+        present = list(rows.schema)
+        mapping = None if has_field_ids(present) else parse_name_mapping(state.metadata.properties)
+        if mapping is None and file.content == DATA and not has_field_ids(present):
+            raise UnsupportedFeature(
+                f"{file.path} has no field ids, and the table has no name mapping to supply them. "
+                f"Set the table property {PROPERTY}."
+            )
+        found = find_fields(present, mapping, constants)
+        names = [found[f.id].field.name for f in fields if f.id in found]
+        for start, table in rows.read(names, wanted, bounded):
+            length = table.num_rows
+            columns = [
+                project(table.column(found[f.id].field.name), found[f.id], f, constants)
+                if f.id in found
+                else absent(f, length, constants)
+                for f in fields
+            ]
+            columns = [_with_inherited(column, f, entry, start) for column, f in zip(columns, fields, strict=True)]
+            yield start, table_of(columns, schema, length)
+
+
+def _with_inherited(column: Any, field: Field, entry: Entry, start: int) -> Any:
+    """Fill the metadata columns, whose values come from where a row is."""
+    if field.id < LAST_UPDATED.id:
+        return column
+    first_row_id = entry.file.first_row_id
+    if field.id == ROW_POSITION.id:
+        return pa.array(np.arange(start, start + len(column)))
+    if field.id == FILE_PATH.id:
+        return repeated(pa.array([entry.file.path]), len(column))
+    if field.id == ROW_ID.id and first_row_id is not None:
+        return pc.coalesce(column, pa.array(np.arange(first_row_id + start, first_row_id + start + len(column))))
+    if field.id == LAST_UPDATED.id and first_row_id is not None:
+        return column.fill_null(entry.sequence_number)
+    return column

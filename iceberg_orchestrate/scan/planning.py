@@ -1,0 +1,124 @@
+"""From a snapshot and a filter to the data files to read, each with the delete files that apply to it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from ..spec.binding import ALWAYS, Bound
+from ..spec.manifests import DATA, EQUALITY_DELETES, DataFile, Entry, Manifest, PartitionKey
+from ..spec.metadata import Snapshot, TableMetadata
+from ..spec.partitioning import Partition
+from ..spec.pruning import ALL, NONE, judge_files, judge_manifests, may_hold
+from ..spec.types import DELETED_PATH
+from ..storage.manifest_reader import live_entries, read_manifest_list
+from ..storage.state import TableState
+
+
+class FileTask(NamedTuple):
+    entry: Entry
+    deletes: tuple[Entry, ...] = ()
+    all_match: bool = True  # metadata proves that every row passes the filter
+
+    @property
+    def file(self) -> DataFile:
+        return self.entry.file
+
+    @property
+    def path(self) -> str:
+        return self.entry.file.path
+
+    @property
+    def record_count(self) -> int:
+        return self.entry.file.record_count
+
+    @property
+    def size_bytes(self) -> int:
+        return self.entry.file.size_bytes
+
+    @property
+    def fingerprint(self) -> tuple[object, ...]:
+        """Equal for two tasks exactly when they give the same rows."""
+        return self.path, self.file.first_row_id, frozenset(delete.file.key for delete in self.deletes)
+
+
+def plan_files(state: TableState, snapshot: Snapshot | None, bound: Bound = ALWAYS) -> list[FileTask]:
+    """The files that may hold a matching row, oldest first."""
+    specs = state.metadata.specs
+    manifest_judge = cache(lambda spec_id: judge_manifests(bound, specs[spec_id]))
+    file_judge = cache(lambda spec_id: judge_files(bound, specs[spec_id]))
+    manifests = read_manifest_list(state, snapshot)
+    if bound is ALWAYS:
+        return _tasks(state, manifests, lambda _: ALL)
+    wanted = [m for m in manifests if manifest_judge(m.spec_id)(m) != NONE]
+    return _tasks(state, wanted, lambda file: file_judge(file.spec_id)(file))
+
+
+def plan_partitions(state: TableState, snapshot: Snapshot | None, keys: Iterable[PartitionKey]) -> list[FileTask]:
+    """The files of these partitions, each under its own spec."""
+    wanted = set(keys)
+    holds = holds_any_of(state.metadata, wanted)
+    specs = state.metadata.specs
+    manifests = [
+        m
+        for m in read_manifest_list(state, snapshot)
+        if holds(m) or (m.content != DATA and specs[m.spec_id].unpartitioned)
+    ]
+    return _tasks(state, manifests, lambda file: ALL if file.partition_key in wanted else NONE)
+
+
+def holds_any_of(metadata: TableMetadata, keys: Iterable[PartitionKey]) -> Callable[[Manifest], bool]:
+    by_spec: dict[int, set[Partition]] = defaultdict(set)
+    for spec_id, partition in keys:
+        by_spec[spec_id].add(partition)
+    types = {spec_id: metadata.partition_types(metadata.specs[spec_id]) for spec_id in by_spec}
+    return lambda m: m.spec_id in by_spec and may_hold(m, types[m.spec_id], by_spec[m.spec_id])
+
+
+def _tasks(state: TableState, manifests: Sequence[Manifest], judge: Callable[[DataFile], int]) -> list[FileTask]:
+    data = live_entries(state, (m for m in reversed(manifests) if m.content == DATA))
+    judged = [(entry, verdict) for entry in data if (verdict := judge(entry.file)) != NONE]
+    # Deletes are never pruned by their statistics: a rewrite of a file needs all of them, whatever its filter.
+    deletes = DeleteIndex(state.metadata, live_entries(state, (m for m in manifests if judged and m.content != DATA)))
+    tasks = [FileTask(entry, deletes.applying_to(entry), verdict == ALL) for entry, verdict in judged]
+    return sorted(tasks, key=lambda task: task.entry.sequence_number or 0)
+
+
+def target_of(delete: DataFile) -> str | None:
+    """The one data file that a position delete file or a deletion vector is about, if that is known."""
+    if delete.referenced_data_file or delete.content == EQUALITY_DELETES:
+        return delete.referenced_data_file
+    lower = delete.lower_bounds.get(DELETED_PATH.id)
+    return lower.decode() if lower and lower == delete.upper_bounds.get(DELETED_PATH.id) else None
+
+
+class DeleteIndex:
+    def __init__(self, metadata: TableMetadata, deletes: Iterable[Entry]) -> None:
+        # Each delete is filed under its scope: a data file's path, a partition, or None for the whole table.
+        self._scopes: dict[str | PartitionKey | None, list[Entry]] = defaultdict(list)
+        for entry in deletes:
+            file = entry.file
+            is_global = file.content == EQUALITY_DELETES and metadata.specs[file.spec_id].unpartitioned
+            self._scopes[None if is_global else target_of(file) or file.partition_key].append(entry)
+
+    def applying_to(self, data: Entry) -> tuple[Entry, ...]:
+        if not self._scopes:
+            return ()
+        found = list(self._newer_in_scope(data))
+        if any(delete.file.is_deletion_vector for delete in found):  # it has absorbed all earlier position deletes
+            found = [d for d in found if d.file.is_deletion_vector or d.file.content == EQUALITY_DELETES]
+        return tuple(found)
+
+    def _newer_in_scope(self, data: Entry) -> Iterator[Entry]:
+        written, added = data.sequence_number or 0, data.file_sequence_number or 0
+        for scope in (data.file.path, data.file.partition_key, None):
+            for delete in self._scopes.get(scope, ()):
+                deleted = delete.sequence_number or 0
+                if delete.file.content == EQUALITY_DELETES:
+                    if written < deleted:
+                        yield delete
+                # A position delete cannot name a file that was added after it, as a compaction's output is.
+                elif written <= deleted and added <= (delete.file_sequence_number or added):
+                    yield delete

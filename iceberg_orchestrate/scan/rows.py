@@ -1,0 +1,72 @@
+"""Rows that have not been read yet, and the forms that they can be had in."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from ..errors import import_extra
+
+
+class Rows(ABC):
+    """Each call reads the same snapshot again. Polars and DuckDB can also take the object as it is."""
+
+    @property
+    @abstractmethod
+    def schema(self) -> pa.Schema: ...
+
+    @abstractmethod
+    def _tables(self, bounded: bool) -> Iterator[pa.Table]: ...
+
+    def to_arrow(self) -> pa.Table:
+        tables = list(self._tables(bounded=False))
+        return pa.concat_tables(tables) if tables else self.schema.empty_table()
+
+    def to_batches(self) -> pa.RecordBatchReader:
+        """A stream, in bounded memory."""
+        batches = (batch for table in self._tables(bounded=True) for batch in table.to_batches())
+        return pa.RecordBatchReader.from_batches(self.schema, batches)
+
+    def to_pandas(self) -> Any:
+        return pandas_frame(self.to_arrow())
+
+    def to_polars(self) -> Any:
+        return polars_frame(self.to_arrow())
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.to_batches().__arrow_c_stream__(requested_schema)
+
+
+def pandas_frame(table: pa.Table) -> Any:
+    """Integers and booleans beside a null get pandas' nullable types, since a float cannot hold every long."""
+    pandas = import_extra("pandas", "pandas")
+    nullable = {pa.int32(): pandas.Int32Dtype(), pa.int64(): pandas.Int64Dtype(), pa.bool_(): pandas.BooleanDtype()}
+    special = {
+        name: pandas.Series(column.to_pylist(), dtype=object)  # Arrow would turn the integers inside into floats
+        if pa.types.is_nested(column.type)
+        else column.to_pandas(types_mapper=nullable.get)
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if _nests_null_long(column) or (column.null_count and column.type in nullable)
+    }
+    frame = table.drop_columns(list(special)).to_pandas()
+    for name, series in special.items():
+        frame.insert(table.schema.get_field_index(name), name, series.array)
+    return frame
+
+
+def polars_frame(table: pa.Table) -> Any:
+    return import_extra("polars", "polars").from_arrow(table, rechunk=False)
+
+
+def _nests_null_long(column: pa.ChunkedArray) -> bool:
+    def holds(array: pa.Array) -> bool:
+        if pa.types.is_struct(array.type):
+            return any(map(holds, array.flatten()))
+        if pa.types.is_nested(array.type):
+            return holds(array.values)
+        return bool(array.type == pa.int64() and array.null_count)
+
+    return bool(pa.types.is_nested(column.type)) and any(map(holds, column.chunks))

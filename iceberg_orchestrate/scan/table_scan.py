@@ -1,0 +1,141 @@
+"""A scan: one snapshot, a filter and some columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import pyarrow as pa
+
+from ..errors import InvalidArgument
+from ..spec.arrow_types import arrow_schema
+from ..spec.binding import ALWAYS, Bound, bind
+from ..spec.expressions import Expression
+from ..spec.filter_parser import as_expression
+from ..spec.history import snapshot_as_of
+from ..spec.manifests import EQUALITY_DELETES
+from ..spec.metadata import MAIN, Snapshot
+from ..spec.partitioning import as_list
+from ..spec.types import METADATA_FIELDS, Field, Schema, Struct, children
+from ..storage.state import TableState
+from .deletes import deleted_positions
+from .planning import FileTask, plan_files
+from .reading import read_task, read_tasks
+from .rows import Rows
+
+
+@dataclass(frozen=True, repr=False)
+class Scan(Rows):
+    """Pinned to the snapshot that it was made on, however often and whenever it is read."""
+
+    _state: TableState
+    _snapshot: Snapshot | None
+    _fields: tuple[Field, ...]
+    _bound: Bound = ALWAYS
+    _limit: int | None = None
+    _only_files: tuple[FileTask, ...] | None = None
+
+    def __repr__(self) -> str:
+        return f"Scan({self._state.name!r}, snapshot_id={self.snapshot_id})"
+
+    @property
+    def table_name(self) -> str:
+        return self._state.name
+
+    @property
+    def snapshot_id(self) -> int | None:
+        """None for a table that has never been written."""
+        return self._snapshot.id if self._snapshot else None
+
+    @property
+    def schema(self) -> pa.Schema:
+        return arrow_schema(self._fields)
+
+    def plan_files(self) -> list[FileTask]:
+        """The data files to read. Each has a `path`, a `record_count` and a `size_bytes`."""
+        if self._only_files is not None:
+            return list(self._only_files)
+        return plan_files(self._state, self._snapshot, self._bound)
+
+    def of_files(self, files: Sequence[FileTask]) -> Scan:
+        """The same scan of only some planned files. It can be pickled, to be read on another machine."""
+        return replace(self, _only_files=tuple(files))
+
+    def count(self) -> int:
+        """The number of rows, from metadata where that is enough."""
+        total = sum(count_rows(self._state, task, self._bound) for task in self.plan_files())
+        return total if self._limit is None else min(total, self._limit)
+
+    def _tables(self, bounded: bool) -> Iterator[pa.Table]:
+        left = self._limit
+        for rows in read_tasks(self._state, self.plan_files(), self._fields, self._bound, bounded or left is not None):
+            yield rows if left is None else rows.slice(0, left)
+            if left is not None and (left := left - rows.num_rows) <= 0:
+                return
+
+
+def count_rows(state: TableState, task: FileTask, bound: Bound = ALWAYS) -> int:
+    if task.all_match and all(delete.file.content != EQUALITY_DELETES for delete in task.deletes):
+        return task.record_count - len(deleted_positions(state, task))
+    return sum(rows.num_rows for rows in read_task(state, task, (), bound))
+
+
+def new_scan(
+    state: TableState,
+    where: str | Expression | None = None,
+    columns: Sequence[str] | None = None,
+    snapshot_id: int | str | None = None,
+    as_of: datetime | None = None,
+    ref: str | None = None,
+    limit: int | None = None,
+) -> Scan:
+    metadata = state.metadata
+    if sum(choice is not None for choice in (snapshot_id, as_of, ref)) > 1:
+        raise InvalidArgument("snapshot_id, as_of and ref each choose the snapshot to read. Give only one of them.")
+    if limit is not None and (not isinstance(limit, int) or limit < 0):
+        raise InvalidArgument(f"limit={limit!r} is not a number of rows. Give zero or more.")
+    if snapshot_id is not None:
+        snapshot: Snapshot | None = metadata.snapshot(snapshot_id)
+    else:
+        snapshot = snapshot_as_of(metadata, as_of) if as_of is not None else metadata.existing_head(ref or MAIN)
+    # As in Spark, the past is read under the schema of its time, and a branch under today's.
+    in_the_past = (
+        snapshot_id is not None or as_of is not None or (ref in metadata.refs and metadata.refs[ref].type == "tag")
+    )
+    schema_id = snapshot.document.get("schema-id") if snapshot and in_the_past else None
+    schema = metadata.schemas.get(-1 if schema_id is None else schema_id, metadata.schema)
+    return Scan(state, snapshot, select(schema, columns), bind_filter(where, schema), limit)
+
+
+def bind_filter(where: str | Expression | None, schema: Schema) -> Bound:
+    return ALWAYS if where is None else bind(as_expression(where), schema)
+
+
+def select(schema: Schema, columns: Sequence[str] | None) -> tuple[Field, ...]:
+    """The fields to give, in the order asked for. "a.b" gives the struct `a` with only its field `b`."""
+    if columns is None:
+        return schema.fields
+    names = [name for asked in as_list(columns) for name in (schema.names if asked == "*" else [asked])]
+    if not names:
+        raise InvalidArgument("columns=[] selects nothing. Name a column, or count rows with scan.count().")
+    tops: dict[int, Field] = {}
+    chosen: set[int] = set()
+    for name in names:
+        if name in METADATA_FIELDS and name not in schema.by_name:
+            trail: tuple[Field, ...] = (METADATA_FIELDS[name],)
+        else:
+            column = schema.column(name)
+            if column.repeated:
+                raise InvalidArgument(f"{name!r} lies inside a list or map. Select {column.path[0]!r} instead.")
+            trail = column.trail
+        tops[trail[0].id] = trail[0]
+        chosen.add(trail[-1].id)
+
+    def prune(field: Field) -> Field | None:
+        if field.id in chosen:
+            return field
+        kept = tuple(filter(None, map(prune, children(field.type))))
+        return replace(field, type=Struct(kept)) if kept else None
+
+    return tuple(filter(None, map(prune, tops.values())))

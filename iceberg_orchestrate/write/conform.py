@@ -1,0 +1,199 @@
+"""Fitting data to a table's schema: convert when nothing is lost, and otherwise say what to do."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..errors import InvalidArgument, SchemaMismatch, did_you_mean
+from ..spec.arrays import default_array, nested, unnest
+from ..spec.arrow_types import arrow_schema, arrow_type, is_bytes, is_list, is_text, require_distinct_names
+from ..spec.types import FLOATS, SPATIAL, TIMESTAMPS, Field, List, Map, Primitive, Struct
+
+_ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
+
+
+def require_timezone(timezone: str | None) -> None:
+    try:
+        if timezone is not None:
+            pc.assume_timezone(pa.array([0], pa.timestamp("s")), timezone, ambiguous="earliest", nonexistent="earliest")
+    except (pa.ArrowInvalid, TypeError):
+        raise InvalidArgument(
+            f"{timezone!r} is not a time zone. Give a name such as 'UTC' or 'Europe/Paris'."
+        ) from None
+
+
+def conform(rows: pa.Table, fields: tuple[Field, ...], timezone: str | None = None) -> pa.Table:
+    """Columns are matched by name. One that the data lacks gets its write default, or nulls."""
+    schema = arrow_schema(fields)
+    if not rows.schema.equals(schema) or any(not isinstance(f.type, Primitive) or f.required for f in fields):
+        given = _by_name(rows.column_names, rows.columns, fields, "")
+        columns = [
+            pa.chunked_array(
+                [_member(chunk, f, f.name, timezone) for chunk in given[f.name].chunks], arrow_type(f.type)
+            )
+            if f.name in given
+            else _missing(f, f.name, rows.num_rows, rows.num_rows)
+            for f in fields
+        ]
+        rows = pa.Table.from_arrays(columns, schema=schema)
+    return rows.replace_schema_metadata()
+
+
+def _by_name(names: list[str], columns: Iterable[Any], fields: tuple[Field, ...], inside: str) -> dict[str, Any]:
+    require_distinct_names(names, inside)
+    known = {f.name for f in fields}
+    if new := [name for name in names if name not in known]:
+        hint = did_you_mean(new[0], [f.name for f in fields if f.name not in names])
+        raise SchemaMismatch(
+            f"The data has {'a column' if len(new) == 1 else 'columns'} that the table lacks: "
+            f"{', '.join(repr(inside + name) for name in new[:10])}. {hint + ' ' if hint.startswith('Did') else ''}"
+            "Pass evolve_schema=True to add new columns, or drop them from the data."
+        )
+    return dict(zip(names, columns, strict=True))
+
+
+def _missing(field: Field, name: str, length: int, present: int) -> pa.Array:
+    if field.required and field.write_default is None and present:
+        raise SchemaMismatch(f"The data lacks the required column {name!r}, of type {field.type}. Add it.")
+    return default_array(field.type, field.write_default, length, "write-default")
+
+
+def _member(array: pa.Array, field: Field, name: str, timezone: str | None, null_parents: int = 0) -> pa.Array:
+    converted = _convert(array, field, name, timezone)
+    if field.required and converted.null_count > null_parents:
+        raise SchemaMismatch(
+            f"Column {name!r} is required, and the data has {converted.null_count - null_parents} null(s) in it. "
+            "Fill or drop those rows, or allow nulls with table.make_optional()."
+        )
+    return converted
+
+
+def _convert(array: pa.Array, field: Field, name: str, timezone: str | None) -> pa.Array:
+    wanted, kind, original = field.type, arrow_type(field.type), array.type
+    if isinstance(wanted, Primitive) and original == kind:
+        return array
+    array = _decoded(array)
+    if array.null_count == len(array):
+        return pa.nulls(len(array), kind)
+
+    def misfit(fix: str) -> SchemaMismatch:
+        return SchemaMismatch(f"Column {name!r} is {wanted} in the table and {original} in the data. {fix}")
+
+    if isinstance(wanted, Primitive):
+        return _primitive(array, wanted, kind, timezone, misfit)
+    if isinstance(wanted, Struct) and pa.types.is_struct(array.type):
+        given = _by_name([f.name for f in array.type], array.flatten(), wanted.fields, f"{name}.")
+        members = [
+            _member(given[f.name], f, f"{name}.{f.name}", timezone, array.null_count)
+            if f.name in given
+            else _missing(f, f"{name}.{f.name}", len(array), len(array) - array.null_count)
+            for f in wanted.fields
+        ]
+        return nested(kind, members, None, array.is_null())
+    if not is_list(array.type) and not pa.types.is_map(array.type):
+        raise misfit("Give it the table's shape.")
+    offsets, parts = unnest(array)
+    if isinstance(wanted, Map) and is_list(array.type) and pa.types.is_struct(parts[0].type):
+        parts = parts[0].flatten()  # Polars gives a map as a list of pairs
+    if not isinstance(wanted, List | Map) or len(parts) != len(wanted.fields):
+        raise misfit("Give it the table's shape.")
+    members = [_member(part, f, f"{name}.{f.name}", timezone) for part, f in zip(parts, wanted.fields, strict=True)]
+    return nested(kind, members, offsets, array.is_null())
+
+
+def _decoded(array: pa.Array) -> pa.Array:
+    if isinstance(array, pa.ExtensionArray):
+        return _decoded(array.storage)
+    if pa.types.is_dictionary(array.type):
+        return _decoded(array.dictionary).take(array.indices)
+    if pa.types.is_run_end_encoded(array.type):
+        return _decoded(pc.run_end_decode(array))
+    views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary(), pa.float16(): pa.float32()}
+    return next((array.cast(plain) for view, plain in views.items() if array.type == view), array)
+
+
+def _primitive(
+    array: pa.Array, wanted: Primitive, kind: pa.DataType, timezone: str | None, misfit: Callable[[str], Exception]
+) -> pa.Array:
+    have, name, types = array.type, wanted.name, pa.types
+    is_number = types.is_integer(have) or types.is_floating(have) or types.is_decimal(have)
+    try:
+        if name in ("int", "long", "float", "double", "decimal") and is_number:
+            return _number(array, wanted, kind, misfit)
+        if (name in TIMESTAMPS or name == "date") and (types.is_timestamp(have) or types.is_date(have)):
+            return _moment(array, wanted, kind, timezone, misfit)
+        if name == "uuid" and (is_text(have) or is_bytes(have)):
+            return pa.ExtensionArray.from_storage(kind, _uuid_bytes(array))
+        is_binary = name in ("binary", "fixed") or name in SPATIAL
+        same_family = {"string": is_text, "time": types.is_time, "boolean": types.is_boolean}.get(name)
+        if (is_binary and is_bytes(have)) or (same_family and same_family(have)):
+            return array.cast(kind)
+    except (*_ARROW_ERRORS, ValueError) as error:
+        raise misfit(f"Converting it would change a value ({error}). Correct or round the values first.") from None
+    raise misfit(f"Convert it to {kind} first.")
+
+
+def _number(array: pa.Array, wanted: Primitive, kind: pa.DataType, misfit: Callable[[str], Exception]) -> pa.Array:
+    have = array.type
+    if pa.types.is_integer(have) and wanted.name == "decimal":
+        return array.cast(pa.decimal256(76, wanted.scale)).cast(kind)
+    if pa.types.is_floating(have) and wanted.name == "long":
+        # Beyond 2^53 a float is a rounded integer: pandas makes those from a long column that has a null.
+        if (pc.max(pc.abs(array)).as_py() or 0) >= 2**53:
+            raise misfit("Some values are too large for a float to have kept them exactly. Use pandas' Int64 type.")
+        return array.cast(kind)
+    if wanted.name not in FLOATS and not (pa.types.is_floating(have) and wanted.name == "decimal"):
+        try:
+            return array.cast(kind)
+        except pa.ArrowInvalid as error:
+            raise misfit(
+                f"A value does not fit ({error}). Correct it, or widen the column: evolve_schema=True."
+            ) from None
+    # Arrow rounds these without complaint, so convert back and compare. Through text, 0.1 is one tenth exactly.
+    by_text = pa.types.is_decimal(have) or wanted.name == "decimal"
+    converted = array.cast(pa.string()).cast(kind) if by_text else array.cast(kind, safe=False)
+    back = converted.cast(pa.string()).cast(have) if by_text else converted.cast(have, safe=False)
+    changed = pc.and_(pc.not_equal(back, array), pc.equal(array, array))
+    if changed.true_count:
+        raise misfit(
+            f"The value {array.filter(changed)[0].as_py()} would change. Round it, cast the column to {kind} "
+            "yourself, or widen a float column with evolve_schema=True."
+        )
+    return converted
+
+
+def _moment(
+    array: pa.Array, wanted: Primitive, kind: pa.DataType, timezone: str | None, misfit: Callable[[str], Exception]
+) -> pa.Array:
+    if pa.types.is_date(array.type):
+        if wanted.name == "date":
+            return array.cast(kind)
+        array = array.cast(pa.timestamp("ms"))
+    zoned, wants_zone = array.type.tz is not None, "tz" in wanted.name
+    if zoned != wants_zone and timezone is None:
+        raise misfit(
+            "A time without a zone is not a point in time. Say which zone it is in with timezone='UTC' (or another)."
+            if wants_zone
+            else "The zone would be lost. Say which zone's clock time to store with timezone='UTC' (or another)."
+        )
+    if wants_zone and not zoned:
+        array = pc.assume_timezone(array, timezone)  # raises for a time that a clock change skips or repeats
+    elif zoned and not wants_zone:
+        array = pc.local_timestamp(array.cast(pa.timestamp(array.type.unit, timezone)))
+    if wanted.name == "date" and pc.not_equal(array.cast(kind).cast(array.type), array).true_count:
+        raise misfit("Some values have a time of day, which would be lost. Cast the column to a date first.")
+    return array.cast(kind)
+
+
+def _uuid_bytes(array: pa.Array) -> pa.Array:
+    if is_bytes(array.type):
+        return array.cast(pa.binary(16))
+    distinct = array.dictionary_encode()
+    return pa.array([uuid.UUID(text).bytes for text in distinct.dictionary.to_pylist()], pa.binary(16)).take(
+        distinct.indices
+    )

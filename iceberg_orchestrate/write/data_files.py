@@ -1,0 +1,166 @@
+"""From a stream of rows to data files: partitioned, sorted, and rolled at the target size on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from urllib.parse import quote_plus
+
+import numpy as np
+import pyarrow as pa
+
+from ..commit.loop import Scratch
+from ..errors import ConfigurationError, UnsupportedFeature
+from ..spec.arrays import values_of
+from ..spec.arrow_types import arrow_schema
+from ..spec.manifests import DataFile
+from ..spec.metadata import TableMetadata
+from ..spec.partitioning import Partition
+from ..spec.row_keys import partitions_of, transformed
+from ..spec.transforms import VOID
+from ..spec.types import LINEAGE_FIELDS, Field
+from ..storage.metadata_files import data_folder
+from ..storage.parallel import cpu_count, in_parallel
+from ..storage.parquet_writer import ParquetFormat, write_parquet
+from ..storage.state import TableState
+from .chunks import pieces
+from .ordering import Ordering, Sorted
+from .shuffle import Shuffle
+
+MEMORY_PROPERTY = "orchestrate.write.memory-bytes"
+TARGET_SIZE_PROPERTY = "write.target-file-size-bytes"
+
+_SPLIT_FROM_BYTES = 96 << 20  # of rows in memory: enough to be worth a file, and a core, of their own
+_FOLDER_NAME_LIMIT = 200  # file systems allow 255 bytes; readers take partition values from manifests, not paths
+
+
+def target_file_bytes(metadata: TableMetadata) -> int:
+    return _positive(metadata, TARGET_SIZE_PROPERTY, 512 << 20)
+
+
+def rewritten_fields(metadata: TableMetadata) -> tuple[Field, ...]:
+    """The columns that a row takes along when it moves to another file."""
+    return metadata.schema.fields + (LINEAGE_FIELDS if metadata.format_version > 2 else ())
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How one write lays out its files, always under the table's current spec."""
+
+    state: TableState
+    scratch: Scratch
+    fields: tuple[Field, ...]
+    form: ParquetFormat
+    ordering: Ordering | None
+    sort_order_id: int
+    target_bytes: int
+    memory_bytes: int
+    threads: int
+    write_id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
+
+    @staticmethod
+    def of(state: TableState, scratch: Scratch, fields: tuple[Field, ...] | None = None) -> Layout:
+        metadata = state.metadata
+        metadata.spec.require_known_transforms()
+        for f in metadata.spec.fields:
+            if f.transform != VOID and f.source_id not in metadata.schema.by_id:
+                raise UnsupportedFeature(f"The column of partition field {f.name!r} is gone. Call set_partitioning().")
+        fields = fields or metadata.schema.fields
+        ordering = Sorted.of(metadata.sort_order, metadata.schema)
+        return Layout(
+            state,
+            scratch,
+            fields,
+            ParquetFormat.of(metadata, fields),
+            ordering,
+            metadata.sort_order.id if ordering else 0,
+            target_file_bytes(metadata),
+            _positive(metadata, MEMORY_PROPERTY, 256 << 20),
+            state.storage.data_threads(metadata.location),
+        )
+
+    def shared_by(self, workers: int) -> Layout:
+        """For each of several writers that run at once."""
+        return replace(self, memory_bytes=self.memory_bytes // workers, threads=max(1, self.threads // workers))
+
+
+def write_files(
+    layout: Layout, tables: Iterable[pa.Table], *, partition: Partition | None = None, in_memory: bool = False
+) -> list[DataFile]:
+    """`partition` says that all rows belong to it. `in_memory` says that the caller already holds them all."""
+    spec = layout.state.metadata.spec
+    if spec.unpartitioned:
+        partition = (None,) * len(spec.fields)
+    if partition is not None and layout.ordering is None:
+        return _write_shares(layout, partition, list(tables)) if in_memory else _roll(layout, partition, tables)
+
+    def split(rows: pa.Table) -> list[tuple[Partition, pa.Table]]:
+        return _split(layout.state.metadata, rows) if partition is None else [(partition, rows)]
+
+    with contextlib.closing(Shuffle(arrow_schema(layout.fields), layout.ordering, layout.memory_bytes)) as shuffle:
+        partitions = shuffle.fill(tables, split, hold_all=in_memory)
+        threads = max(1, min(layout.threads, len(partitions)))
+        each = layout if in_memory else layout.shared_by(threads)
+        written = in_parallel(lambda key: _roll(each, key, shuffle.rows_of(key)), partitions, threads)
+        return [file for files in written for file in files]
+
+
+def _write_shares(layout: Layout, partition: Partition, tables: list[pa.Table]) -> list[DataFile]:
+    """One Parquet file is encoded on one core, so a large table is cut into a share for each."""
+    size = sum(rows.nbytes for rows in tables)
+    shares = min(cpu_count(), size // _SPLIT_FROM_BYTES)
+    if shares < 2:
+        return _roll(layout, partition, tables)
+    whole = pa.concat_tables(tables)
+    step = math.ceil(whole.num_rows / shares)
+    slices = [whole.slice(start, step) for start in range(0, whole.num_rows, step)]
+    return [
+        file for files in in_parallel(lambda rows: _roll(layout, partition, [rows]), slices, shares) for file in files
+    ]
+
+
+def _split(metadata: TableMetadata, rows: pa.Table) -> list[tuple[Partition, pa.Table]]:
+    keys = []
+    for f in metadata.spec.fields:
+        if f.transform == VOID:
+            keys.append(pa.nulls(rows.num_rows, pa.int32()))
+        else:
+            column = metadata.schema.by_id[f.source_id]
+            keys.append(transformed(values_of(rows, column), f.transform, column.primitive))
+    codes, partitions = partitions_of(keys)
+    if np.any(codes[1:] < codes[:-1]):
+        # NumPy sorts 16-bit numbers by radix, in linear time.
+        rows = rows.take(np.argsort(codes.astype(np.uint16) if len(partitions) < 2**16 else codes, kind="stable"))
+    counts = np.bincount(codes).tolist()
+    starts = itertools.accumulate(counts, initial=0)
+    return [(key, rows.slice(start, count)) for key, start, count in zip(partitions, starts, counts, strict=False)]
+
+
+def _roll(layout: Layout, partition: Partition, tables: Iterable[pa.Table]) -> list[DataFile]:
+    metadata = layout.state.metadata
+    # A row group is no larger on disk than in memory, so a file ends within a quarter of its target.
+    configured = _positive(metadata, "write.parquet.row-group-size-bytes", 128 << 20)
+    group_bytes = max(min(configured, layout.target_bytes // 4, layout.memory_bytes // 2), 1 << 12)
+    groups = pieces(tables, group_bytes, _positive(metadata, "write.parquet.row-group-limit", 1 << 20))
+    values = metadata.describe_partition(metadata.spec.id, partition)
+    folders = [f"{quote_plus(name)}={quote_plus(text)}"[:_FOLDER_NAME_LIMIT] for name, text in values.items()]
+    folder = "/".join([data_folder(metadata), *folders])
+    files = []
+    while first := list(itertools.islice(groups, 1)):
+        location = layout.scratch.add(f"{folder}/00000-0-{layout.write_id}-{next(layout.numbers):05d}.parquet")
+        rest = itertools.chain((first.pop() for _ in range(1)), groups)  # popped, so that it is freed once written
+        full_at = layout.target_bytes * 9 // 10
+        file = write_parquet(layout.state.storage, location, layout.form, rest, full_at, metadata.spec.id, partition)
+        files.append(file._replace(sort_order_id=layout.sort_order_id))
+    return files
+
+
+def _positive(metadata: TableMetadata, key: str, default: int) -> int:
+    if (value := metadata.number(key, default)) < 1:
+        raise ConfigurationError(f"The property {key} is {value}. Set it to a positive number, or remove it.")
+    return value

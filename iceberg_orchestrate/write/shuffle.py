@@ -1,0 +1,127 @@
+"""Bringing each partition's rows together, in order, within a memory budget.
+
+Rows that do not fit are spilled to a temporary file as sorted runs. So each partition is written once, at the end,
+in files of full size, however its rows were spread over the input.
+"""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..errors import StorageError
+from ..spec.partitioning import Partition
+from ..storage.parallel import cpu_count, in_parallel
+from .chunks import drained, pieces, weight
+from .ordering import Ordering
+
+Splitter = Callable[[pa.Table], list[tuple[Partition, pa.Table]]]
+
+
+class _Block(NamedTuple):
+    offset: int
+    length: int
+    plain_length: int
+
+
+class Shuffle:
+    def __init__(self, schema: pa.Schema, ordering: Ordering | None, memory_bytes: int) -> None:
+        self._schema, self._ordering, self._memory_bytes = schema, ordering, memory_bytes
+        self._held: dict[Partition, list[pa.Table]] = defaultdict(list)
+        self._runs: dict[Partition, list[list[_Block]]] = defaultdict(list)
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def fill(self, tables: Iterable[pa.Table], split: Splitter, hold_all: bool) -> list[Partition]:
+        """Take in all rows, and return their partitions. `hold_all` is for rows that are in memory anyway."""
+        held_bytes, threads = 0, min(cpu_count(), 4)
+        piece_bytes = self._memory_bytes // (4 if hold_all else 8 * threads)
+        for size, parts in in_parallel(lambda rows: (weight(rows), split(rows)), pieces(tables, piece_bytes), threads):
+            for partition, rows in parts:
+                self._held[partition].append(rows)
+            held_bytes += size + 200 * len(parts) * len(self._schema)
+            if held_bytes > self._memory_bytes // 2 and not hold_all:
+                self._spill()
+                held_bytes = 0
+        if self._runs:
+            self._spill()
+        return list(self._runs or self._held)
+
+    def rows_of(self, partition: Partition) -> Iterator[pa.Table]:
+        """A partition's rows, once. Different partitions may be read on different threads."""
+        if not self._runs:
+            return iter([self._sorted(drained(self._held[partition]))])
+        runs = [map(self._read, blocks) for blocks in self._runs[partition]]
+        if self._ordering is None or len(runs) == 1:
+            return (rows for run in runs for rows in run)
+        return _merged(list(runs), self._ordering)
+
+    def _sorted(self, rows: pa.Table) -> pa.Table:
+        return rows.take(self._ordering.indices(rows)) if self._ordering else rows
+
+    def _spill(self) -> None:
+        # A merge holds about two blocks of each run.
+        block_bytes = max(self._memory_bytes // 512, 1 << 14)
+
+        def encode(partition: Partition) -> tuple[Partition, list[tuple[pa.Buffer, int]]]:
+            blocks = pieces([self._sorted(drained(self._held[partition]))], block_bytes)
+            plain = (batch.serialize() for rows in blocks for batch in rows.combine_chunks().to_batches())
+            return partition, [(pa.compress(buffer, "lz4"), buffer.size) for buffer in plain]
+
+        try:
+            self._file = self._file or tempfile.TemporaryFile(prefix="iceberg-spill-")  # noqa: SIM115
+            for partition, blocks in in_parallel(encode, list(self._held), cpu_count()):
+                run = []
+                for data, plain_length in blocks:
+                    run.append(_Block(self._file.tell(), data.size, plain_length))
+                    self._file.write(data)
+                self._runs[partition].append(run)
+            self._file.flush()
+        except OSError as error:
+            raise StorageError(
+                f"Could not spill rows to {tempfile.gettempdir()}: {error}. Free space there, or set TMPDIR."
+            ) from None
+        self._held.clear()
+
+    def _read(self, block: _Block) -> pa.Table:
+        assert self._file
+        with self._lock:
+            self._file.seek(block.offset)
+            data = self._file.read(block.length)
+        plain = pa.decompress(data, block.plain_length, "lz4")
+        return pa.Table.from_batches([pa.ipc.read_record_batch(plain, self._schema)])
+
+
+def _merged(runs: list[Iterator[pa.Table]], ordering: Ordering) -> Iterator[pa.Table]:
+    """Merge sorted runs a block at a time. Whatever sorts before the least of the blocks' last rows is final."""
+    fronts = {run: next(run) for run in runs}
+    full = {run: front.num_rows for run, front in fronts.items()}
+    while fronts:
+        # Firsts come before lasts, so that the stable sort puts a run's first row before an equal last one.
+        ends = [f.slice(0, 1) for f in fronts.values()] + [f.slice(f.num_rows - 1) for f in fronts.values()]
+        order = ordering.indices(pa.concat_tables(ends).combine_chunks()).to_numpy()
+        cut, waiting = int(np.argmax(order >= len(fronts))), list(fronts)
+        limiting = waiting[order[cut] - len(fronts)]
+        involved = [waiting[index] for index in order[:cut] if waiting[index] is not limiting] + [limiting]
+        rows = pa.concat_tables([fronts[run] for run in involved])
+        ranked = ordering.indices(rows).to_numpy().astype(np.int64)
+        final = ranked[: int(np.flatnonzero(ranked == rows.num_rows - 1)[0]) + 1]
+        yield rows.take(final)
+        starts = np.cumsum([fronts[run].num_rows for run in involved])
+        taken = np.bincount(np.searchsorted(starts, final, side="right"), minlength=len(involved))
+        for run, count in zip(involved, taken, strict=True):
+            fronts[run] = fronts[run].slice(count)
+            if fronts[run].num_rows <= full[run] // 2 and (more := next(run, None)) is not None:
+                fronts[run] = pa.concat_tables([fronts[run], more]).combine_chunks()
+            if not fronts[run].num_rows:
+                del fronts[run]

@@ -1,0 +1,151 @@
+"""Upserts: a hash join of the new rows with the key columns of the files that can hold their keys."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..commit.change import Change, ReadSet
+from ..commit.loop import Scratch
+from ..errors import InvalidArgument, InvalidRows
+from ..scan.deletes import key_fields
+from ..scan.planning import FileTask, plan_files
+from ..scan.reading import read_task
+from ..spec.arrays import Indices, single, values_of
+from ..spec.arrow_types import arrow_schema
+from ..spec.binding import AllOf, Bound, Test
+from ..spec.metadata import Snapshot
+from ..spec.row_keys import KeyIndex, dense_codes
+from ..spec.types import LAST_UPDATED, OPAQUE, ROW_POSITION, Column, Primitive, Schema
+from ..storage.parallel import in_parallel
+from ..storage.state import TableState
+from .conform import conform
+from .data_files import Layout, rewritten_fields, write_files
+from .new_rows import describe_row
+from .removal import Hit, remove_rows
+from .results import row_counts
+
+_MAX_LISTED_KEYS = 100_000  # beyond this many distinct values, files are pruned by the keys' range alone
+
+
+@dataclass(frozen=True)
+class Upsert:
+    tables: tuple[pa.Table, ...]  # as the caller gave them, since the schema may change between attempts
+    on: tuple[str, ...]
+    update: bool
+    insert: bool
+    timezone: str | None
+
+
+class _Match(NamedTuple):
+    matched: Indices  # rows of the new data
+    hit: Hit | None  # rows of the file that change
+    updated: pa.Table | None
+
+
+def key_columns(schema: Schema, on: Sequence[str]) -> list[Column]:
+    columns = [schema.column(name) for name in on] or [schema.by_id[number] for number in schema.identifier_ids]
+    if not columns:
+        raise InvalidArgument("An upsert needs a key, and the table has no identifier columns. Pass on=['id'], say.")
+    for column in columns:
+        if column.repeated or not isinstance(column.field.type, Primitive) or column.field.type.name in OPAQUE:
+            raise InvalidArgument(f"{column.name!r}, of type {column.field.type}, cannot be a key. Use plain columns.")
+    return columns
+
+
+def plan_upsert(state: TableState, head: Snapshot | None, upsert: Upsert, scratch: Scratch) -> Change:
+    schema = state.metadata.schema
+    layout = Layout.of(state, scratch, rewritten_fields(state.metadata))
+    keys = key_columns(schema, upsert.on)
+    parts = [conform(rows, schema.fields, upsert.timezone) for rows in upsert.tables]
+    if not sum(rows.num_rows for rows in parts):
+        return Change()
+    rows = pa.concat_tables(parts)
+    index = _index_keys(rows, keys)
+    # A column that the data lacks keeps its old value in an updated row.
+    given = {name for table in upsert.tables for name in table.column_names}
+    bound = AllOf(tuple(_could_hold(values_of(rows, key), key) for key in keys))
+    tasks = plan_files(state, head, bound)
+
+    def match(task: FileTask) -> _Match:
+        positions, matched = _find_keys(state, task, keys, index)
+        if not upsert.update or not len(matched):
+            return _Match(matched, None, None)
+        old = pa.concat_tables(read_task(state, task, layout.fields, only=positions))
+        new = rows.take(matched)
+        changed = _differ(old, new, [name for name in schema.names if name in given])
+        if not changed.any():
+            return _Match(matched, None, None)
+        columns = [new.column(f.name) if f.name in given else old.column(f.name) for f in schema.fields]
+        columns += [  # an updated row keeps its id, and takes the sequence number of this commit
+            pa.nulls(len(matched), pa.int64()) if f == LAST_UPDATED else old.column(f.name)
+            for f in layout.fields[len(columns) :]
+        ]
+        return _Match(matched, Hit(task, positions[changed]), pa.table(columns, schema=old.schema).filter(changed))
+
+    matches = list(in_parallel(match, tasks, layout.threads))
+    is_new = np.full(rows.num_rows, upsert.insert)
+    for found in matches:
+        is_new[found.matched] = False
+    inserted = rows.filter(is_new)
+    lineage = [pa.nulls(inserted.num_rows, pa.int64())] * (len(layout.fields) - len(schema.fields))
+    fresh = [found.updated for found in matches if found.updated is not None]
+    fresh.append(pa.table([*inserted.columns, *lineage], schema=arrow_schema(layout.fields)))
+    removal = remove_rows(state, [found.hit for found in matches if found.hit], scratch, "write.merge.mode")
+    return Change(
+        added=(*removal.added, *write_files(layout, fresh, in_memory=True)),
+        removed=removal.removed,
+        read=ReadSet.of(state, bound, tasks),
+        summary=row_counts(added=inserted.num_rows, updated=removal.row_count),
+    )
+
+
+def _index_keys(rows: pa.Table, keys: list[Column]) -> KeyIndex:
+    for key in keys:
+        gaps = values_of(rows, key).is_null(nan_is_null=True)
+        if gaps.true_count:
+            raise InvalidRows(
+                f"The key column {key.name!r} is missing, null or NaN in {gaps.true_count:,} row(s), such as "
+                f"{describe_row(rows, keys, pc.index(gaps, True).as_py())}. Nothing was written. Fill or drop them."
+            )
+    index = KeyIndex([values_of(rows, key) for key in keys])
+    if len(index.repeated_rows):
+        sample = describe_row(rows, keys, int(index.repeated_rows[0]))
+        raise InvalidRows(
+            f"{len(index.repeated_rows):,} row(s) repeat a key, such as {sample}, "
+            "so it is not clear which should win. Nothing was written. Keep one row for each key."
+        )
+    return index
+
+
+def _could_hold(values: pa.Array, key: Column) -> Bound:
+    distinct = values.unique()
+    if len(distinct) <= _MAX_LISTED_KEYS:
+        return Test("in", key, tuple(sorted(distinct.to_pylist())))
+    least, greatest = pc.min_max(distinct).values()
+    return AllOf((Test(">=", key, (least.as_py(),)), Test("<=", key, (greatest.as_py(),))))
+
+
+def _find_keys(state: TableState, task: FileTask, keys: list[Column], index: KeyIndex) -> tuple[Indices, Indices]:
+    """The positions in the file whose keys are in the new data, and the row of the new data for each."""
+    positions, matched = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    for rows in read_task(state, task, (*key_fields(keys), ROW_POSITION), bounded=False):
+        own, theirs = index.find([values_of(rows, key) for key in keys])
+        positions.append(rows.columns[-1].to_numpy()[own])
+        matched.append(theirs)
+    return np.concatenate(positions), np.concatenate(matched)
+
+
+def _differ(old: pa.Table, new: pa.Table, names: list[str]) -> np.ndarray:
+    changed = np.zeros(old.num_rows, bool)
+    for name in names:
+        codes, _ = dense_codes([single(pa.chunked_array(old.column(name).chunks + new.column(name).chunks))])
+        changed |= codes[: old.num_rows] != codes[old.num_rows :]
+        if changed.all():
+            break
+    return changed

@@ -1,0 +1,27 @@
+import os
+
+import pytest
+
+from iceberg_orchestrate import load_catalog
+
+os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(autouse=True)
+def isolated_home(tmp_path, monkeypatch):
+    """No test sees the developer's catalogs: the default one is embedded, in the test's own folder."""
+    for name in [name for name in os.environ if name.upper().startswith("PYICEBERG_")]:
+        monkeypatch.delenv(name)
+    settings = tmp_path / "settings"
+    settings.mkdir()
+    (settings / ".pyiceberg.yaml").write_text("default-catalog: default\n")
+    monkeypatch.setenv("PYICEBERG_HOME", str(settings))
+    monkeypatch.setenv("ICEBERG_ORCHESTRATE_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def catalog(isolated_home):
+    """The embedded catalog, which is also what `load_catalog()` gives anywhere in the test."""
+    return load_catalog()

@@ -1,0 +1,81 @@
+"""Other engines as judges, and small helpers that many tests share."""
+
+import functools
+import os
+from datetime import timedelta
+from pathlib import Path
+
+import pyarrow as pa
+
+from iceberg_orchestrate.maintenance.reachability import every_file
+from iceberg_orchestrate.storage.locations import local_path
+
+NOW = timedelta(0)  # as older_than: keep nothing for its age
+FOREIGN_TABLES = Path(__file__).parents[2] / "shared" / "foreign-tables"
+
+
+def pyiceberg_catalog(catalog):
+    """PyIceberg on the same database as one of our SQL catalogs."""
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    properties = catalog._backend.properties
+    return SqlCatalog(catalog.name, uri=properties["uri"], warehouse=properties["warehouse"])
+
+
+def pyiceberg_table(table):
+    from pyiceberg.table import StaticTable
+
+    return StaticTable.from_metadata(table.metadata_location)
+
+
+def pyiceberg_rows(table, **scan):
+    return pyiceberg_table(table).scan(**scan).to_arrow()
+
+
+@functools.cache
+def duckdb_connection():
+    import duckdb
+    import duckdb_extensions
+
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    for name in ("avro", "httpfs", "iceberg"):
+        duckdb_extensions.import_extension(name, con=connection)
+        connection.execute(f"LOAD {name}")
+    connection.execute("SET TimeZone = 'UTC'")
+    return connection
+
+
+def duckdb_query(table, sql="SELECT * FROM t"):
+    """Run SQL in which `t` is the table."""
+    query = f"WITH t AS (SELECT * FROM iceberg_scan(?)) {sql}"
+    return pa.table(duckdb_connection().execute(query, [table.metadata_location]).arrow())
+
+
+def rows(source, *columns):
+    """The rows of a table, a scan or an Arrow table as sorted tuples; as plain values, if there is one column."""
+    arrow = source.scan() if hasattr(source, "scan") else source
+    arrow = arrow.to_arrow() if hasattr(arrow, "to_arrow") else arrow
+    arrow = arrow.select(list(columns)) if columns else arrow
+    found = sorted(zip(*(column.to_pylist() for column in arrow.columns), strict=True), key=_null_last)
+    return [row[0] for row in found] if arrow.num_columns == 1 else found
+
+
+def _null_last(row):
+    return [(0, v) if isinstance(v, int | float) and v == v else (2 if v is None else 1, repr(v)) for v in row]
+
+
+def metadata_of(table):
+    return table._handle.load().metadata
+
+
+def snapshots_of(table):
+    return list(metadata_of(table).snapshots.values())
+
+
+def files_on_disk(table, suffix=""):
+    root = local_path(table.location)
+    return {os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names if name.endswith(suffix)}
+
+
+def unreferenced_files(table):
+    return files_on_disk(table) - {local_path(location) for location in every_file(table._handle.load())}
