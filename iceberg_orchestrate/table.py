@@ -17,6 +17,7 @@ from .commit.publish import publish
 from .consume.consumer import Batch, Consumer
 from .consume.watcher import OPERATIONS, Watcher
 from .errors import NoSuchSnapshot, did_you_mean
+from .inspect.tables import Inspect
 from .maintenance import compaction, upkeep
 from .maintenance.compaction_plan import CompactionOptions
 from .maintenance.compaction_units import CompactedUnit
@@ -92,6 +93,11 @@ class Table(Alterations):
     @property
     def properties(self) -> Mapping[str, str]:
         return dict(self._handle.load().metadata.properties)
+
+    @property
+    def inspect(self) -> Inspect:
+        """Metadata tables, as Arrow tables with Spark's columns."""
+        return Inspect(self._handle)
 
     def snapshot(self, snapshot_id: int | str | None = None, *, ref: str = MAIN) -> Snapshot | None:
         """By id, or else the head of a branch or tag, which is None before the first write."""

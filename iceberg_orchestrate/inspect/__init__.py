@@ -1,0 +1,1 @@
+"""Metadata tables, with the column names and types that Spark gives them."""
