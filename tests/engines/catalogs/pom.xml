@@ -1,0 +1,30 @@
+<!-- What LoopbackRestServer.java runs on. Iceberg's test jars declare no dependencies, so they are listed here. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>iceberg-orchestrate</groupId>
+  <artifactId>rest-server</artifactId>
+  <version>0</version>
+  <packaging>pom</packaging>
+  <properties>
+    <iceberg>1.11.0</iceberg>
+    <hadoop>3.4.2</hadoop>
+  </properties>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.iceberg</groupId><artifactId>iceberg-core</artifactId><version>${iceberg}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.iceberg</groupId><artifactId>iceberg-core</artifactId><version>${iceberg}</version>
+      <classifier>tests</classifier>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.hadoop</groupId><artifactId>hadoop-client-runtime</artifactId><version>${hadoop}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.eclipse.jetty.ee10</groupId><artifactId>jetty-ee10-servlet</artifactId><version>12.1.8</version>
+    </dependency>
+    <dependency>
+      <groupId>org.xerial</groupId><artifactId>sqlite-jdbc</artifactId><version>3.50.3.0</version>
+    </dependency>
+  </dependencies>
+</project>
