@@ -1,0 +1,71 @@
+"""The Airflow provider. See docs/airflow.md.
+
+Airflow imports this package while it is itself still being imported, to list its providers. So every name is imported
+on first use, and the core only once a task runs.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ..errors import import_extra
+
+import_extra("airflow", "airflow")
+
+if TYPE_CHECKING:
+    from .assets import iceberg_asset
+    from .connections import iceberg_catalog
+    from .maintenance import (
+        IcebergCompactOperator,
+        IcebergExpireSnapshotsOperator,
+        IcebergMaintenanceOperator,
+        IcebergRemoveOrphanFilesOperator,
+        IcebergRewriteManifestsOperator,
+    )
+    from .namespace_dag import maintenance_dag
+    from .refs import IcebergPublishOperator, IcebergRollbackOperator, IcebergTagOperator
+    from .sensor import IcebergSnapshotSensor
+    from .write import IcebergWriteOperator
+
+_MODULES = {
+    "IcebergCompactOperator": "maintenance",
+    "IcebergExpireSnapshotsOperator": "maintenance",
+    "IcebergMaintenanceOperator": "maintenance",
+    "IcebergPublishOperator": "refs",
+    "IcebergRemoveOrphanFilesOperator": "maintenance",
+    "IcebergRewriteManifestsOperator": "maintenance",
+    "IcebergRollbackOperator": "refs",
+    "IcebergSnapshotSensor": "sensor",
+    "IcebergTagOperator": "refs",
+    "IcebergWriteOperator": "write",
+    "iceberg_asset": "assets",
+    "iceberg_catalog": "connections",
+    "maintenance_dag": "namespace_dag",
+}
+
+__all__ = [
+    "IcebergCompactOperator",
+    "IcebergExpireSnapshotsOperator",
+    "IcebergMaintenanceOperator",
+    "IcebergPublishOperator",
+    "IcebergRemoveOrphanFilesOperator",
+    "IcebergRewriteManifestsOperator",
+    "IcebergRollbackOperator",
+    "IcebergSnapshotSensor",
+    "IcebergTagOperator",
+    "IcebergWriteOperator",
+    "iceberg_asset",
+    "iceberg_catalog",
+    "maintenance_dag",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
