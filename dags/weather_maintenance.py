@@ -1,0 +1,13 @@
+"""Every night, compact and expire each table in the namespace `weather`. Airflow's workers share the compaction."""
+
+from iceberg_orchestrate import MaintenancePolicy
+from iceberg_orchestrate.airflow import maintenance_dag
+
+dag = maintenance_dag(
+    "weather",
+    dag_id="weather_maintenance",
+    schedule="0 3 * * *",
+    policy=MaintenancePolicy(min_input_files=2),
+    doc_md=__doc__,
+    tags=["iceberg"],
+)

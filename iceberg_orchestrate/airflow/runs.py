@@ -1,0 +1,69 @@
+"""A task's context in the core's terms: its Run, and its data interval."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from ..errors import InvalidArgument
+from ..spec.run import Run
+from .compat import start_times
+
+ORCHESTRATOR = "airflow"
+
+
+@dataclass(frozen=True)
+class Tries:
+    """What came before this try of a task instance. A time is None when this try is the first."""
+
+    generation: str
+    first_at: datetime | None
+    first_since_clear_at: datetime | None
+
+
+def tries_of(context: Any) -> Tries:
+    """A retry keeps `max_tries`, and a person's clear raises it: so that is the generation.
+
+    A run that is deleted and made again has the same id and `max_tries`. The time of its first try tells it apart.
+    """
+    ti, dag_run = context["ti"], context["dag_run"]
+    first_since_clear = min(ti.max_tries - (context["task"].retries or 0) + 1, ti.try_number)
+    # Clearing a run resets its start date, so that says nothing about the tries before.
+    earliest = dag_run.start_date if first_since_clear <= 1 else None
+    earliest = earliest or getattr(dag_run, "run_after", None) or dag_run.logical_date
+    recorded = start_times(context, earliest)
+    times = recorded or ({ti.try_number - 1: earliest} if ti.try_number > 1 else {})
+    earlier = {number: start for number, start in times.items() if number < ti.try_number}
+    return Tries(
+        f"{ti.max_tries}@{min(recorded.values()).isoformat()}" if recorded else str(ti.max_tries),
+        min(earlier.values(), default=None),
+        min((start for number, start in earlier.items() if number >= first_since_clear), default=None),
+    )
+
+
+def map_index_of(context: Any) -> int:
+    index = context["ti"].map_index
+    return -1 if index is None else int(index)
+
+
+def run_of(context: Any, *, partition: str | None = None, labels: Mapping[str, str] | None = None) -> Run:
+    """Its key is the DAG, the run, the task and the map index, whatever the partition."""
+    ti, index = context["ti"], map_index_of(context)
+    step = ti.task_id if index < 0 else f"{ti.task_id}[{index}]"
+    run = Run(ti.run_id, orchestrator=ORCHESTRATOR, job=ti.dag_id, step=step, url=getattr(ti, "log_url", None))
+    return replace(run, key=run.write_key, partition=context.get("partition_key") or partition, labels=labels or {})
+
+
+def data_interval(context: Any) -> tuple[datetime, datetime]:
+    """In the DAG's time zone, so that a date column is matched with the DAG's own days."""
+    start, end = context.get("data_interval_start"), context.get("data_interval_end")
+    if start is None or end is None or start == end:
+        raise InvalidArgument(
+            "time_column needs a run with a data interval, and this one has none. Schedule the DAG with "
+            "CronDataIntervalTimetable or DeltaDataIntervalTimetable (a plain cron string gives no interval in "
+            "Airflow 3), and give a manual run a logical date; or name the rows with where=."
+        )
+    zone = context["dag"].timezone
+    return start.astimezone(zone), end.astimezone(zone)

@@ -1,0 +1,104 @@
+"""Where a write's rows come from: files, a query, or a function."""
+
+from __future__ import annotations
+
+import inspect
+import itertools
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from ..errors import InvalidArgument, SchemaMismatch
+from ..files import ReadOptions, read_files
+from ..write.sources import tables_of
+from .connections import required_connection
+
+_MAX_ROWS_HELD = 1_000_000  # while a new table waits to learn the type of a column that starts with nulls
+
+
+@dataclass(frozen=True)
+class _Location:
+    """A URL with its file system's settings, in the shape that the file reader knows from UPath."""
+
+    url: str
+    storage_options: Mapping[str, Any]
+
+    def __str__(self) -> str:
+        return self.url
+
+
+def file_rows(source: Any, schema: pa.Schema | None, options: ReadOptions | Mapping[str, Any] | None) -> Any:
+    """Raises NoMatchingFiles at once, and reads the files only when the rows are asked for."""
+    is_one = isinstance(source, str | bytes | os.PathLike) or not isinstance(source, Sequence)
+    sources = [_located(item) for item in ([source] if is_one else source)]
+    settings = options if isinstance(options, ReadOptions) else ReadOptions.from_mapping(options)
+    return read_files(sources, schema=schema, options=settings)
+
+
+def _located(source: Any) -> Any:
+    """An ObjectStoragePath spells its connection into its URL, and has the credentials only in its file system."""
+    if not hasattr(source, "samestore"):
+        return source
+    if source.protocol in ("", "file", "local"):
+        return source.path
+    return _Location(f"{source.protocol}://{source.path}", source.fs.storage_options)
+
+
+def query_rows(conn_id: str, sql: str, parameters: Any, chunk_rows: int, is_new_table: bool) -> Iterator[pa.Table]:
+    hook = required_connection(conn_id).get_hook()
+    chunks = _chunks(hook, sql, parameters, chunk_rows)
+    return _with_lasting_types(chunks) if is_new_table else chunks
+
+
+def _chunks(hook: Any, sql: str, parameters: Any, chunk_rows: int) -> Iterator[pa.Table]:
+    with closing(hook.get_conn()) as connection, closing(_cursor(connection)) as cursor:
+        cursor.execute(sql, *([parameters] if parameters else []))
+        rows = cursor.fetchmany(chunk_rows)  # a cursor on the server may have no description before that
+        if not cursor.description:
+            raise InvalidArgument("The statement in sql= gives no result. Give one query, such as a SELECT.")
+        names = [column[0] for column in cursor.description]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise SchemaMismatch(f"The query gives the column {repeated[0]!r} twice. Rename one with AS.")
+        while rows:
+            values = (row.values() if isinstance(row, Mapping) else row for row in rows)
+            yield from tables_of(dict(zip(names, zip(*values, strict=True), strict=True)))
+            rows = cursor.fetchmany(chunk_rows)
+
+
+def _cursor(connection: Any) -> Any:
+    """PostgreSQL's drivers fetch the whole result at once, unless the cursor has a name."""
+    is_postgres = any(kind.__module__.startswith("psycopg") for kind in type(connection).__mro__)
+    return connection.cursor("iceberg_orchestrate") if is_postgres else connection.cursor()
+
+
+def _with_lasting_types(chunks: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """A new table takes its columns from the first chunk, whose types have to hold the later ones too."""
+    held: list[pa.Table] = []
+    for chunk in chunks:
+        held.append(chunk)
+        untyped = set.intersection(*({f.name for f in rows.schema if pa.types.is_null(f.type)} for rows in held))
+        if not untyped or sum(map(len, held)) >= _MAX_ROWS_HELD:
+            break
+    if not held:
+        return
+    try:
+        first = pa.concat_tables(held, promote_options="permissive")
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise SchemaMismatch(f"The query's values change type: {error}. CAST the column, or give schema=.") from None
+    widest = [
+        f.with_type(pa.decimal128(38, f.type.scale)) if pa.types.is_decimal128(f.type) else f for f in first.schema
+    ]
+    yield from itertools.chain([first.cast(pa.schema(widest))], chunks)
+
+
+def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], context: Any) -> Any:
+    """As with any Airflow task, the function also gets the values of the context that it names."""
+    parameters = inspect.signature(function).parameters.values()
+    positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][: len(args)]
+    wanted = context if any(p.kind == p.VAR_KEYWORD for p in parameters) else [p.name for p in parameters]
+    from_context = {name: context[name] for name in wanted if name in context and name not in positional}
+    return function(*args, **{**from_context, **kwargs})
