@@ -1,0 +1,152 @@
+"""The command load."""
+
+from __future__ import annotations
+
+import dataclasses
+import secrets
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..files.options import ReadOptions
+from .options import (
+    Session,
+    branch_option,
+    catalog_name,
+    combined,
+    consent_options,
+    format_option,
+    in_session,
+    pairs,
+    terms,
+)
+from .reading import row_changes
+from .terminal import can_ask, confirm, counted, progress_bar
+
+if TYPE_CHECKING:
+    from ..pipeline.rehearsal import Rehearsal
+    from ..pipeline.writing import Destination, Written
+    from ..spec.run import Run
+
+MODES = ("append", "overwrite", "overwrite_partitions", "upsert")
+_READ_FIELDS = dataclasses.fields(ReadOptions)
+
+
+def _read_option(field: dataclasses.Field[Any]) -> Callable[[Any], Any]:
+    flag, text = "--" + field.name.replace("_", "-"), field.metadata["help"]
+    if str(field.type).startswith("tuple"):
+        return click.option(flag, multiple=True, help=f"{text} Repeatable.")
+    metavar = "N" if str(field.type).startswith("int") else None
+    return click.option(flag, is_flag=field.default is False, default=None, metavar=metavar, help=text)
+
+
+@click.command()
+@click.argument("table")
+@click.argument("sources", metavar="FILE...", nargs=-1, required=True)
+@click.option("--mode", type=click.Choice(MODES), default="append", show_default=True, help="How to write the rows.")
+@click.option("--on", metavar="A,B", multiple=True, callback=terms, help="The key columns of an upsert.")
+@click.option("--where", metavar="FILTER", help="What an overwrite replaces. Every loaded row must pass it.")
+@click.option("--evolve-schema", is_flag=True, help="Add the columns that the table lacks.")
+@branch_option
+@click.option("--run-id", metavar="ID", help="Names this load, so that a retry with the same ID loads nothing more.")
+@click.option("--job", metavar="NAME", help="The job that the run belongs to.")
+@click.option("--step", metavar="NAME", help="Tells apart several loads of one run into one table.")
+@click.option("--generation", type=click.IntRange(0), default=0, metavar="N", help="Raise it to redo a run on purpose.")
+@click.option(
+    "--on-rerun",
+    type=click.Choice(["skip", "append", "error"]),
+    default="skip",
+    help="What an append does in a new generation: by default, skip.",
+)
+@click.option("--partition-by", metavar="TERMS", multiple=True, callback=terms, help="For a new table: day(ts),region.")
+@click.option("--sort-by", metavar="TERMS", multiple=True, callback=terms, help="For a new table: 'id,ts desc'.")
+@click.option("--format-version", type=click.IntRange(1, 3), default=2, metavar="N", help="For a new table: 1, 2 or 3.")
+@click.option(
+    "--table-property", "properties_", metavar="KEY=VALUE", multiple=True, callback=pairs, help="For a new table."
+)
+@combined(*map(_read_option, _READ_FIELDS))
+@click.option(
+    "--storage-option", metavar="KEY=VALUE", multiple=True, callback=pairs, help="For fsspec, to read the files."
+)
+@consent_options
+@format_option("--output-format")
+@in_session
+def load(
+    session: Session,
+    table: str,
+    sources: tuple[str, ...],
+    storage_option: dict[str, str],
+    dry_run: bool,
+    yes: bool,
+    output_format: str,
+    **flags: Any,
+) -> None:
+    """Write files to a table in one commit, creating it if need be.
+
+    Each FILE is a path, a folder, a glob or a URL, of CSV, TSV, JSON, JSON Lines, Parquet, Avro, ORC or Excel.
+    A bad row commits nothing.
+    """
+    from ..files import read_files
+    from ..pipeline.rehearsal import rehearse, rows_at_stake
+    from ..pipeline.writing import Destination, write
+    from . import output
+
+    given = {field.name: flags.pop(field.name) for field in _READ_FIELDS}
+    options = ReadOptions.from_mapping({name: value for name, value in given.items() if value != ()})
+    run = new_run(*map(flags.pop, ("run_id", "job", "step", "generation")))
+    flags["properties"] = flags.pop("properties_")
+    catalog, to = session.catalog, Destination(table=catalog_name(table), timezone=options.timezone, **flags)
+    # In a script the mode itself is the consent: an overwrite deletes no file, and `undo` takes it back.
+    at_stake = rows_at_stake(catalog, to, run) if dry_run or (can_ask() and not yes) else 0
+    if at_stake and not dry_run:
+        confirm(f"Replace {_replaced(to, at_stake)} of {table}?", yes)
+
+    def batches() -> Iterator[Any]:
+        """A generator, so that a retry finds its first attempt even if the files have been moved since."""
+        schema = catalog.table(table).schema if catalog.table_exists(table) else None
+        storage = {key: {"true": True, "false": False}.get(text.lower(), text) for key, text in storage_option.items()}
+        progress("checking files", done := 0, 0)
+        for batch in read_files(sources, schema=schema, options=options, storage_options=storage):
+            yield batch
+            progress("loading rows", done := done + len(batch), 0)
+
+    with progress_bar() as progress:
+        if dry_run:
+            record, sentence = _rehearsed(to, rehearse(catalog, to, batches(), run), at_stake)
+        else:
+            record, sentence = _written(write(catalog, to, batches(), run=run), run)
+    output.show_one(output_format, record, sentence)
+    if output_format == "table" and record.get("new_columns"):
+        output.show_table(record["new_columns"], {"new column": "name", "type": "type"})
+
+
+def new_run(run_id: str | None = None, job: str | None = None, step: str | None = None, generation: int = 0) -> Run:
+    """Work that was given no id gets one of its own, so that `history` can show it and `undo` can name it."""
+    from ..spec.run import Run
+
+    chosen = secrets.token_hex(8) if run_id is None else run_id
+    return Run(chosen, orchestrator="cli", job=job, step=step, generation=generation)
+
+
+def _replaced(to: Destination, rows: int) -> str:
+    return f"{'' if to.mode == 'overwrite' else 'up to '}{counted(rows, 'row')}"
+
+
+def _written(written: Written, run: Run) -> tuple[dict[str, Any], str]:
+    record = written.to_json() | {"run_id": run.id}
+    if record["skipped"]:
+        outcome = f"run {run.id} was loaded before, in snapshot {record['snapshot_id']}. Nothing was written."
+    elif record["changed"]:
+        outcome = f"{row_changes(record)} rows in snapshot {record['snapshot_id']}, by run {run.id}"
+    else:
+        outcome = "no row changed."
+    return record, f"{written.name}: {outcome}"
+
+
+def _rehearsed(to: Destination, found: Rehearsal, at_stake: int) -> tuple[dict[str, Any], str]:
+    columns = [{"name": name, "type": kind} for name, kind in found.new_columns]
+    record = {"table": to.table, "dry_run": True, **vars(found), "new_columns": columns, "replaces_rows": at_stake}
+    outcome = f"would {'create the table and ' * found.creates_table}load {counted(found.rows, 'row')}"
+    outcome += f", replacing {_replaced(to, at_stake)}" if at_stake else ""
+    return record, f"{to.table} (dry run): {'this run was loaded before' if found.skipped else outcome}."

@@ -1,0 +1,88 @@
+"""A dry run of `writing.write`: it reads and checks every row, and writes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from ..catalogs import Catalog
+from ..commit.snapshots import write_base
+from ..errors import NoSuchTable
+from ..scan.table_scan import Scan, bind_filter
+from ..spec.arrow_types import arrow_schema, schema_from_arrow
+from ..spec.expressions import TRUE
+from ..spec.partitioning import build_sort_order, build_spec
+from ..spec.run import Run
+from ..spec.types import Schema
+from ..storage.state import TableState
+from ..write.conform import conform
+from ..write.new_rows import Conversion, confine, evolution_for
+from ..write.sources import tables_of
+from ..write.unit_of_work import UnitOfWork
+from ..write.upsert import key_columns
+from .writing import Destination
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    rows: int = 0
+    creates_table: bool = False
+    new_columns: tuple[tuple[str, str], ...] = ()  # names and types
+    skipped: bool = False
+
+
+def rows_at_stake(catalog: Catalog, to: Destination, run: Run) -> int:
+    """The rows that an overwrite would remove: exactly for "overwrite", and at most for "overwrite_partitions"."""
+    state = _state(catalog, to) if to.mode.startswith("overwrite") else None
+    if state is None or _done_before(state, to, run):
+        return 0
+    schema = state.metadata.schema
+    bound = bind_filter(to.owned_rows(arrow_schema(schema.fields)), schema)
+    return Scan(state, write_base(state.metadata, to.branch), schema.fields, bound).count()
+
+
+def rehearse(catalog: Catalog, to: Destination, data: Any, run: Run) -> Rehearsal:
+    """For data whose parts all have one schema. Whether an upsert's keys repeat is found only by the write."""
+    state = _state(catalog, to)
+    if state and _done_before(state, to, run):
+        return Rehearsal(skipped=True)
+    tables = tables_of(data)
+    first = next(tables)
+    schema = _schema_for(first.schema, state, to)
+    if to.mode == "upsert":
+        key_columns(schema, to.on)
+
+    def conformed() -> Iterator[pa.Table]:
+        yield conform(first, schema.fields, to.timezone)
+        yield from (conform(rows, schema.fields, to.timezone) for rows in tables)
+
+    owned = to.owned_rows(arrow_schema(schema.fields))
+    checked = conformed() if owned is TRUE else confine(conformed(), owned, schema, to.timezone)
+    known = state.metadata.schema.names if state else ()
+    new_columns = tuple((f.name, str(f.type)) for f in schema.fields if f.name not in known)
+    return Rehearsal(sum(rows.num_rows for rows in checked), state is None, new_columns)
+
+
+def _state(catalog: Catalog, to: Destination) -> TableState | None:
+    try:
+        return catalog.table(to.table)._handle.load()
+    except NoSuchTable:
+        return None
+
+
+def _done_before(state: TableState, to: Destination, run: Run) -> bool:
+    work = UnitOfWork(to.mode, to.branch, run, to.on_rerun, (), appends=to.mode == "append")
+    return work.done_before(state) is not None
+
+
+def _schema_for(incoming: pa.Schema, state: TableState | None, to: Destination) -> Schema:
+    if state:
+        updates = evolution_for(state.metadata, incoming, Conversion(to.evolve_schema, to.timezone))
+        return state.after(updates).metadata.schema
+    schema = schema_from_arrow(incoming, to.format_version)
+    build_spec(to.partition_by or (), schema)
+    build_sort_order(to.sort_by, schema)
+    return schema
