@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from ..errors import (
     AlreadyExists,
+    CommitConflict,
     ConfigurationError,
     InvalidArgument,
     MissingFile,
@@ -17,11 +18,12 @@ from ..errors import (
     NoSuchNamespace,
     NoSuchTable,
 )
+from ..spec.metadata import TableMetadata, new_table_metadata
 from ..spec.partitioning import PartitionSpec, SortOrder
 from ..spec.types import Schema
 from ..spec.updates import Requirement, Update
 from ..storage.files import Storage
-from ..storage.locations import absolute_location
+from ..storage.locations import absolute_location, is_written_once
 from ..storage.state import TableState
 
 Identifier: TypeAlias = tuple[str, ...]  # the namespace's levels and, for a table, its name
@@ -47,6 +49,10 @@ def folder_name(name: str) -> str:
     return "".join(c if c.isalnum() else quote(c, safe="") for c in name) if name.strip(".") else "%2E" * len(name)
 
 
+def is_known(location: str, known_location: str) -> bool:
+    return location == known_location and is_written_once(location)
+
+
 @dataclass(frozen=True)
 class NewTable:
     schema: Schema
@@ -55,6 +61,10 @@ class NewTable:
     properties: Mapping[str, str]
     format_version: int
     location: str | None
+
+    def metadata_at(self, location: str) -> TableMetadata:
+        parts = self.schema, self.spec, self.sort_order, self.properties, self.format_version
+        return new_table_metadata(location, *parts)
 
 
 class Backend(ABC):
@@ -76,9 +86,12 @@ class Backend(ABC):
         """The table as it is now. Raises NoSuchTable."""
 
     def load_if_changed(self, identifier: Identifier, known_location: str) -> TableState | None:
-        """None, at the cost of one call and no file read, if the table's metadata is still the known file."""
+        """None if the table's metadata is surely still the known file. An idle table costs one call, no file read."""
         state = self.load_table(identifier)
-        return None if state.metadata_location == known_location else state
+        return None if is_known(state.metadata_location, known_location) else state
+
+    def require_writable(self) -> None:  # noqa: B027
+        """Raise if no commit could ever succeed, so that no data is written in vain."""
 
     @abstractmethod
     def commit(self, base: TableState, requirements: Sequence[Requirement], updates: Sequence[Update]) -> TableState:
@@ -141,6 +154,9 @@ class Backend(ABC):
         return AlreadyExists(
             f"Catalog {self.name!r} already has {dotted(identifier)!r}. Load that table, or choose another name."
         )
+
+    def lost_race(self, base: TableState) -> CommitConflict:
+        return CommitConflict(f"Another writer changed {base.name} first. Try again.")
 
     def namespace_not_empty(self, namespace: Identifier) -> NamespaceNotEmpty:
         return NamespaceNotEmpty(f"Namespace {dotted(namespace)!r} is not empty. Drop or move what it holds first.")

@@ -12,6 +12,7 @@ import yaml
 
 from ..errors import ConfigurationError, did_you_mean
 from ..spec.metadata import as_properties
+from ..storage.redaction import raise_alone
 from .base import Backend
 
 HOME_VARIABLE = "ICEBERG_ORCHESTRATE_HOME"
@@ -28,8 +29,8 @@ def open_backend(name: str | None, given: Mapping[str, Any]) -> Backend:
     settings = _file_settings()
     name = name or os.environ.get("PYICEBERG_DEFAULT_CATALOG") or str(settings.get("default-catalog", DEFAULT_NAME))
     configured = {str(key).lower(): value for key, value in (settings.get("catalog") or {}).items()}
-    properties = _flatten(configured.get(name.lower()) or {}) | _environment_properties(name)
-    properties |= as_properties({key: value for key, value in given.items() if value is not None})
+    properties = {key.lower(): value for key, value in _flatten(configured.get(name.lower()) or {}).items()}
+    properties |= _environment_properties(name) | _flatten(given)
     if name == DEFAULT_NAME and not properties.keys() & {"uri", "type", "py-catalog-impl"}:
         properties = _embedded_properties() | properties
     if not properties:
@@ -72,7 +73,7 @@ def _file_settings() -> dict[str, Any]:
             # The parser's own message quotes the line, which may hold a secret.
             mark = getattr(error, "problem_mark", None)
             where = f" at line {mark.line + 1}" if mark else ""
-            raise ConfigurationError(f"{path} cannot be read as YAML{where}. Correct the file.") from None
+            raise_alone(ConfigurationError(f"{path} cannot be read as YAML{where}. Correct the file."))
         catalogs = settings.get("catalog") or {} if isinstance(settings, dict) else None
         if not isinstance(catalogs, dict) or not all(isinstance(c or {}, dict) for c in catalogs.values()):
             raise ConfigurationError(f"{path} must map 'catalog' to names, and each name to properties. Correct it.")
@@ -84,8 +85,10 @@ def _file_settings() -> dict[str, Any]:
 def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     flat: dict[str, str] = {}
     for key, value in settings.items():
-        name = prefix + key.lower()
-        flat |= _flatten(value, f"{name}.") if isinstance(value, dict) else {name: str(value)}
+        if isinstance(value, Mapping):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        elif value is not None:
+            flat |= as_properties({f"{prefix}{key}": value})
     return flat
 
 

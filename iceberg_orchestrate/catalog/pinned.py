@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from ..errors import MissingFile, NoSuchTable, UnsupportedFeature
 from ..storage.files import Storage
 from ..storage.metadata_files import read_metadata
+from ..storage.redaction import redact
 from ..storage.state import TableState
 from .base import Backend, Identifier
-
-_VERSIONED = re.compile(r"v(\d+)(\.gz)?\.metadata\.json(\.gz)?")
+from .succession import VERSION_HINT, version_of
 
 
 class PinnedBackend(Backend):
@@ -27,14 +26,13 @@ class PinnedBackend(Backend):
             "or add it to one with catalog.register_table()."
         )
 
-    commit = create_table = register_table = rename_table = drop_table = _refuse
+    require_writable = commit = create_table = register_table = rename_table = drop_table = _refuse
     list_tables = list_namespaces = ensure_namespace = drop_namespace = _refuse
 
 
 def require_writable(backend: Backend) -> None:
     """Refuse before any file is written or deleted, not only at the commit."""
-    if isinstance(backend, PinnedBackend):
-        backend._refuse()
+    backend.require_writable()
 
 
 def pin(location: str, properties: Mapping[str, str]) -> PinnedBackend:
@@ -44,8 +42,8 @@ def pin(location: str, properties: Mapping[str, str]) -> PinnedBackend:
     found = location if is_file else _current_file(storage, f"{location}/metadata")
     if found is None or not storage.exists(found):
         raise NoSuchTable(
-            f"There is no table at {location}. Give the path of a metadata.json file, or a folder that holds "
-            "metadata/version-hint.text. A table that a catalog keeps is opened with load_catalog()."
+            f"There is no table at {redact(location, properties)}. Give the path of a metadata.json file, or a folder "
+            "that holds metadata/version-hint.text. A table that a catalog keeps is opened with load_catalog()."
         )
     return PinnedBackend(found, properties)
 
@@ -53,10 +51,10 @@ def pin(location: str, properties: Mapping[str, str]) -> PinnedBackend:
 def _current_file(storage: Storage, folder: str) -> str | None:
     names = storage.list_names(folder)
     # The hint is written after the commit, so it may lag; the highest version is the truth.
-    if versions := {int(match[1]): name for name in names if (match := _VERSIONED.fullmatch(name))}:
+    if versions := {version: name for name in names if (version := version_of(name)) is not None}:
         return f"{folder}/{versions[max(versions)]}"
     try:
-        hint = storage.read(f"{folder}/version-hint.text").decode(errors="replace").strip()
+        hint = storage.read(f"{folder}/{VERSION_HINT}").decode(errors="replace").strip()
     except MissingFile:
         return None
     return next(

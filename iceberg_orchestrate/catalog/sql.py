@@ -13,7 +13,6 @@ import sqlalchemy as sa
 from ..errors import (
     AlreadyExists,
     CatalogError,
-    CommitConflict,
     CommitUnknown,
     ConfigurationError,
     IcebergError,
@@ -21,14 +20,13 @@ from ..errors import (
     MissingFile,
     import_extra,
 )
-from ..spec.metadata import new_table_metadata
 from ..spec.updates import Requirement, Update
 from ..storage.locations import absolute_location
 from ..storage.metadata_files import read_metadata
-from ..storage.redaction import redact
+from ..storage.redaction import raise_alone, redact
 from ..storage.state import TableState
-from .base import Backend, Identifier, NewTable, dotted, folder_name
-from .succession import delete_unlogged, next_metadata, write_numbered
+from .base import Backend, Identifier, NewTable, dotted, folder_name, is_known
+from .succession import next_metadata, unlogged, write_numbered
 
 _LAYOUT = sa.MetaData()
 _TABLES = sa.Table(
@@ -50,6 +48,7 @@ _NAMESPACES = sa.Table(
     sa.Column("property_value", sa.String(1000)),
 )
 _SQLITE_BUSY_SECONDS = 60
+_CONNECT_SECONDS = 30
 
 
 class SqlBackend(Backend):
@@ -65,15 +64,15 @@ class SqlBackend(Backend):
 
     def load_if_changed(self, identifier: Identifier, known_location: str) -> TableState | None:
         location = self._pointer(identifier)
-        return None if location == known_location else self._state_at(identifier, location)
+        return None if is_known(location, known_location) else self._state_at(identifier, location)
 
     def commit(self, base: TableState, requirements: Sequence[Requirement], updates: Sequence[Update]) -> TableState:
         metadata = next_metadata(base, requirements, updates)
         location = write_numbered(self.storage, metadata, base.metadata_location)
         if not self._swap(base, location) and self._pointer(base.identifier) != location:
             self.storage.delete_all([location])
-            raise CommitConflict(f"Another writer changed {base.name} first. Try again.")
-        delete_unlogged(base, metadata)
+            raise self.lost_race(base)
+        self.storage.delete_all(unlogged(base, metadata))
         return TableState(base.identifier, metadata, location, self.storage)
 
     def _swap(self, base: TableState, location: str) -> bool:
@@ -86,8 +85,7 @@ class SqlBackend(Backend):
 
     def create_table(self, identifier: Identifier, table: NewTable) -> TableState:
         location = absolute_location(table.location) if table.location else self._default_location(identifier)
-        parts = table.schema, table.spec, table.sort_order, table.properties, table.format_version
-        metadata_location = write_numbered(self.storage, new_table_metadata(location, *parts), None)
+        metadata_location = write_numbered(self.storage, table.metadata_at(location), None)
         try:
             return self.register_table(identifier, metadata_location)
         except AlreadyExists:
@@ -204,12 +202,14 @@ class SqlBackend(Backend):
                 yield connection
         except sa.exc.SQLAlchemyError as error:
             if taken is not None and isinstance(error, sa.exc.IntegrityError):
-                raise taken from None
+                raise_alone(taken)
             cause = redact(getattr(error, "orig", None) or error, self.properties).strip()
-            raise failure(
-                f"The database of catalog {self.name!r} failed: {cause}. "
-                f"Check that {redact(self.properties['uri'], self.properties)} is reachable and writable."
-            ) from None
+            raise_alone(
+                failure(
+                    f"The database of catalog {self.name!r} failed: {cause}. "
+                    f"Check that {redact(self.properties['uri'], self.properties)} is reachable and writable."
+                )
+            )
 
 
 def _name_columns(identifier: Identifier) -> dict[str, str]:
@@ -222,6 +222,7 @@ def _create_engine(uri: str) -> Any:
         if url.get_backend_name() != "sqlite":
             if url.drivername in ("postgresql", "postgres", "postgresql+psycopg"):
                 url = url.set(drivername=_postgres_driver(url.drivername))
+                url = url.set(query={"connect_timeout": str(_CONNECT_SECONDS), **url.query})
             return sa.create_engine(url, pool_pre_ping=True)
         options: dict[str, Any] = {"connect_args": {"timeout": _SQLITE_BUSY_SECONDS, "check_same_thread": False}}
         if url.database in (None, "", ":memory:"):
@@ -232,10 +233,12 @@ def _create_engine(uri: str) -> Any:
     except IcebergError:
         raise
     except (sa.exc.ArgumentError, ValueError, ImportError, OSError) as error:
-        raise ConfigurationError(
-            f"The catalog's uri cannot be used: {redact(error, {'uri': uri, 'secret': uri})}. Give a SQLAlchemy URL "
-            "whose driver is installed, such as sqlite:////data/catalog.db or postgresql://user@host/database."
-        ) from None
+        raise_alone(
+            ConfigurationError(
+                f"The catalog's uri cannot be used: {redact(error, {'uri': uri, 'secret': uri})}. Give a SQLAlchemy "
+                "URL whose driver is installed, such as sqlite:////data/catalog.db or postgresql://user@host/database."
+            )
+        )
 
 
 def _postgres_driver(named: str) -> str:

@@ -12,6 +12,15 @@ from ..storage.files import Storage
 from ..storage.metadata_files import encode_metadata, metadata_folder, remember_metadata
 from ..storage.state import TableState
 
+VERSION_HINT = "version-hint.text"
+_VERSIONED = re.compile(r"v(\d+)(\.gz)?\.metadata\.json(\.gz)?")
+
+
+def version_of(name: str) -> int | None:
+    """The N of vN.metadata.json, which is how a Hadoop table names its metadata files."""
+    match = _VERSIONED.fullmatch(name)
+    return int(match[1]) if match else None
+
 
 def next_metadata(base: TableState, requirements: Sequence[Requirement], updates: Sequence[Update]) -> TableMetadata:
     """The metadata after a commit, with `base` entered in its log of earlier files."""
@@ -33,9 +42,10 @@ def write_numbered(storage: Storage, metadata: TableMetadata, previous_location:
     return location
 
 
-def delete_unlogged(base: TableState, metadata: TableMetadata) -> None:
-    """After a commit: delete the metadata files that fell out of the log, if the table asks for that."""
-    if metadata.flag("write.metadata.delete-after-commit.enabled", False):
-        logged = {entry["metadata-file"] for entry in metadata.entries("metadata-log")}
-        earlier = (entry["metadata-file"] for entry in base.metadata.entries("metadata-log"))
-        base.storage.delete_all(location for location in earlier if location not in logged)
+def unlogged(base: TableState, metadata: TableMetadata) -> list[str]:
+    """The metadata files that a commit pushed out of the log, if the table asks for those to be deleted."""
+    if not metadata.flag("write.metadata.delete-after-commit.enabled", False):
+        return []
+    logged = {entry["metadata-file"] for entry in metadata.entries("metadata-log")}
+    earlier = (entry["metadata-file"] for entry in base.metadata.entries("metadata-log"))
+    return [location for location in earlier if location not in logged]

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import logging
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from ..errors import IcebergError, MissingFile, StorageError, UnsupportedFeature
 from .filesystems import open_filesystem
 from .locations import local_path, parse_location
 from .parallel import cpu_count, in_parallel
-from .redaction import redact
+from .redaction import raise_alone, redact
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,6 +28,7 @@ logger = logging.getLogger("iceberg_orchestrate")
 
 _READ_WHOLE_BELOW = 8 << 20  # one request for a small file, rather than one for its footer and more for its columns
 _REMOTE_THREADS = 16
+_COARSEST_CLOCK_NS = 2_000_000_000  # of the file systems that a local path may be on
 
 
 class FileInfo(NamedTuple):
@@ -51,7 +53,7 @@ class Storage:
                     return file.read(length)
             filesystem, path = self._remote(location)
             return bytes(
-                filesystem.cat_file(path) if length is None else filesystem.cat_file(path, offset, offset + length)
+                filesystem.cat_file(path, start=offset or None, end=None if length is None else offset + length)
             )
 
     @contextlib.contextmanager
@@ -105,23 +107,42 @@ class Storage:
         """Make the whole file appear at once, unless the name is taken. Of two racers exactly one gets True."""
         parsed = parse_location(location)
         if parsed.scheme not in ("file", "s3"):
-            raise UnsupportedFeature(
-                f"{parsed.scheme}:// storage has no create-if-absent that this library can rely on, so two writers "
-                "could overwrite each other's commits. Write through a SQL or REST catalog instead."
-            )
+            raise no_create_if_absent(f"{parsed.scheme}:// storage")
         with self.failures("write", location):
-            if parsed.scheme == "file":
-                return _link_into_place(parsed.path, data)
-            filesystem, path = self._remote(location)
             try:
-                filesystem.pipe_file(path, data, mode="create")
+                if parsed.scheme == "file":
+                    _put_into_place(parsed.path, data, os.link)  # a rename would replace a racer's file
+                else:
+                    filesystem, path = self._remote(location)
+                    filesystem.pipe_file(path, data, mode="create")
             except OSError as error:
-                if not isinstance(error, FileExistsError) and not (
-                    error.errno == errno.EINVAL and self.exists(location)
-                ):
-                    raise
-                return False
+                if isinstance(error, FileExistsError) or _s3_code(error) == "PreconditionFailed":
+                    return False
+                no_links = parsed.scheme == "file" and error.errno in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
+                if no_links or _s3_code(error) == "NotImplemented":
+                    raise_alone(no_create_if_absent(f"The storage at {redact(location, self.properties)}"))
+                raise
             return True
+
+    def replace(self, location: str, data: bytes) -> None:
+        """Overwrite a file, so that a reader gets all of the old content or all of the new."""
+        if (path := local_path(location)) is None:
+            return self.write(location, data)
+        with self.failures("write", location):
+            return _put_into_place(path, data, os.replace)
+
+    def make_folder(self, location: str, marker: str) -> None:
+        """An object store has no empty folders, so there a file named `marker` stands for it."""
+        if (path := local_path(location)) is None:
+            return self.write(f"{location}/{marker}", b"")
+        with self.failures("write", location):
+            return _make_directories(path)
+
+    def remove_empty_folders(self, location: str) -> None:
+        """Those below a local folder, and then the folder itself, as far as they hold no file."""
+        for folder, _, _ in os.walk(path, topdown=False) if (path := local_path(location)) else ():
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
 
     def exists(self, location: str) -> bool:
         with self.failures("find", location):
@@ -129,6 +150,13 @@ class Storage:
                 return os.path.exists(path)
             filesystem, path = self._remote(location)
             return bool(filesystem.exists(path))
+
+    def is_folder(self, location: str) -> bool:
+        with self.failures("find", location):
+            if (path := local_path(location)) is not None:
+                return os.path.isdir(path)
+            filesystem, path = self._remote(location)
+            return bool(filesystem.isdir(path))
 
     def delete(self, location: str) -> None:
         with contextlib.suppress(MissingFile), self.failures("delete", location):
@@ -144,7 +172,7 @@ class Storage:
         def attempt(location: str) -> str | None:
             try:
                 self.delete(location)
-            except StorageError as error:
+            except IcebergError as error:
                 logger.warning("%s", error)
                 return location
             return None
@@ -165,8 +193,11 @@ class Storage:
                 return list(_walk_local(path, prefix))
             filesystem, path = self._remote(prefix)
             start = len(filesystem._strip_protocol(path))
-            found = filesystem.find(path, detail=True).items()
-            return [FileInfo(prefix + n[start:], i["size"], _modified_ms(i)) for n, i in found if not n.endswith("/")]
+            return [
+                FileInfo(prefix + name[start:], info["size"], _modified_ms(info))
+                for name, info in filesystem.find(path, detail=True).items()
+                if info["type"] == "file" and not name.endswith("/")
+            ]
 
     def list_names(self, location: str) -> list[str]:
         """The names of the files and folders right inside a folder; none if there is no such folder."""
@@ -174,8 +205,28 @@ class Storage:
             if (path := local_path(location)) is not None:
                 return sorted(os.listdir(path)) if os.path.isdir(path) else []
             filesystem, path = self._remote(location)
-            return sorted(name.rstrip("/").rpartition("/")[2] for name in filesystem.ls(path, detail=False))
+            found = {name.rstrip("/") for name in filesystem.ls(path, detail=False)}
+            return sorted(name.rpartition("/")[2] for name in found - {filesystem._strip_protocol(path)})
         return []
+
+    def list_tagged(self, location: str, start: str) -> dict[str, str | None]:
+        """The files in a folder whose names begin with `start`, in one listing.
+
+        Each comes with a tag that changes when its content does, or None if the storage cannot promise that.
+        """
+        with contextlib.suppress(MissingFile), self.failures("list", location):
+            if (path := local_path(location)) is not None:
+                names = os.listdir(path) if os.path.isdir(path) else ()
+                return {name: _local_tag(os.path.join(path, name)) for name in names if name.startswith(start)}
+            filesystem, path = self._remote(location)
+            if parse_location(location).scheme == "s3":
+                found = filesystem.find(path, prefix=start, detail=True).values()
+            else:
+                found = filesystem.ls(path, detail=True)
+            folder = f"{filesystem._strip_protocol(path)}/"
+            tags = {i["name"].removeprefix(folder): i.get("ETag") or i.get("etag") for i in found}
+            return {name: tag for name, tag in tags.items() if name.startswith(start) and "/" not in name}
+        return {}
 
     def overlapped(self, function: Callable[[T], R], items: Iterable[T], near: str) -> Iterator[R]:
         """`map` for small files: on threads where a request means waiting, and in turn on local disk."""
@@ -195,20 +246,40 @@ class Storage:
         except Exception as error:
             shown = redact(location, self.properties)
             if isinstance(error, FileNotFoundError) and verb != "write":
-                raise MissingFile(
-                    f"{shown} is not in storage. If its snapshot was just expired, read the table again; "
-                    "otherwise check the location, or restore the file."
-                ) from None
-            raise StorageError(
-                f"Could not {verb} {shown}: {redact(error, self._properties_for(location))}. "
-                "Check the storage's credentials, permissions and free space, then try again."
-            ) from None
+                raise_alone(
+                    MissingFile(
+                        f"{shown} is not in storage. If its snapshot was just expired, read the table again; "
+                        "otherwise check the location, or restore the file."
+                    )
+                )
+            cause = redact(str(error) or type(error).__name__, self.properties)
+            with contextlib.suppress(IcebergError):  # renewing the credentials may fail too
+                cause = redact(cause, self._properties_for(location))
+            raise_alone(
+                StorageError(
+                    f"Could not {verb} {shown}: {cause.rstrip('.')}. "
+                    "Check the storage's credentials, permissions and free space, then try again."
+                )
+            )
 
     def _properties_for(self, location: str) -> Mapping[str, str]:
         return {**self.properties, **self.vended(location)} if self.vended else self.properties
 
     def _remote(self, location: str) -> tuple[Any, str]:
         return open_filesystem(parse_location(location), self._properties_for(location))
+
+
+def no_create_if_absent(storage: str) -> UnsupportedFeature:
+    return UnsupportedFeature(
+        f"{storage} has no create-if-absent that this library can rely on, so two writers could overwrite "
+        "each other's commits. Nothing was written. Write through a SQL or REST catalog instead."
+    )
+
+
+def _s3_code(error: OSError) -> str | None:
+    """S3's own name for a failure, which s3fs turns into a less exact errno."""
+    code: str | None = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+    return code
 
 
 def _sync(path: str) -> None:
@@ -237,19 +308,24 @@ def _write_local(path: str, data: bytes | pa.Buffer) -> None:
         os.fsync(file.fileno())
 
 
-def _link_into_place(path: str, data: bytes) -> bool:
-    """A rename would replace a racer's file; a hard link refuses to."""
+def _put_into_place(path: str, data: bytes, move: Callable[[str, str], None]) -> None:
     temporary = os.path.join(os.path.dirname(path), f"{uuid.uuid4()}.tmp")
     try:
         _write_local(temporary, data)
-        os.link(temporary, path)
-    except FileExistsError:
-        return False
+        move(temporary, path)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(temporary)
     _sync(os.path.dirname(path))
-    return True
+
+
+def _local_tag(path: str) -> str | None:
+    """None for a file so young that another could yet take its place within the same tick of the clock."""
+    with contextlib.suppress(FileNotFoundError):
+        status = os.stat(path)
+        if time.time_ns() - status.st_mtime_ns > _COARSEST_CLOCK_NS:
+            return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+    return None
 
 
 def _walk_local(path: str, prefix: str) -> Iterator[FileInfo]:

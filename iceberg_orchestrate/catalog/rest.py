@@ -1,0 +1,238 @@
+"""The REST catalog, by Iceberg's OpenAPI specification."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from urllib.parse import quote, unquote
+
+from ..errors import CatalogError, CommitConflict, IcebergError, InvalidArgument, NoSuchTable
+from ..spec.metadata import TableMetadata
+from ..spec.types import Json
+from ..spec.updates import Requirement, Update, requirements_for, upgrade_format
+from ..storage.files import Storage
+from ..storage.locations import absolute_location
+from ..storage.redaction import raise_alone
+from ..storage.state import TableState
+from .base import Backend, Identifier, NewTable, dotted
+from .rest_access import Grant, TableAccess
+from .rest_client import Reply, RestClient
+
+logger = logging.getLogger("iceberg_orchestrate")
+
+_MAX_REMEMBERED = 256
+
+
+class RestBackend(Backend):
+    def __init__(self, name: str, properties: Mapping[str, str]) -> None:
+        super().__init__(name, properties)
+        self.required_property("uri", "https://catalog.example.com/api")
+        self._client = RestClient(name, self.properties)
+        self._loaded: dict[Identifier, tuple[str, TableState]] = {}  # each with its ETag
+
+    def load_table(self, identifier: Identifier) -> TableState:
+        etag, known = self._loaded.get(identifier, ("", None))
+        reply = self._client.request("GET", self._path(identifier), headers={"if-none-match": etag} if etag else None)
+        if known and reply.status == 304:
+            return known
+        self._loaded.pop(identifier, None)
+        state = self._state(identifier, self._checked(reply, "load", identifier), "load")
+        if etag := reply.headers.get("etag", ""):
+            self._loaded[identifier] = etag, state
+            for old in list(self._loaded)[:-_MAX_REMEMBERED]:
+                self._loaded.pop(old, None)
+        return state
+
+    def commit(self, base: TableState, requirements: Sequence[Requirement], updates: Sequence[Update]) -> TableState:
+        if _needs_every_ref(updates):
+            # No requirement can say "and there is no new ref", so look as late as possible, and pin the known ones.
+            if self.load_table(base.identifier).metadata.refs != base.metadata.refs:
+                raise self.lost_race(base)
+            pins = requirements_for(base.metadata, (), base.metadata.refs)
+            requirements = [*requirements, *(pin for pin in pins if pin not in requirements)]
+        body = {"identifier": _name(base.identifier), "requirements": requirements, "updates": updates}
+        access = base.storage.vended
+        token = access.grant.config.get("token") if isinstance(access, TableAccess) else None
+        reply = self._client.request("POST", self._path(base.identifier), body, token=token, patient=False)
+        if reply.status == 429:
+            self._client.wait(reply, 1)
+            raise CommitConflict(f"Catalog {self.name!r} is too busy for a commit to {base.name}. Try again.")
+        if reply.status == 409 or (reply.status in (400, 422) and self._has_moved(base)):
+            # A server checks only the requirements, and calls a stale sequence number or row id a bad request.
+            raise self.lost_race(base)
+        reply = self._checked(reply, "commit to", base.identifier)
+        return replace(self._state(base.identifier, reply, "commit to"), storage=base.storage)
+
+    def _has_moved(self, base: TableState) -> bool:
+        return self.load_table(base.identifier).metadata_location != base.metadata_location
+
+    def create_table(self, identifier: Identifier, table: NewTable) -> TableState:
+        self._path(identifier)  # refuses a name under which the table could never be loaded
+        body = {
+            "name": identifier[-1],
+            **({"location": absolute_location(table.location)} if table.location else {}),
+            "schema": table.schema.to_json(),
+            "partition-spec": table.spec.to_json(),
+            "write-order": table.sort_order.to_json(),
+            "stage-create": False,
+            "properties": {**table.properties, "format-version": str(table.format_version)},
+        }
+        state = self._add(identifier, "tables", body, "create")
+        if state.metadata.format_version < table.format_version:  # the server need not heed the property
+            updates = [upgrade_format(table.format_version)]
+            return self.commit(state, requirements_for(state.metadata, updates), updates)
+        if state.metadata.format_version > table.format_version:
+            versions = state.metadata.format_version, table.format_version
+            logger.warning("The catalog made %s with format version %d, and not %d.", state.name, *versions)
+        return state
+
+    def register_table(self, identifier: Identifier, metadata_location: str) -> TableState:
+        body = {"name": identifier[-1], "metadata-location": metadata_location}
+        return self._add(identifier, "register", body, "register")
+
+    def _add(self, identifier: Identifier, route: str, body: Json, verb: str) -> TableState:
+        reply = self._client.request("POST", f"{self._namespace_path(identifier[:-1])}/{route}", body)
+        if reply.status == 409:
+            raise self.table_exists(identifier)
+        if reply.error_type == "NoSuchNamespaceException":
+            raise self.no_such_namespace(identifier[:-1])
+        return self._state(identifier, reply, verb)
+
+    def rename_table(self, identifier: Identifier, new_identifier: Identifier) -> None:
+        self._path(new_identifier)
+        body = {"source": _name(identifier), "destination": _name(new_identifier)}
+        reply = self._client.request("POST", "tables/rename", body)
+        if reply.status == 409:
+            raise self.table_exists(new_identifier)
+        self._checked(reply, "rename", identifier)
+
+    def drop_table(self, identifier: Identifier) -> None:
+        self._checked(self._client.request("DELETE", self._path(identifier)), "drop", identifier)
+
+    def list_tables(self, namespace: Identifier) -> list[Identifier]:
+        found = self._pages(f"{self._namespace_path(namespace)}/tables", {}, "identifiers", namespace)
+        return sorted({(*namespace, entry["name"]) for entry in found})
+
+    def list_namespaces(self, parent: Identifier) -> list[Identifier]:
+        query = {"parent": unquote(self._joined(parent))} if parent else {}
+        found = {tuple(levels) for levels in self._pages("namespaces", query, "namespaces", parent)}
+        # A server without nested namespaces may ignore `parent`, and a walk down its answers would never end.
+        return sorted({levels[: len(parent) + 1] for levels in found if levels[: len(parent)] == parent} - {parent})
+
+    def ensure_namespace(self, namespace: Identifier, properties: Mapping[str, str]) -> None:
+        # Look first: a user who may create tables need not be allowed to create namespaces.
+        path = self._namespace_path(namespace)
+        if (look := self._client.request("GET", path)).ok:
+            return
+        body = {"namespace": namespace, "properties": dict(properties)}
+        reply = self._client.request("POST", "namespaces", body)
+        if reply.status in (400, 404) and len(namespace) > 1:  # this server wants the parent first
+            self.ensure_namespace(namespace[:-1], {})
+            reply = self._client.request("POST", "namespaces", body)
+        if reply.ok or reply.status == 409 or look.status == reply.status == 403:  # the next request will tell
+            return
+        if not self._client.request("GET", path).ok:  # Java's server answers the loser of a race with 500
+            raise self._client.failure(reply, f"create the namespace {dotted(namespace)!r}", changes=True)
+
+    def drop_namespace(self, namespace: Identifier) -> None:
+        reply = self._client.request("DELETE", self._namespace_path(namespace))
+        if reply.status == 409 or reply.error_type == "NamespaceNotEmptyException":
+            raise self.namespace_not_empty(namespace)
+        if _is_absent(reply):
+            raise self.no_such_namespace(namespace)
+        if not reply.ok:
+            raise self._client.failure(reply, f"drop the namespace {dotted(namespace)!r}", changes=True)
+
+    def _pages(self, path: str, query: Mapping[str, str], key: str, namespace: Identifier) -> Iterator[Any]:
+        size = self._client.settings.get("rest-page-size")
+        token, seen = "", set()
+        while token not in seen:
+            seen.add(token)
+            paging = {"pageToken": token, "pageSize": size} if size else {"pageToken": token} if token else {}
+            reply = self._client.request("GET", path, query={**query, **paging})
+            if namespace and _is_absent(reply):
+                raise self.no_such_namespace(namespace)
+            if not reply.ok or reply.text:
+                raise self._client.failure(reply, f"list what is in {dotted(namespace) or 'it'}")
+            yield from reply.body.get(key) or ()
+            if not (token := reply.body.get("next-page-token") or ""):
+                return
+        raise CatalogError(f"Catalog {self.name!r} gave the same page twice, so its list has no end. See its log.")
+
+    def _checked(self, reply: Reply, verb: str, identifier: Identifier) -> Reply:
+        if _is_absent(reply):
+            raise self.no_such_table(identifier)
+        if not reply.ok:
+            raise self._failure(reply, verb, identifier)
+        return reply
+
+    def _failure(self, reply: Reply, verb: str, identifier: Identifier) -> IcebergError:
+        return self._client.failure(reply, f"{verb} {dotted(identifier)!r}", changes=verb != "load")
+
+    def _state(self, identifier: Identifier, reply: Reply, verb: str) -> TableState:
+        try:
+            metadata, location = TableMetadata.from_json(reply.body["metadata"]), reply.body["metadata-location"]
+            grant = Grant.from_json(reply.body)
+            if not reply.ok or not location:
+                raise ValueError
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise_alone(self._failure(reply, verb, identifier))
+        access = TableAccess(grant, partial(self._renew, identifier)) if grant.config or grant.credentials else None
+        return TableState(identifier, metadata, location, Storage(self._client.settings, access))
+
+    def _renew(self, identifier: Identifier, old: Grant) -> Grant:
+        """Not every server has the credentials endpoint, but any gives new ones with the table."""
+        path = self._path(identifier)
+        reply = self._client.request("GET", f"{path}/credentials", token=old.config.get("token"))
+        if reply.ok and reply.body.get("storage-credentials"):
+            with contextlib.suppress(KeyError, TypeError, AttributeError):
+                return Grant.from_json(reply.body, old.config)
+        self._loaded.pop(identifier, None)  # an answer of 304 would bring none
+        try:
+            access = self.load_table(identifier).storage.vended
+        except NoSuchTable:  # a purge deletes files after the drop
+            return old
+        return access.grant if isinstance(access, TableAccess) else Grant.from_json({})
+
+    def _path(self, identifier: Identifier) -> str:
+        return f"{self._namespace_path(identifier[:-1])}/tables/{_segment(identifier[-1])}"
+
+    def _namespace_path(self, namespace: Identifier) -> str:
+        return f"namespaces/{self._joined(namespace)}"
+
+    def _joined(self, namespace: Identifier) -> str:
+        separator = self._client.settings.get("namespace-separator", "%1F")
+        if any(unquote(separator) in level for level in namespace):
+            raise InvalidArgument(
+                f"A level of the namespace {namespace!r} holds {unquote(separator)!r}, which separates levels in "
+                "this catalog. Rename it."
+            )
+        return separator.join(map(_segment, namespace))
+
+
+def _segment(name: str) -> str:
+    if name in (".", ".."):
+        raise InvalidArgument(f"{name!r} cannot be a name in a REST catalog, since URLs give it a meaning. Rename it.")
+    return quote(name, safe="")
+
+
+def _name(identifier: Identifier) -> Json:
+    return {"namespace": identifier[:-1], "name": identifier[-1]}
+
+
+def _is_absent(reply: Reply) -> bool:
+    """A gateway's own 404 page says nothing of the table, and must not be taken for its absence."""
+    return reply.status == 404 and bool(reply.body) and reply.error_type != "NoSuchWarehouseException"
+
+
+def _needs_every_ref(updates: Sequence[Update]) -> bool:
+    """Java drops a tag whose snapshot is removed, and takes any sequence number from a snapshot with no parent."""
+    return any(
+        update["action"] == "remove-snapshots"
+        or (update["action"] == "add-snapshot" and "parent-snapshot-id" not in update["snapshot"])
+        for update in updates
+    )
