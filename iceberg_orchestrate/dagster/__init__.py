@@ -1,0 +1,23 @@
+"""Dagster assets as Iceberg tables: an IO manager, a sensor, checks and maintenance."""
+
+from ..errors import import_extra
+
+import_extra("dagster", "dagster")
+
+from .audits import audit_check  # noqa: E402
+from .component import IcebergComponent  # noqa: E402
+from .io_manager import IcebergIOManager  # noqa: E402
+from .maintenance import maintenance_definitions  # noqa: E402
+from .observation import observable_tables  # noqa: E402
+from .resources import IcebergCatalogResource  # noqa: E402
+from .sensor import snapshot_sensor  # noqa: E402
+
+__all__ = [
+    "IcebergCatalogResource",
+    "IcebergComponent",
+    "IcebergIOManager",
+    "audit_check",
+    "maintenance_definitions",
+    "observable_tables",
+    "snapshot_sensor",
+]

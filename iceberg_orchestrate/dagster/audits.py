@@ -1,0 +1,97 @@
+"""Asset checks that run before the rows are published."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import dagster as dg
+
+from ..errors import InvalidArgument
+from ..pipeline.writing import Destination
+from ..scan.table_scan import Scan
+from ..write.audit import Check
+from . import internals, reports
+from .settings import Place
+
+_KEY = "iceberg/audit"
+
+AuditFunction = Callable[[Scan], Any]
+
+
+@dataclass(frozen=True)
+class Audit:
+    function: AuditFunction
+    whole_table: bool
+
+
+def audit_check(
+    *, asset: Any, name: str | None = None, description: str | None = None, whole_table: bool = False
+) -> Callable[[AuditFunction], dg.AssetChecksDefinition]:
+    """Like `@asset_check`, but it runs on the staged snapshot, and if it fails the rows are never published.
+
+    The function gets a Scan of the run's partitions, or of the whole table, and returns a bool or an
+    AssetCheckResult, or raises. It runs on every write of the asset, also if a run does not select it.
+    """
+
+    def decorate(function: AuditFunction) -> dg.AssetChecksDefinition:
+        key = dg.AssetCheckKey(dg.AssetKey.from_coercible_or_definition(asset), name or function.__name__)
+
+        @dg.asset_check(
+            asset=asset,
+            name=key.name,
+            description=description or function.__doc__,
+            metadata={_KEY: internals.wrap_object(Audit(function, whole_table))},
+        )
+        def check(context: dg.AssetCheckExecutionContext, rows: Scan) -> dg.AssetCheckResult:
+            # After a write, this step ties the audit's verdict to the materialization. Alone, it checks the table.
+            for done in reversed(internals.check_evaluations(context)):
+                if done.asset_check_key == key:
+                    return dg.AssetCheckResult(
+                        passed=done.passed, severity=done.severity, description=done.description, metadata=done.metadata
+                    )
+            return _as_result(function(rows))
+
+        return check
+
+    return decorate
+
+
+def audits_of(context: dg.OutputContext, place: Place, to: Destination) -> list[Check]:
+    step = internals.Step.of(context)
+    if step is None or not context.has_asset_key:
+        return []
+
+    def reporting(spec: dg.AssetCheckSpec, audit: Audit) -> Check:
+        def check(staged: Scan) -> bool:
+            if to.slices and not audit.whole_table:
+                staged = place.table.scan(to.owned_rows(staged.schema), snapshot_id=staged.snapshot_id)
+            try:
+                result = _as_result(audit.function(staged))
+            except Exception as error:
+                report(dg.AssetCheckResult(passed=False, description=f"{type(error).__name__}: {error}"), staged)
+                raise
+            report(result, staged)
+            return result.passed or result.severity == dg.AssetCheckSeverity.WARN
+
+        def report(result: dg.AssetCheckResult, staged: Scan) -> None:
+            metadata = reports.identity(place, staged.snapshot_id) | dict(result.metadata)
+            step.report_check(
+                dg.AssetCheckEvaluation(
+                    spec.asset_key, spec.name, result.passed, metadata, None, result.severity, result.description
+                )
+            )
+
+        check.__name__ = spec.name
+        return check
+
+    found = ((spec, internals.unwrap_object(spec.metadata.get(_KEY))) for spec in step.check_specs(context.asset_key))
+    return [reporting(spec, audit) for spec, audit in found if isinstance(audit, Audit)]
+
+
+def _as_result(outcome: Any) -> dg.AssetCheckResult:
+    if isinstance(outcome, dg.AssetCheckResult):
+        return outcome
+    outcome = outcome.as_py() if hasattr(outcome, "as_py") else outcome.item() if hasattr(outcome, "item") else outcome
+    if outcome is not None and not isinstance(outcome, bool):
+        raise InvalidArgument(f"An audit returned {outcome!r:.80}. Return True, False or an AssetCheckResult.")
+    return dg.AssetCheckResult(passed=outcome is not False)

@@ -1,0 +1,52 @@
+"""Tables that others write, as observable source assets."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import dagster as dg
+
+from ..errors import InvalidArgument
+from ..pipeline.versions import last_write, readable_branch
+from . import reports
+from .settings import Place
+from .sources import identifier, resource_keys, sources_of
+
+
+def observable_tables(specs: dg.AssetSpec | Sequence[dg.AssetSpec], *, name: str | None = None) -> dg.AssetsDefinition:
+    """Observing one reports the table's last write as its data version, which a compaction does not change."""
+    sources = {source.spec.key: source for source in sources_of(specs) if source.spec}
+    declared = [specs] if isinstance(specs, dg.AssetSpec) else list(specs)
+    if not declared or not all(isinstance(spec, dg.AssetSpec) for spec in declared):
+        raise InvalidArgument("observable_tables takes AssetSpecs, such as AssetSpec(['db', 'orders']). Give one.")
+    for spec in declared:
+        if spec.partitions_def:
+            raise InvalidArgument(
+                f"{spec.key.to_user_string()} is partitioned, and a table has one version for all its partitions. "
+                "Use snapshot_sensor with report_materializations=True, which tells them apart."
+            )
+
+    @dg.multi_observable_source_asset(  # type: ignore[untyped-decorator]
+        specs=declared,
+        name=name or f"observe_{identifier(declared[0].key.to_user_string())}",
+        can_subset=True,
+        required_resource_keys=resource_keys(sources.values()),
+    )
+    def observe(context: dg.AssetExecutionContext) -> Iterator[dg.ObserveResult]:
+        for key in sorted(context.selected_asset_keys):
+            version, metadata = observed(sources[key].place(context.resources))
+            yield dg.ObserveResult(asset_key=key, data_version=dg.DataVersion(version), metadata=metadata)
+
+    definition: dg.AssetsDefinition = observe
+    return definition
+
+
+def observed(place: Place) -> tuple[str, dict[str, Any]]:
+    """The table's data version, and metadata."""
+    head = place.table.snapshot(ref=readable_branch(place.table, place.branch))
+    head_id = head.id if head else None
+    newest = last_write(place.table, snapshot_id=head_id) if head else None
+    metadata = reports.standard_metadata(place, head_id) | reports.identity(place, head_id)
+    if newest is None:
+        return "empty", metadata
+    updated = dg.MetadataValue.timestamp(newest.committed_at)
+    return str(newest.snapshot_id), metadata | {"dagster/last_updated_timestamp": updated}
