@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
+from time import monotonic, sleep
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..errors import CatalogError, NoSuchSnapshot, StorageError, did_you_mean
+from ..errors import CatalogError, NoSuchSnapshot, NoSuchTable, StorageError, did_you_mean
 from .failures import Exit, explain
 from .options import Session, branch_option, consent_options, duration, format_option, in_session, is_location
 from .reading import exit_if_failed, for_each
@@ -66,17 +66,23 @@ def watch(
         opened = session.table(table) if is_location(table) else session.catalog.table(table)
         return opened.watcher(operations=operations or OPERATIONS, **choices)
 
+    try:  # a watcher looks at its filter only once there is a write
+        session.table(table).scan(choices["where"])
+    except NoSuchTable:
+        if is_location(table):
+            raise
+        note(f"{table} does not exist yet. Waiting for it.")
     cursor = cursor_file.read_text(errors="replace").strip() if cursor_file and cursor_file.exists() else None
     if not cursor and not from_start:
         cursor = watcher().cursor_now()
         _store(cursor_file, cursor)
-    deadline = time.monotonic() + (float("inf") if timeout is None else timeout.total_seconds())
+    deadline = monotonic() + (float("inf") if timeout is None else timeout.total_seconds())
     events, has_polled = 0, False
     while True:
         try:
             poll = watcher().poll(cursor or None)
         except (CatalogError, StorageError) as error:
-            if not has_polled or time.monotonic() >= deadline:
+            if not has_polled or monotonic() >= deadline:
                 raise
             note(f"Warning: {explain(error, session)}")
         else:
@@ -86,10 +92,10 @@ def watch(
             if poll.cursor != cursor:  # after the event is out: a crash repeats it, and never loses it
                 _store(cursor_file, cursor := poll.cursor)
             events += poll.event is not None
-        left = deadline - time.monotonic()
+        left = deadline - monotonic()
         if (once and events) or left <= 0:
             raise click.exceptions.Exit(0 if events else Exit.NO_EVENT)
-        time.sleep(min(interval.total_seconds(), left))
+        sleep(min(interval.total_seconds(), left))
 
 
 def _store(path: Path | None, cursor: str) -> None:

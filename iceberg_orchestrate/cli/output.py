@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -23,7 +24,7 @@ Record = Mapping[str, Any]
 View = Mapping[str, str | Callable[[Record], Any]]
 
 _GAP = 2
-_NARROWEST = 16  # a column of text is folded down to this before another is left out
+_NARROWEST, _WIDEST = 8, 44
 _LONGEST_VALUE = 60
 _ROWS_PER_PIECE = 16_384
 
@@ -39,13 +40,9 @@ class _Column:
     is_number: bool
     folds: bool
 
-    @property
+    @cached_property
     def width(self) -> int:
         return max(map(cell_len, [self.heading, *self.cells]))
-
-    @property
-    def least_width(self) -> int:
-        return min(self.width, _NARROWEST) if self.folds else self.width
 
 
 def write(text: str | bytes) -> bool:
@@ -187,15 +184,15 @@ def _aligned(columns: list[_Column]) -> list[str]:
 
 
 def _fitted(columns: list[_Column], room: int) -> list[int]:
-    """The widths of the first columns, as many as fit."""
+    """The widths of the first columns, as many as fit. Text is folded only if it is very long, or the last to fit."""
     widths: list[int] = []
     for column in columns:
-        if widths and sum(widths) + _GAP * len(widths) + column.least_width > room:
+        if widths and room < (min(column.width, _NARROWEST) if column.folds else column.width):
             break
-        widths.append(min(column.least_width, room))
-    spare = room - sum(widths) - _GAP * (len(widths) - 1)
-    for index in sorted(range(len(widths)), key=lambda index: columns[index].width):
-        extra = min(spare, columns[index].width - widths[index])
-        widths[index] += extra
-        spare -= extra
+        widths.append(min(column.width, room, _WIDEST))
+        room -= widths[-1] + _GAP
+    room += _GAP
+    for index, width in enumerate(widths):
+        widths[index] = min(columns[index].width, width + room)
+        room -= widths[index] - width
     return widths

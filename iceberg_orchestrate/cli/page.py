@@ -96,9 +96,12 @@ def _section(index: int, found: Survey) -> Html:
     facts = [counted(figures.records, "record"), human_bytes(figures.size_bytes)]
     facts += [counted(figures.data_files, "data file"), counted(figures.snapshots, "snapshot")]
     facts += [counted(figures.delete_files, "delete file")] if figures.delete_files else []
+    title = tag("div.title", tag("h2", health.table), _status(health))
+    if not found.commits:
+        return tag("section", title, tag("p.quiet", "The table has never been written."), id=f"table-{index}")
     return tag(
         "section",
-        tag("div.title", tag("h2", health.table), _status(health)),
+        title,
         tag("p.quiet", " · ".join(facts)),
         [tag("p.finding", finding.message) for finding in health.findings],
         tag(
@@ -167,8 +170,6 @@ def _track(share: float, kind: str = "") -> Html:
 
 def _timeline(commits: Sequence[Commit], total: int) -> Child:
     """A lane for each writer, and a dot for each snapshot, whose area follows its rows."""
-    if not commits:
-        return tag("p.quiet", "The table has never been written.")
     first, last = min(c.committed_at for c in commits), max(c.committed_at for c in commits)
     most = max(map(_rows_touched, commits)) or 1
 

@@ -273,6 +273,6 @@ def lineage(
         "operation": "operation",
         "writer": "writer",
     }
-    output.show(output_format, records_of(origins), Origin.__match_args__, view, "")
+    output.show(output_format, records_of(origins), Origin.__match_args__, view, "There are no snapshots.")
     if output_format == "table" and len(origins) == 1 and origins[0].status == "ok":
         note("This snapshot names no inputs. A write records them from its consumers, or from Run(inputs=...).")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..errors import AlreadyExists, NoSuchSnapshot, did_you_mean
+from ..errors import NoSuchSnapshot, did_you_mean
 from .options import Session, branch_option, consent_options, duration, format_option, in_session
 from .reading import COMMIT_VIEW, records_of
 from .terminal import confirm, counted, span
@@ -41,6 +41,7 @@ def tag(
 ) -> None:
     """Name a snapshot, which keeps it from expiry; or list the tags."""
     from ..pipeline import overview
+    from ..pipeline.rehearsal import rehearse_tag
     from . import output
 
     creating = snapshot_id is not None or max_age is not None or replace
@@ -64,11 +65,7 @@ def tag(
             confirm(f"Delete the tag {name!r}, so that expiry may remove snapshot {tagged}?", yes)
             opened.drop_tag(name)
     elif dry_run:
-        if (snapshot := opened.snapshot(snapshot_id)) is None:
-            raise NoSuchSnapshot(f"{table} has no snapshot to tag. Write to it first.")
-        tagged = str(snapshot.id)
-        if name in tags and tags[name].snapshot_id != tagged and not replace:
-            raise AlreadyExists(f"{table} already has a tag {name!r}. Choose another name, or pass --replace.")
+        tagged = str(rehearse_tag(opened, name, snapshot_id, replace))
     else:
         tagged = str(opened.create_tag(name, snapshot_id, max_age=max_age, replace=replace))
     record = {"table": table, "tag": name, "snapshot_id": tagged, "deleted": delete, "dry_run": dry_run}

@@ -85,7 +85,7 @@ def progress_bar(wanted: bool = True) -> Iterator[Callable[[str, int, int], None
                     bar.remove_task(earlier)
                 tasks.clear()
                 tasks[stage] = bar.add_task(printable(stage), total=None, count="")
-            count = f"{done:,}/{total:,}" if total else f"{done:,}"
+            count = f"{done:,}/{total:,}" if total else f"{done:,}" if done else ""
             bar.update(tasks[stage], completed=done, total=total or None, count=count)
 
         yield update

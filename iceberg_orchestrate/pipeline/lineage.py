@@ -10,7 +10,7 @@ from functools import cache
 
 import orjson
 
-from ..errors import CorruptFile, InvalidArgument, NoSuchNamespace, NoSuchSnapshot, NoSuchTable
+from ..errors import CorruptFile, InvalidArgument, NoSuchNamespace, NoSuchTable
 from ..spec.history import ancestry, changes_rows, last_write_id
 from ..spec.metadata import MAIN, Snapshot, TableMetadata
 from ..spec.run import INPUTS
@@ -48,7 +48,7 @@ def lineage(
     metadata = table._handle.load().metadata
     head = metadata.existing_head(ref) if snapshot_id is None else metadata.snapshot(snapshot_id)
     if head is None:
-        raise NoSuchSnapshot(f"{table.name} has no snapshot, and so no lineage. Write to it first.")
+        return []
     start = head.id if snapshot_id is not None else _write_behind(metadata, head)
 
     @cache

@@ -1,4 +1,4 @@
-"""A dry run of `writing.write`: it reads and checks every row, and writes nothing."""
+"""Dry runs: they make the checks of the real thing, and write nothing."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from ..catalogs import Catalog
+from ..commit.loop import Attempt
+from ..commit.refs import create_ref
 from ..commit.snapshots import write_base
 from ..errors import NoSuchTable
 from ..scan.table_scan import Scan, bind_filter
@@ -18,6 +20,7 @@ from ..spec.partitioning import build_sort_order, build_spec
 from ..spec.run import Run
 from ..spec.types import Schema
 from ..storage.state import TableState
+from ..table import Table
 from ..write.conform import conform
 from ..write.new_rows import Conversion, confine, evolution_for
 from ..write.sources import tables_of
@@ -45,7 +48,7 @@ def rows_at_stake(catalog: Catalog, to: Destination, run: Run) -> int:
 
 
 def rehearse(catalog: Catalog, to: Destination, data: Any, run: Run) -> Rehearsal:
-    """For data whose parts all have one schema. Whether an upsert's keys repeat is found only by the write."""
+    """`writing.write`, for data whose parts have one schema. Null or repeated upsert keys are not looked for."""
     state = _state(catalog, to)
     if state and _done_before(state, to, run):
         return Rehearsal(skipped=True)
@@ -64,6 +67,11 @@ def rehearse(catalog: Catalog, to: Destination, data: Any, run: Run) -> Rehearsa
     known = state.metadata.schema.names if state else ()
     new_columns = tuple((f.name, str(f.type)) for f in schema.fields if f.name not in known)
     return Rehearsal(sum(rows.num_rows for rows in checked), state is None, new_columns)
+
+
+def rehearse_tag(table: Table, name: str, snapshot_id: int | str | None, replace: bool) -> int:
+    """The snapshot that `table.create_tag` would tag."""
+    return create_ref(Attempt(table._writable.load()), name, "tag", snapshot_id, replace)
 
 
 def _state(catalog: Catalog, to: Destination) -> TableState | None:
