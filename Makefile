@@ -21,6 +21,13 @@ $(VENV)/%.installed: pyproject.toml constraints.txt | $(BIN)/uv
 demo: $(VENV)/dev.installed
 	$(BIN)/python -m examples.demo
 
+dagster: export ICEBERG_ORCHESTRATE_HOME := $(CURDIR)/.demo
+dagster: export DAGSTER_HOME := $(CURDIR)/.demo/dagster
+dagster: $(VENV)/dev.installed
+	mkdir -p "$$DAGSTER_HOME"
+	cp examples/dagster_project/dagster.yaml "$$DAGSTER_HOME"
+	$(BIN)/dagster dev --host 127.0.0.1 --port $(or $(PORT),3000) --module-name examples.dagster_project.definitions
+
 test: $(VENV)/dev.installed
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile tests --ignore tests/engines
 
