@@ -44,6 +44,9 @@ lint: $(VENV)/dev.installed
 bench: $(VENV)/dev-engines.installed
 	$(BIN)/python -m benchmarks
 
+airflow: $(VENV)/dev.installed
+	$(BIN)/python -m examples.airflow_servers $(if $(PORT),--port $(PORT))
+
 constraints: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --python $(BIN)/python --extra dev-engines --no-header --no-annotate \
 	  --output-file constraints.txt pyproject.toml

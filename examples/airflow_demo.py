@@ -24,18 +24,13 @@ def run_demo(home: Path) -> None:
         if subprocess.run(command, env=variables, cwd=DAGS.parent, stdout=output, stderr=output).returncode:
             raise SystemExit(f"The DAG {DAG_ID} failed. Its log is in {log}")
     xcoms = json.loads(report.read_text())
-    name, before, after, expiry = (
-        xcoms["compact"]["table"],
-        *map(xcoms["compact"].get, ("before", "after")),
-        xcoms["expire"],
-    )
-    print(f"Airflow ran the DAG {DAG_ID}, as {xcoms['history'][0]['orchestrate.run-id']}:")
-    for summary in xcoms["history"]:
-        rows = summary.get("orchestrate.added-rows")
+    history, compaction, expiry = xcoms["history"], xcoms["compact"], xcoms["expire"]
+    name, before, after = compaction["table"], compaction["before"], compaction["after"]
+    print(f"Airflow ran the DAG {DAG_ID}. The run {history[0]['orchestrate.run-id']} made:")
+    for summary in history:
+        rows, step = summary.get("orchestrate.added-rows"), summary["orchestrate.step"]
         change = f"{int(rows):,} rows" if rows else "the same rows, in fewer files"
-        print(
-            f"  snapshot {summary['snapshot_id']:>19}  {summary['operation']:<9}  task {summary['orchestrate.step']:<7}  {change}"
-        )
+        print(f"  snapshot {summary['snapshot_id']:>19}  {summary['operation']:<9}  task {step:<7}  {change}")
     print(
         f"  Compaction: {before['data_files']} data files ({human_bytes(before['size_bytes'])}) -> "
         f"{after['data_files']} ({human_bytes(after['size_bytes'])})"

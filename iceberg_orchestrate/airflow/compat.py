@@ -22,7 +22,8 @@ else:
 try:
     from airflow.sdk.exceptions import AirflowNotFoundException, AirflowSkipException
 except ImportError:
-    from airflow.exceptions import AirflowNotFoundException, AirflowSkipException
+    if not TYPE_CHECKING:
+        from airflow.exceptions import AirflowNotFoundException, AirflowSkipException
 
 __all__ = [
     "AIRFLOW_3",
@@ -51,7 +52,7 @@ def configuration() -> Any:
     try:
         from airflow.sdk.configuration import conf
     except ImportError:
-        from airflow.configuration import conf  # type: ignore[assignment]
+        from airflow.configuration import conf
     return conf
 
 
@@ -90,10 +91,10 @@ def require_reachable_secrets(conn_id: str) -> None:
         raise ConnectionError("a secrets backend first did not have it, and then did")
 
 
-def start_times(context: Any, latest_unknown: datetime) -> dict[int, datetime] | None:
+def start_times(context: Any, if_unknown: datetime) -> dict[int, datetime] | None:
     """When each try of this task instance began, this one included. None if Airflow keeps no record of that.
 
-    Earlier tries of which nothing is known are taken to have begun at `latest_unknown`.
+    `if_unknown` stands in for a time that was not recorded, and must be no later than it.
     """
     ti = context["ti"]
     if not AIRFLOW_3:
@@ -103,14 +104,14 @@ def start_times(context: Any, latest_unknown: datetime) -> dict[int, datetime] |
         with create_session() as session:
             key = {name: getattr(ti, name) for name in ("dag_id", "run_id", "task_id", "map_index")}
             rows = session.query(History.try_number, History.start_date).filter_by(**key).all()
-        known = {number: start for number, start in rows if start}
-        return _with_earlier(known, ti.try_number, latest_unknown) | {ti.try_number: ti.start_date}
+        starts = _with_earlier(dict(rows), ti.try_number, if_unknown) | {ti.try_number: ti.start_date}
+        return {number: start or if_unknown for number, start in starts.items()}  # dag.test() sets none
     if (store := context.get("task_state_store")) is None:
         return None
     from airflow.sdk.execution_time.context import NEVER_EXPIRE
 
     known = {int(number): datetime.fromisoformat(start) for number, start in store.get(_TRIES_KEY, {}).items()}
-    times = {ti.try_number: datetime.now(UTC)} | _with_earlier(known, ti.try_number, latest_unknown)
+    times = {ti.try_number: datetime.now(UTC)} | _with_earlier(known, ti.try_number, if_unknown)
     store.set(_TRIES_KEY, {str(number): start.isoformat() for number, start in times.items()}, retention=NEVER_EXPIRE)
     return times
 

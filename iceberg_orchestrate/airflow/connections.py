@@ -16,18 +16,8 @@ logger = logging.getLogger("iceberg_orchestrate")
 
 DEFAULT_CONN_ID = "iceberg_default"
 
-# For each type of storage connection: Iceberg's properties, and where such a connection has their values.
-_STORAGE_FIELDS = {
-    "aws": {
-        "s3.access-key-id": ("login", "aws_access_key_id"),
-        "s3.secret-access-key": ("password", "aws_secret_access_key"),
-        "s3.session-token": ("aws_session_token",),
-        "s3.region": ("region_name",),
-        "s3.endpoint": ("endpoint_url",),
-    },
-}
-# Extras that choose another identity. To pass over one would be to work under the wrong credentials.
-_UNSUPPORTED_EXTRAS = ("role_arn", "profile_name")
+# These choose an identity in a way that Iceberg has no property for. To pass over one would be to use another identity.
+_UNSUPPORTED_EXTRAS = ("assume_role_method", "managed_identity_client_id", "workload_identity_tenant_id")
 
 
 def iceberg_catalog(iceberg_conn_id: str = DEFAULT_CONN_ID) -> Catalog:
@@ -91,19 +81,41 @@ def _catalog_properties(connection: Any) -> dict[str, Any]:
 
 
 def _storage_properties(connection: Any) -> dict[str, Any]:
-    name, values = connection.conn_id, _extra(connection)
-    if connection.conn_type not in _STORAGE_FIELDS:
+    readers = {"aws": _aws_properties, "wasb": _azure_properties, "adls": _azure_properties}
+    if connection.conn_type not in readers:
         raise UnsupportedFeature(
-            f"The storage connection {name!r} has the type {connection.conn_type!r}. Use one of "
-            f"{', '.join(_STORAGE_FIELDS)}, or put the storage properties in the Iceberg connection's extra."
+            f"The storage connection {connection.conn_id!r} has the type {connection.conn_type!r}. Use one of "
+            f"{', '.join(readers)}, or put the storage properties in the Iceberg connection's extra."
         )
-    if refused := [key for key in _UNSUPPORTED_EXTRAS if values.get(key)]:
+    extra = _extra(connection)
+    if refused := next((key for key in _UNSUPPORTED_EXTRAS if extra.get(key) not in (None, "", "assume_role")), None):
         raise UnsupportedFeature(
-            f"The storage connection {name!r} sets {refused[0]}, which is not supported. Use a connection with keys."
+            f"The storage connection {connection.conn_id!r} sets {refused}, which is not supported. Use one with "
+            "keys, or leave storage_conn_id out to work as the worker's own identity."
         )
-    values |= {"login": connection.login, "password": connection.password}
-    fields = _STORAGE_FIELDS[connection.conn_type].items()
-    return {key: value for key, places in fields if (value := next(filter(None, map(values.get, places)), None))}
+    return {key: value for key, value in readers[connection.conn_type](connection, extra).items() if value}
+
+
+def _aws_properties(connection: Any, extra: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "s3.access-key-id": connection.login or extra.get("aws_access_key_id"),
+        "s3.secret-access-key": connection.password or extra.get("aws_secret_access_key"),
+        "s3.session-token": extra.get("aws_session_token"),
+        "s3.region": extra.get("region_name"),
+        "s3.endpoint": extra.get("endpoint_url"),
+        "s3.profile-name": extra.get("profile_name"),
+        "s3.role-arn": extra.get("role_arn"),
+        "client.assume-role.external-id": (extra.get("assume_role_kwargs") or {}).get("ExternalId"),
+    }
+
+
+def _azure_properties(connection: Any, extra: Mapping[str, Any]) -> dict[str, Any]:
+    """With a tenant, login and password are a service principal's. Without, they are the account's."""
+    names = ("client-id", "client-secret") if extra.get("tenant_id") else ("account-name", "account-key")
+    properties = dict(zip(names, (connection.login, connection.password), strict=True))
+    for key in ("tenant_id", "account_name", "account_key", "sas_token", "connection_string"):
+        properties |= {key.replace("_", "-"): extra[key]} if extra.get(key) else {}
+    return {f"adls.{key}": value for key, value in properties.items()}
 
 
 def _extra(connection: Any) -> dict[str, Any]:

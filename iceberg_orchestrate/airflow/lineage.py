@@ -43,7 +43,7 @@ def operator_lineage(read: TableVersion | None, written: TableVersion | None, ou
         )
         outputs.append(OutputDataset(**_dataset(written), outputFacets={"outputStatistics": counts}))
     inputs = [InputDataset(**_dataset(read))] if read else []
-    return OperatorLineage(inputs=inputs, outputs=outputs)  # type: ignore[arg-type]
+    return OperatorLineage(inputs=inputs, outputs=outputs)
 
 
 def _dataset(table: TableVersion) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def _dataset(table: TableVersion) -> dict[str, Any]:
     def column(field: Field) -> Any:
         inner = [column(child) for child in children(field.type)]
         kind = type(field.type).__name__.lower() if inner else str(field.type)
-        return schema_dataset.SchemaDatasetFacetFields(name=field.name, type=kind, description=field.doc, fields=inner)
+        return schema_dataset.SchemaDatasetFacetFields(name=field.name, type=kind, fields=inner)
 
     alias = symlinks_dataset.Identifier(namespace=f"iceberg://{table.conn_id}", name=table.name, type="TABLE")
     facets = {

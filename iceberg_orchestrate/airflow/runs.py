@@ -37,7 +37,7 @@ def tries_of(context: Any) -> Tries:
     times = recorded or ({ti.try_number - 1: earliest} if ti.try_number > 1 else {})
     earlier = {number: start for number, start in times.items() if number < ti.try_number}
     return Tries(
-        f"{ti.max_tries}@{min(recorded.values()).isoformat()}" if recorded else str(ti.max_tries),
+        f"{ti.max_tries}@{recorded[min(recorded)].isoformat()}" if recorded else str(ti.max_tries),
         min(earlier.values(), default=None),
         min((start for number, start in earlier.items() if number >= first_since_clear), default=None),
     )

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from .. import errors
+from ..spec.expressions import Expression
 from .base import MAIN, UI_COLOR, bound_filter, push_snapshot_id
 from .compat import BaseSensorOperator, PokeReturnValue, configuration
 from .connections import DEFAULT_CONN_ID, iceberg_catalog
@@ -51,7 +52,7 @@ class IcebergSnapshotSensor(BaseSensorOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if hasattr(where, "isin") or type(where).__module__.endswith("spec.expressions"):
+        if isinstance(where, Expression):
             raise errors.InvalidFilter("A sensor's where= has to be text. Pass its values as parameters.")
         self.table, self.iceberg_conn_id, self.branch = table, iceberg_conn_id, branch
         self.after, self.run_id, self.job, self.step = after, run_id, job, step

@@ -138,7 +138,7 @@ class IcebergWriteOperator(TableOperator):
             written, read = self._consume(context, catalog, destination, run)
         outcome = written.to_json()
         self.log.info("%s", describe(outcome))
-        made = written.table and TableVersion.of(self.iceberg_conn_id, written.table, outcome["snapshot_id"])
+        made = TableVersion.of(self.iceberg_conn_id, written.table, outcome["snapshot_id"]) if written.table else None
         self._lineage = (read, made, outcome)
         return self._hand_on(context, self.branch, outcome)
 
@@ -203,8 +203,8 @@ class IcebergWriteOperator(TableOperator):
         elif destination.mode == "overwrite":
             problem = "overwrites the same rows, so only the last would remain. Give each its own where= or table=."
             mapped.require_own_share(self, ("table", "branch", "where", "parameters"), problem)
-        elif destination.mode == "append" and self.write_key is None and self.on_rerun != "append":
-            if context["dag_run"].clear_number:
+        elif destination.mode == "append" and context["dag_run"].clear_number:
+            if self.write_key is None and self.on_rerun != "append":
                 mapped.require_same_input(history_of(catalog, self.table, self.branch), run, self.task_id)
 
     def _write_once(self, context: Any, catalog: Catalog, destination: Destination, run: Run) -> Written:

@@ -34,7 +34,7 @@ def written_before(catalog: Catalog, to: Destination, run: Run) -> Written | Non
     except NoSuchTable:
         return None
     result = UnitOfWork(to.mode, to.branch, run, to.on_rerun, (), appends=to.mode == "append").done_before(state)
-    return result and Written(table.name, table, to.branch, result)
+    return Written(table.name, table, to.branch, result) if result else None
 
 
 def publish_once(table: Table, branch: str, into: str, snapshot_id: int | str | None, drop: bool) -> Written:

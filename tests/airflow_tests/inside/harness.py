@@ -1,0 +1,156 @@
+"""A pytest plugin: real Airflow in this process, 3 or 2.11, driven by `dag.test()`."""
+
+import gc
+import itertools
+import json
+import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from airflow.models import DagRun, TaskInstance
+from airflow.models.taskinstance import clear_task_instances
+from airflow.utils.db import upgradedb
+from airflow.utils.session import create_session
+
+from iceberg_orchestrate.airflow.compat import AIRFLOW_3, DAG
+from tests.support import duckdb_query, rows
+
+if AIRFLOW_3:
+    from airflow.dag_processing.bundles.manager import DagBundlesManager
+    from airflow.dag_processing.dagbag import DagBag, sync_bag_to_db
+    from airflow.models.asset import AssetEvent
+    from airflow.models.xcom import XComModel
+else:
+    from airflow.models.dataset import DatasetEvent as AssetEvent
+    from airflow.models.xcom import XCom as XComModel
+
+FOLDER = Path(os.environ["AIRFLOW__CORE__DAGS_FOLDER"])
+_numbers = itertools.count()
+_errors = {}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def airflow_database():
+    gc.set_threshold(200_000)  # Airflow keeps millions of objects, and walking them is a third of the time
+    upgradedb()
+    if AIRFLOW_3:
+        DagBundlesManager().sync_bundles_to_db()
+
+
+@pytest.fixture(autouse=True)
+def start_dates(monkeypatch):
+    """An Airflow 2 worker notes when each try starts, and its `dag.test()` does not."""
+    if not AIRFLOW_3:
+        run_task = TaskInstance._run_raw_task
+
+        def started(ti, *, session, **options):
+            ti.start_date = datetime.now(UTC)
+            session.merge(ti)
+            session.commit()
+            return run_task(ti, session=session, **options)
+
+        monkeypatch.setattr(TaskInstance, "_run_raw_task", started)
+
+
+@pytest.fixture
+def connection(monkeypatch):
+    def add(conn_id, conn_type, **fields):
+        monkeypatch.setenv(f"AIRFLOW_CONN_{conn_id.upper()}", json.dumps({"conn_type": conn_type, **fields}))
+
+    return add
+
+
+def new_dag(**arguments):
+    def keep_error(context):
+        _errors[context["ti"].dag_id, context["ti"].task_id] = context["exception"]
+
+    defaults = {"retry_delay": timedelta(0), "on_failure_callback": keep_error}
+    return DAG(f"dag_{next(_numbers)}", **{"schedule": None, "default_args": defaults, **arguments})
+
+
+def register(*dags):
+    """As the DAG processor would, had they come from a file."""
+    if not AIRFLOW_3:
+        return DAG.bulk_write_to_db(dags)
+    bag = DagBag(FOLDER, collect_dags=False)
+    for dag in dags:
+        dag.relative_fileloc = f"{dag.dag_id}.py"
+        bag.dags[dag.dag_id] = dag
+    sync_bag_to_db(bag, "dags-folder", None)
+    assert not bag.import_errors
+    return None
+
+
+def run(dag, when=None, **conf):
+    register(dag)
+    logical_date = {"logical_date" if AIRFLOW_3 else "execution_date": when} if when else {}
+    return Outcome(dag, dag.test(run_conf=conf or None, **logical_date).run_id)
+
+
+class Outcome:
+    def __init__(self, dag, run_id):
+        self.dag, self.run_id = dag, run_id
+        self._key = {"dag_id": dag.dag_id, "run_id": run_id}
+
+    def _all(self, model, **key):
+        with create_session() as session:
+            return session.query(model).filter_by(**key).all()
+
+    @property
+    def state(self):
+        return self._all(DagRun, **self._key)[0].state
+
+    def states(self, task_id):
+        found = self._all(TaskInstance, task_id=task_id, **self._key)
+        return [ti.state for ti in sorted(found, key=lambda ti: ti.map_index)]
+
+    def xcom(self, task_id, map_index=-1):
+        (row,) = self._all(XComModel, task_id=task_id, map_index=map_index, key="return_value", **self._key)
+        return row.value
+
+    def events(self):
+        return [
+            event.extra for event in self._all(AssetEvent, source_dag_id=self.dag.dag_id, source_run_id=self.run_id)
+        ]
+
+    def error(self, task_id, kind):
+        assert "failed" in self.states(task_id)
+        error = _errors[self.dag.dag_id, task_id]
+        assert isinstance(error, kind), repr(error)
+        return str(error)
+
+    def clear(self, *task_ids):
+        """What the UI's Clear does, to these tasks or to all; then the same run goes on."""
+        with create_session() as session:
+            instances = session.query(TaskInstance).filter_by(**self._key).all()
+            chosen = [ti for ti in instances if not task_ids or ti.task_id in task_ids]
+            clear_task_instances(chosen, session, **({} if AIRFLOW_3 else {"dag": self.dag}))
+
+        def same_run(*, dag, session, **_):
+            dag_run = session.query(DagRun).filter_by(**self._key).one()
+            dag_run.state, dag_run.dag = "running", dag
+            session.commit()
+            return dag_run
+
+        maker = "dagrun.get_or_create_dagrun" if AIRFLOW_3 else "dag._get_or_create_dagrun"
+        with mock.patch(f"airflow.models.{maker}", same_run):
+            self.dag.test()
+        return self
+
+
+def dies_on_try(*numbers, then=lambda: None):
+    """For `post_execute`: the task has committed, and Airflow has yet to hear of it."""
+
+    def die(context, result=None):
+        if context["ti"].try_number in numbers:
+            then()
+            raise RuntimeError("The worker is gone.")
+
+    return die
+
+
+def judged(table, columns="*"):
+    """The table's rows as DuckDB reads them."""
+    return rows(duckdb_query(table, f"SELECT {columns} FROM t"))
