@@ -37,7 +37,7 @@ def read_file(
                 f"Set the table property {PROPERTY}."
             )
         found = find_fields(present, mapping, constants)
-        names = [found[f.id].field.name for f in fields if f.id in found]
+        names = list(dict.fromkeys(found[f.id].field.name for f in fields if f.id in found))
         for start, table in rows.read(names, wanted, bounded):
             length = table.num_rows
             columns = [

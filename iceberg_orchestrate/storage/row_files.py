@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
@@ -12,7 +12,9 @@ from ..errors import CorruptFile, UnsupportedFeature
 from ..spec.manifests import DataFile
 from ..spec.pruning import Bounds
 from ..spec.types import Column
+from .avro_reader import AvroRows
 from .files import Storage
+from .orc_reader import OrcRows
 from .parquet_reader import ParquetRows
 
 # Whether to read a stretch of rows, given its first position, its length and the bounds of any column in it.
@@ -27,15 +29,22 @@ class RowFile(Protocol):
         """Stretches of rows in order, each with its first position. `wanted` is a hint; `bounded` keeps them small."""
 
 
+_READERS: dict[str, Callable[[Any, DataFile], RowFile]] = {
+    "PARQUET": lambda source, _: ParquetRows(source),
+    "ORC": OrcRows,
+    "AVRO": lambda source, file: AvroRows(source, file.path),
+}
+
+
 @contextmanager
 def open_rows(storage: Storage, file: DataFile) -> Iterator[RowFile]:
     if file.key_metadata:
         raise UnsupportedFeature(f"{file.path} is encrypted, which this library does not support. Use Spark for it.")
-    if file.format != "PARQUET":
+    if file.format not in _READERS:
         raise UnsupportedFeature(f"{file.path} has the format {file.format}, which this library does not read.")
     with storage.open_input(file.path, file.size_bytes) as source:
         try:
-            rows = ParquetRows(source)
+            rows = _READERS[file.format](source, file)
             if rows.row_count != file.record_count:
                 raise pa.ArrowInvalid(f"it holds {rows.row_count} rows, and its manifest says {file.record_count}")
             yield rows

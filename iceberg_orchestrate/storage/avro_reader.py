@@ -1,0 +1,157 @@
+"""Reading Avro data files. Arrow has no Avro reader, so rows pass through Python, some thousands at a time."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import fastavro
+import orjson
+import pyarrow as pa
+
+from ..errors import UnsupportedFeature
+from ..spec.arrays import table_of
+from ..spec.arrow_types import FIELD_ID
+
+_BATCH_ROWS = 16_384
+_SYNC_BYTES = 16
+_PLAIN = {
+    "null": pa.null(),
+    "boolean": pa.bool_(),
+    "int": pa.int32(),
+    "long": pa.int64(),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "string": pa.string(),
+    "bytes": pa.binary(),
+}
+_UNITS = {"millis": "ms", "micros": "us", "nanos": "ns"}
+
+
+class _Shape(NamedTuple):
+    """A part of a file's schema, twice."""
+
+    avro: Any  # to decode with: without logical types for times, which Python's own types could not all hold
+    arrow: pa.DataType
+
+
+class AvroRows:
+    def __init__(self, source: Any, location: str) -> None:
+        self._source, self._location = source, location
+        with self._decoding():
+            header = fastavro.block_reader(source)
+            shape = _Translator(location).shape(orjson.loads(header.metadata["avro.schema"]))
+            self._avro, self.schema = fastavro.parse_schema(shape.avro), pa.schema(shape.arrow)
+            self.row_count = sum(_block_lengths(source))
+
+    def read(self, names: Sequence[str], wanted: object, bounded: bool) -> Iterator[tuple[int, pa.Table]]:
+        kind, start = pa.struct([self.schema.field(name) for name in names]), 0
+        with self._decoding():
+            for records in self._batches():
+                yield start, table_of(pa.array(records, kind).flatten(), pa.schema(kind), len(records))
+                start += len(records)
+
+    def _batches(self) -> Iterator[list[Any]]:
+        self._source.seek(0)
+        records: list[Any] = []
+        for block in fastavro.block_reader(self._source):
+            body = io.BytesIO(vars(block)["bytes_"].getvalue())
+            records += (fastavro.schemaless_reader(body, self._avro, None) for _ in range(block.num_records))
+            if len(records) >= _BATCH_ROWS:
+                yield records
+                records = []
+        if records:
+            yield records
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        """fastavro meets damage with whatever error it happens to cause."""
+        try:
+            yield
+        except (UnsupportedFeature, OSError, MemoryError):
+            raise
+        except Exception as error:
+            if "you need to install" in str(error) or "Unrecognized codec" in str(error):
+                raise UnsupportedFeature(f"{self._location} cannot be decompressed: {error}.") from None
+            raise pa.ArrowInvalid(str(error) or type(error).__name__) from None
+
+
+def _block_lengths(source: Any) -> Iterator[int]:
+    """The number of rows in each block after the header. No block is decompressed."""
+    position, end = source.tell(), source.seek(0, io.SEEK_END)
+    while position < end:
+        source.seek(position)
+        stream = io.BytesIO(source.read(20))  # two numbers, of at most ten bytes each
+        numbers: list[Any] = [fastavro.schemaless_reader(stream, "long", None) for _ in range(2)]
+        position += stream.tell() + numbers[1] + _SYNC_BYTES
+        if min(numbers) < 0 or position > end:
+            raise ValueError("a block is cut short or damaged")
+        yield numbers[0]
+
+
+class _Translator:
+    def __init__(self, location: str) -> None:
+        self._location = location
+        self._named: dict[str, _Shape] = {}  # Avro defines a named type once, and then refers to it
+
+    def shape(self, node: Any) -> _Shape:
+        if isinstance(node, str):
+            return _Shape(node, _PLAIN[node]) if node in _PLAIN else self._named[node.rpartition(".")[2]]
+        if isinstance(node, list):
+            return self._optional([self.shape(branch) for branch in node])
+        if node["type"] in ("record", "fixed", "enum"):
+            name = node["name"].rpartition(".")[2]
+            shape = self._record(node) if node["type"] == "record" else _scalar(node)
+            alias = f"t{len(self._named)}_{name}"
+            self._named[name] = self._named[alias] = _Shape(alias, shape.arrow)
+            return _Shape(shape.avro | {"name": alias}, shape.arrow)
+        if node["type"] == "array":
+            items = self.shape(node["items"])
+            avro = {"type": "array", "items": items.avro}
+            if node.get("logicalType") == "map":
+                return _Shape(avro, pa.map_(items.arrow[0].with_nullable(False), items.arrow[1]))
+            return _Shape(avro, pa.list_(_field("element", items.arrow, node.get("element-id"))))
+        if node["type"] == "map":
+            values = self.shape(node["values"])
+            key = _field("key", pa.string(), node.get("key-id")).with_nullable(False)
+            kind = pa.map_(key, _field("value", values.arrow, node.get("value-id")))
+            return _Shape({"type": "map", "values": values.avro}, kind)
+        return _scalar(node) if "logicalType" in node else self.shape(node["type"])
+
+    def _record(self, node: Any) -> _Shape:
+        members = [(f.get("iceberg-field-name", f["name"]), self.shape(f["type"]), f) for f in node["fields"]]
+        return _Shape(
+            {"type": "record", "fields": [{"name": name, "type": shape.avro} for name, shape, _ in members]},
+            pa.struct([_field(name, shape.arrow, f.get("field-id")) for name, shape, f in members]),
+        )
+
+    def _optional(self, branches: list[_Shape]) -> _Shape:
+        kinds = [branch.arrow for branch in branches if branch.arrow != pa.null()] or [pa.null()]
+        if len(kinds) > 1:
+            raise UnsupportedFeature(
+                f"{self._location} has an Avro union of several types, which Iceberg has no type for. "
+                "Rewrite the file with one type in each column."
+            )
+        return _Shape([branch.avro for branch in branches], kinds[0])
+
+
+def _scalar(node: Any) -> _Shape:
+    physical, logical = node["type"], node.get("logicalType", "")
+    avro = {key: node[key] for key in ("type", "size", "symbols") if key in node}
+    family, _, unit = logical.removeprefix("local-").partition("-")
+    if logical == "decimal":
+        digits = {"precision": node["precision"], "scale": node.get("scale", 0)}
+        return _Shape(avro | digits | {"logicalType": logical}, pa.decimal128(**digits))
+    if family == "timestamp":
+        return _Shape(avro, pa.timestamp(_UNITS[unit], "UTC" if node.get("adjust-to-utc") else None))
+    if family == "time":
+        return _Shape(avro, (pa.time32 if physical == "int" else pa.time64)(_UNITS[unit]))
+    if physical == "fixed":
+        return _Shape(avro, pa.binary(node["size"]))
+    return _Shape(avro, pa.date32() if logical == "date" else pa.string() if physical == "enum" else _PLAIN[physical])
+
+
+def _field(name: str, kind: pa.DataType, number: int | None) -> pa.Field:
+    return pa.field(name, kind, metadata=None if number is None else {FIELD_ID: str(number)})
