@@ -54,9 +54,8 @@ def manifests(state: TableState, snapshot: Snapshot | None) -> pa.Table:
 
 def files(state: TableState, snapshot: Snapshot | None) -> pa.Table:
     def statistics(name: str, kind: pa.DataType) -> tuple[pa.DataType, Callable[[DataFile], Any]]:
-        return pa.map_(
-            INT, kind
-        ), lambda f: list(getattr(f, name).items()) if f.column_sizes or f.value_counts else None
+        # Java leaves out the statistics that a delete file lacks, and gives a data file's as empty.
+        return pa.map_(INT, kind), lambda f: list(getattr(f, name).items()) or ([] if f.content == DATA else None)
 
     columns: Columns[DataFile] = {
         "content": (INT, lambda f: f.content),

@@ -35,7 +35,7 @@ _ARROW = {
     "binary": pa.binary(),
     "geometry": pa.binary(),  # well-known binary
     "geography": pa.binary(),
-    "variant": pa.struct([pa.field("metadata", pa.binary(), False), pa.field("value", pa.binary())]),
+    "variant": pa.struct([pa.field("metadata", pa.binary(), False), pa.field("value", pa.binary(), False)]),
 }
 
 

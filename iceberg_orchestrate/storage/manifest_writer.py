@@ -42,7 +42,7 @@ def encode_manifest(
     by_status = [[e.file.record_count for e in entries if e.status == status] for status in (ADDED, EXISTING, DELETED)]
     live_numbers = [e.sequence_number for e in entries if e.status != DELETED and e.sequence_number is not None]
     counts: list[Any] = [*map(len, by_status), *map(sum, by_status)]
-    summaries = tuple(_summarize(kind, [e.file.partition[i] for e in entries]) for i, kind in enumerate(types))
+    summaries = [_summarize(kind, [e.file.partition[i] for e in entries]) for i, kind in enumerate(types)]
     manifest = Manifest(
         location,
         len(data),
@@ -53,7 +53,7 @@ def encode_manifest(
         snapshot_id,
         *counts,
     )
-    return replace(manifest, partitions=summaries), data
+    return replace(manifest, partitions=None if any(map(_misleads, types, summaries)) else tuple(summaries)), data
 
 
 def encode_files(metadata: TableMetadata, files: Sequence[DataFile]) -> bytes:
@@ -85,7 +85,9 @@ def _schema_for(metadata: TableMetadata, spec_id: int) -> Json:
     return next((schema for schema in schemas if sources <= schema.by_id.keys()), metadata.schema).to_json()
 
 
-def _pairs(values: Mapping[int, Any]) -> Any:
+def _pairs(file: DataFile, values: Mapping[int, Any]) -> Any:
+    if not values and file.content != DATA:
+        return None
     # Naming the union's branch saves fastavro from validating the whole array to find it.
     return ("array", [{"key": key, "value": value} for key, value in values.items()])
 
@@ -108,12 +110,12 @@ def _record(entry: Entry, members: list[tuple[str, Primitive]]) -> Json:
             "record_count": file.record_count,
             "file_size_in_bytes": file.size_bytes,
             "block_size_in_bytes": _V1_BLOCK_SIZE,
-            "column_sizes": _pairs(file.column_sizes),
-            "value_counts": _pairs(file.value_counts),
-            "null_value_counts": _pairs(file.null_counts),
-            "nan_value_counts": _pairs(file.nan_counts),
-            "lower_bounds": _pairs(file.lower_bounds),
-            "upper_bounds": _pairs(file.upper_bounds),
+            "column_sizes": _pairs(file, file.column_sizes),
+            "value_counts": _pairs(file, file.value_counts),
+            "null_value_counts": _pairs(file, file.null_counts),
+            "nan_value_counts": _pairs(file, file.nan_counts),
+            "lower_bounds": _pairs(file, file.lower_bounds),
+            "upper_bounds": _pairs(file, file.upper_bounds),
             "split_offsets": file.split_offsets,
             "equality_ids": file.equality_ids,
             "sort_order_id": file.sort_order_id,
@@ -143,6 +145,11 @@ def _summarize(kind: Primitive, values: list[Any]) -> FieldSummary:
     if kind.name in FLOATS:  # -0.0 comes before 0.0
         least, greatest = least or -0.0, greatest or 0.0
     return FieldSummary(nulls, nans, to_bytes(kind, least), to_bytes(kind, greatest))
+
+
+def _misleads(kind: Primitive, summary: FieldSummary) -> bool:
+    """Java orders UUIDs as signed numbers and others do not. Across zero no bounds suit both, so none are given."""
+    return kind.name == "uuid" and (summary.lower_bound or b"") < b"\x80" <= (summary.upper_bound or b"")
 
 
 def _list_record(manifest: Manifest) -> Json:

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ..errors import ConfigurationError, UnsupportedFeature, did_you_mean
+from ..errors import ConfigurationError, did_you_mean
 from ..spec.arrays import nested, single, unnest, values_of
 from ..spec.arrow_types import arrow_children, arrow_schema
 from ..spec.manifests import DataFile
 from ..spec.metadata import TableMetadata
 from ..spec.partitioning import Partition
 from ..spec.transforms import after_prefix
-from ..spec.types import FLOATS, SPATIAL, Column, Field, Primitive, walk
+from ..spec.types import FLOATS, OPAQUE, Column, Field, List, Map, Primitive, walk
 from ..spec.values import to_bytes
 from .files import Storage
 from .parquet_reader import stored_range
+from .parquet_variants import VariantSink
 
 _CODECS = {"zstd": "zstd", "gzip": "gzip", "snappy": "snappy", "brotli": "brotli", "lz4_raw": "lz4", "lz4": "lz4"}
 _CODECS |= {"uncompressed": "none"}
@@ -40,16 +43,11 @@ class ParquetFormat:
     @staticmethod
     def of(metadata: TableMetadata, fields: tuple[Field, ...]) -> ParquetFormat:
         leaves = [c for c in walk(fields) if isinstance(c.field.type, Primitive) and c.primitive.name != "unknown"]
-        if variant := next((c for c in leaves if c.primitive.name == "variant"), None):
-            raise UnsupportedFeature(
-                f"Column {variant.name!r} is a variant, and Arrow cannot yet write Parquet's VARIANT annotation. "
-                "Write and compact this table with Spark; reading, expiry and deletes that write no data file work."
-            )
         codec = metadata.properties.get("write.parquet.compression-codec", "zstd").lower()
         if codec not in _CODECS:
             raise ConfigurationError(f"write.parquet.compression-codec is {codec!r}. {did_you_mean(codec, _CODECS)}")
         has_level = "write.parquet.compression-level" in metadata.properties and codec in ("zstd", "gzip", "brotli")
-        options = {
+        options: dict[str, Any] = {
             "compression": _CODECS[codec],
             "compression_level": metadata.number("write.parquet.compression-level", 0) if has_level else None,
             "data_page_size": metadata.number("write.parquet.page-size-bytes", 1 << 20),
@@ -58,8 +56,19 @@ class ParquetFormat:
             "store_decimal_as_integer": True,
             "store_schema": False,
         }
+        # Java orders UUIDs as signed numbers, and would skip row groups that hold a match by Parquet's own statistics.
+        if any(column.primitive.name == "uuid" for column in leaves):
+            options["write_statistics"] = [_path_in_file(c) for c in leaves if c.primitive.name != "uuid"]
         modes = tuple((column, _metrics_mode(metadata, column, index)) for index, column in enumerate(leaves))
         return ParquetFormat(arrow_schema(fields, for_file=True), modes, options)
+
+
+class _Chunk(NamedTuple):
+    """What a row group holds in one column."""
+
+    nulls: int
+    has_values: bool
+    range: tuple[Any, Any] | None
 
 
 def write_parquet(
@@ -75,22 +84,37 @@ def write_parquet(
     footers: list[Any] = []
     nans: Counter[int] = Counter()
     floats = [column for column, _ in form.leaves if column.primitive.name in FLOATS and not column.repeated]
+    uuids: dict[Column, list[_Chunk]] = {c: [] for c, _ in form.leaves if c.primitive.name == "uuid" and not c.repeated}
+    variants = [column.field for column, _ in form.leaves if column.primitive.name == "variant"]
     with storage.open_output(location) as sink:
+        annotated = VariantSink(sink, variants) if variants else None
         with storage.failures("write", location):
-            writer = pq.ParquetWriter(sink, form.schema, metadata_collector=footers, **form.options)
+            writer = pq.ParquetWriter(annotated or sink, form.schema, metadata_collector=footers, **form.options)
         with writer:
             for count, rows in enumerate(row_groups, 1):
                 nans.update({column.id: pc.is_nan(values_of(rows, column)).true_count for column in floats})
+                for column, chunks in uuids.items():
+                    chunks.append(_measure(values_of(rows, column)))
                 with storage.failures("write", location):
                     writer.write_table(_as_written(rows, form.schema), row_group_size=rows.num_rows)
                 del rows
                 if sink.tell() + count * len(form.leaves) * _FOOTER_BYTES_PER_CHUNK >= full_at_bytes:
                     break
-            with storage.failures("write", location):
+            with storage.failures("write", location), annotated.annotating() if annotated else contextlib.nullcontext():
                 writer.close()
         size = sink.tell()
     file = DataFile(location, "PARQUET", spec_id, partition, footers[0].num_rows, size)
-    return _with_metrics(file, footers[0], form, nans)
+    return _with_metrics(file, footers[0], form, nans, uuids)
+
+
+def _measure(values: pa.Array) -> _Chunk:
+    least, greatest = (end.as_py() for end in pc.min_max(values).values())
+    return _Chunk(values.null_count, least is not None, None if least is None else (least, greatest))
+
+
+def _path_in_file(column: Column) -> str:
+    steps: dict[type, str] = {List: ".list", Map: ".key_value"}
+    return ".".join(f.name + steps.get(type(f.type), "") for f in column.trail)
 
 
 def _as_written(rows: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -128,24 +152,29 @@ def _metrics_mode(metadata: TableMetadata, column: Column, index: int) -> int:
     return {"none": _NONE, "counts": _COUNTS, "full": _FULL}[mode]
 
 
-def _with_metrics(file: DataFile, footer: Any, form: ParquetFormat, nans: Counter[int]) -> DataFile:
+def _with_metrics(
+    file: DataFile, footer: Any, form: ParquetFormat, nans: Counter[int], uuids: dict[Column, list[_Chunk]]
+) -> DataFile:
     groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
     sizes, values, nulls, nan_counts, lower, upper = {}, {}, {}, {}, {}, {}
-    for index, (column, mode) in enumerate(form.leaves):
+    indices = itertools.count()
+    for column, mode in form.leaves:
+        number, kind = column.id, column.primitive
+        own = list(itertools.islice(indices, 2 if kind.name == "variant" else 1))
         if mode == _NONE:
             continue
-        number, kind = column.id, column.primitive
-        chunks = [group.column(index) for group in groups]
+        chunks = [group.column(index) for group in groups for index in own]
         sizes[number] = sum(chunk.total_compressed_size for chunk in chunks)
         statistics = [chunk.statistics for chunk in chunks]
-        if kind.name in SPATIAL or any(s is None for s in statistics) or column.repeated:
+        if kind.name in OPAQUE or column.repeated or (column not in uuids and any(s is None for s in statistics)):
             continue
+        held = uuids.get(column) or [_Chunk(s.null_count, s.num_values > 0, stored_range(s, kind)) for s in statistics]
         values[number] = file.record_count
-        nulls[number] = sum(s.null_count for s in statistics)
+        nulls[number] = sum(chunk.nulls for chunk in held)
         if kind.name in FLOATS:
             nan_counts[number] = nans[number]
         # Parquet leaves out the range of a chunk with a very long value, and then the file has none.
-        ranges = [stored_range(s, kind) for s in statistics if s.num_values]
+        ranges = [chunk.range for chunk in held if chunk.has_values]
         known = [found for found in ranges if found]
         if mode == _COUNTS or not known or (len(known) < len(ranges) and kind.name not in FLOATS):
             continue

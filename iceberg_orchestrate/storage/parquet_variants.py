@@ -1,0 +1,67 @@
+"""Parquet's VARIANT annotation, which Arrow cannot yet write.
+
+Arrow writes a variant as the plain group of `metadata` and `value` that it is, and the annotation is then put into
+the footer. Nothing in a Parquet file points into its footer, so the footer may grow.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ..errors import UnsupportedFeature
+from ..spec.types import Field
+
+# In Thrift's compact encoding, each field of a struct starts with a byte for its type and its distance from the last.
+_NAME, _TWO_CHILDREN, _FIELD_ID, _STOP = b"\x18", b"\x15\x04", b"\x45", b"\x00"
+# SchemaElement.logicalType (10) = LogicalType.VARIANT (16) = VariantType.specification_version (1) = 1
+_VARIANT = b"\x1c" + b"\x0c\x20" + b"\x13\x01" + _STOP + _STOP
+
+
+class VariantSink(io.RawIOBase):
+    """Passes a Parquet file on to `sink`."""
+
+    def __init__(self, sink: Any, variants: Sequence[Field]) -> None:
+        self._sink, self._variants = sink, variants
+        self._held: bytearray | None = None
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        if self._held is None:
+            self._sink.write(data)
+        else:
+            self._held += data
+        return len(data)
+
+    @contextmanager
+    def annotating(self) -> Iterator[None]:
+        """Close the writer inside this: what it writes then is kept back, and passed on with its footer annotated."""
+        self._held = bytearray()
+        yield
+        # A file ends with its footer, the footer's length and four magic bytes.
+        tail = bytes(self._held)
+        start = len(tail) - 8 - int.from_bytes(tail[-8:-4], "little")
+        footer = tail[start:-8]
+        for field in self._variants:
+            footer = _annotate(footer, field)
+        self._sink.write(tail[:start] + footer + len(footer).to_bytes(4, "little") + tail[-4:])
+
+
+def _annotate(footer: bytes, field: Field) -> bytes:
+    """The schema comes first in a footer and ids are unique in it, so the first match is the field's own element."""
+    name = field.name.encode()
+    element = _NAME + _varint(len(name)) + name + _TWO_CHILDREN + _FIELD_ID + _varint(field.id * 2)
+    if element + _STOP not in footer:
+        raise UnsupportedFeature(
+            f"Column {field.name!r} is a variant, which cannot be written with this version of pyarrow. "
+            "Nothing was committed. Write and compact this table with Spark."
+        )
+    return footer.replace(element + _STOP, element + _VARIANT + _STOP, 1)
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
