@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import zlib
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -17,11 +18,13 @@ import fastavro
 import orjson
 
 from ..errors import CorruptFile
+from ..spec.types import Schema
 
 _BYTES = fastavro.parse_schema("bytes")
 _LONG = fastavro.parse_schema("long")
 _HEADER = fastavro.parse_schema({"type": "map", "values": "bytes"})
 _MAGIC = b"Obj\x01"
+_FIXED = re.compile(r'\{"type":"fixed","name":"fixed_\d+","size":\d+\}|"fixed_\d+"(?=\])')  # defined, or used again
 
 
 def decode_container(data: bytes, location: str) -> tuple[Mapping[str, str], list[Any]]:
@@ -32,18 +35,44 @@ def decode_container(data: bytes, location: str) -> tuple[Mapping[str, str], lis
             raise ValueError("it is not an Avro file")
         raw: Any = fastavro.schemaless_reader(stream, _HEADER, None)
         header = {key: value.decode() for key, value in raw.items()}
-        schema = _plain_array_schema(header["avro.schema"])
-        records: list[Any] = []
-        for count, body in _blocks(data, stream, header.get("avro.codec", "null")):
-            # A count, that many items and a zero is how Avro spells an array.
-            block: Any = fastavro.schemaless_reader(io.BytesIO(encode(_LONG, count) + body + b"\0"), schema, None)
-            records += block
+        blocks = list(_blocks(data, stream, header.get("avro.codec", "null")))
+        records = _with_prefixed_fixed(header, blocks) or _decode(blocks, _plain_array_schema(header["avro.schema"]))
     except Exception as error:
         raise CorruptFile(
             f"{location} cannot be decoded: {error or type(error).__name__}. "
             "Restore the file, or roll the table back to a snapshot that does not use it."
         ) from None
     return header, records
+
+
+def _decode(blocks: Iterable[tuple[Any, bytes]], schema: Any) -> list[Any]:
+    records: list[Any] = []
+    for count, body in blocks:
+        # A count, that many items and a zero is how Avro spells an array.
+        stream = io.BytesIO(encode(_LONG, count) + body + b"\0")
+        block: Any = fastavro.schemaless_reader(stream, schema, None)
+        if len(block) != count or stream.read(1):
+            raise ValueError("a block does not hold the records that it announces")
+        records += block
+    return records
+
+
+def _with_prefixed_fixed(header: Mapping[str, str], blocks: list[tuple[Any, bytes]]) -> list[Any] | None:
+    """Recent versions of Java put a length before a partition value of type fixed, which Avro does not.
+
+    Such a manifest can decode by its schema without an error, to wrong values, so that reading is tried first.
+    """
+    if "iceberg.schema" not in header or '"fixed_' not in header["avro.schema"]:  # only Java writes that key
+        return None
+    try:
+        members = orjson.loads(header["partition-spec"])
+        columns = Schema.from_json(orjson.loads(header["schema"])).by_id
+        sizes = {str(f["field-id"]): columns[f["source-id"]].primitive.length for f in members}
+        records = _decode(blocks, _plain_array_schema(_FIXED.sub('"bytes"', header["avro.schema"])))
+        values = [(sizes[number], value) for record in records for number, value in record["2"]["102"].items()]
+    except (ValueError, LookupError, EOFError, OverflowError, MemoryError):
+        return None
+    return records if all(len(value) == size for size, value in values if size and isinstance(value, bytes)) else None
 
 
 def _blocks(data: bytes, stream: io.BytesIO, codec: str) -> Iterable[tuple[Any, bytes]]:

@@ -123,8 +123,8 @@ def _decoding(location: str) -> Iterator[None]:
 
 def _require_whole_list(location: str, snapshot: Snapshot, manifests: Sequence[Manifest]) -> None:
     """An Avro file that is cut right after its header is valid and empty. It must not read as an empty table."""
-    if not manifests and snapshot.count("total-data-files") > 0 and snapshot.count("added-data-files") > 0:
-        raise CorruptFile(f"{location} lists no manifest, though its snapshot added files. Restore it, or roll back.")
+    if not manifests and snapshot.count("total-data-files") > 0:
+        raise CorruptFile(f"{location} lists no manifest, though its snapshot has files. Restore it, or roll back.")
 
 
 def _manifest(record: Any, snapshot: Snapshot) -> Manifest:
