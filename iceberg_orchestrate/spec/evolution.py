@@ -12,6 +12,7 @@ import pyarrow as pa
 from ..errors import InvalidArgument, SchemaMismatch, UnsupportedFeature
 from .arrow_types import arrow_children, field_from_arrow, is_list, plain_type, primitive_from_arrow, with_fresh_ids
 from .metadata import TableMetadata
+from .transforms import VOID
 from .types import (
     DATE,
     OPAQUE,
@@ -138,8 +139,9 @@ def drop_column(metadata: TableMetadata, name: str) -> Schema:
             f"{name!r} is the only column at its level, which cannot be left empty. Add another first."
         )
     dropped = _edit(schema, column, lambda _: None)
+    partitioning = [f for f in metadata.spec.fields if f.transform != VOID]  # format v1 keeps dropped fields, as void
     users = {
-        "the partitioning. Change that first, with set_partitioning()": [f.source_id for f in metadata.spec.fields],
+        "the partitioning. Change that first, with set_partitioning()": [f.source_id for f in partitioning],
         "the sort order. Change that first, with set_sort_order()": [f.source_id for f in metadata.sort_order.fields],
         "the table's identifier. Change that first, with the engine that set it": list(schema.identifier_ids),
     }
