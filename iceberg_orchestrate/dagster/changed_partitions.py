@@ -10,7 +10,7 @@ from typing import Any
 import dagster as dg
 
 from ..consume.watcher import TableEvent
-from ..errors import InvalidArgument
+from ..errors import InvalidArgument, UnknownColumn
 from ..pipeline.touched import may_be_touched, touched_by
 from . import internals, settings
 from .internals import Partitions
@@ -66,7 +66,10 @@ def target_keys(
                 f"The job {job_name} is partitioned, and it is not known which rows of {event.table} belong to a "
                 "partition. Give snapshot_sensor the column, as partition_expr."
             )
-    return changed_keys(context, event, Partitioning(definition, metadata, f"The job {job_name}"))
+    try:
+        return changed_keys(context, event, Partitioning(definition, metadata, f"The job {job_name}"))
+    except UnknownColumn as error:
+        raise UnknownColumn(f"{error} Give snapshot_sensor a column of {event.table}, as partition_expr.") from None
 
 
 def source_partitioning(spec: dg.AssetSpec) -> Partitioning:

@@ -10,6 +10,7 @@ import dagster as dg
 from ..maintenance.health import Health
 from ..maintenance.policy import MaintenancePolicy
 from ..pipeline.versions import last_write, readable_branch
+from .reports import LAST_UPDATED
 from .settings import Place
 from .sources import Source, identifier, resource_keys
 
@@ -56,9 +57,11 @@ def _freshness(place: Place, limit: timedelta) -> dict[str, Any]:
     newest = last_write(place.table, readable_branch(place.table, place.branch))
     if newest is None:
         return {"passed": False, "description": f"{place.name} has never had rows."}
+    if newest.committed_at is None:
+        return {"passed": False, "description": "The rows last changed before the oldest snapshot that is kept."}
     age = datetime.now(UTC) - newest.committed_at
     return {
         "passed": age <= limit,
         "description": f"The rows last changed {timedelta(seconds=max(0, int(age.total_seconds())))} ago.",
-        "metadata": {"dagster/last_updated_timestamp": dg.MetadataValue.timestamp(newest.committed_at)},
+        "metadata": {LAST_UPDATED: dg.MetadataValue.timestamp(newest.committed_at)},
     }

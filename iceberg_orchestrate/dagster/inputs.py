@@ -9,7 +9,7 @@ import dagster as dg
 import pyarrow as pa
 
 from ..consume.consumer import READS, Batch
-from ..errors import InvalidArgument, NoSuchSnapshot, require_choice
+from ..errors import ConsumerGap, InvalidArgument, NoSuchSnapshot, NotAppendOnly, require_choice
 from ..pipeline.slices import slices_filter
 from ..pipeline.versions import last_write, readable_branch
 from ..scan.rows import Rows
@@ -58,7 +58,12 @@ def load_new(context: dg.InputContext, step: internals.Step, source: Place, targ
     consumer = table.consumer(
         name, target.table, reads=reads, columns=columns, branch=branch, target_branch=target.branch
     )
-    batch = consumer.poll(full_refresh=is_full_refresh(step))
+    try:
+        batch = consumer.poll(full_refresh=is_full_refresh(step))
+    except (ConsumerGap, NotAppendOnly) as error:
+        raise type(error)(
+            f"{error} In Dagster, a run with the tag {FULL_REFRESH_TAG}=true rebuilds the asset."
+        ) from None
     step.reads.incremental.append(reads)
     step.reads.batches += [batch] if batch else []
     step.reads.resumed |= not batch.is_full if batch else consumer.watermark is not None
@@ -82,7 +87,7 @@ def is_full_refresh(step: internals.Step) -> bool:
 def _written_upstream(context: dg.InputContext, place: Place) -> dict[str, Any] | None:
     """What the upstream output reported, if it was stored by this run or by one that this run repeats."""
     step, upstream = internals.Step.of(context), context.upstream_output
-    if step is None or upstream is None:
+    if step is None or upstream is None or (context.has_asset_key and step.materializes(context.asset_key)):
         return None
     wanted = reports.identity(place, None) | {reports.OUTPUT: output_name(upstream)}
     return next((found for found in step.stored_outputs() if wanted.items() <= found.items()), None)

@@ -81,13 +81,20 @@ class Step:
         pairs = [(self._context.get_io_manager(h), self._context.get_output_context(h)) for h in handles]
         return [(manager, output) for manager, output in pairs if not output.dagster_type.is_nothing]
 
+    def materializes(self, key: dg.AssetKey) -> bool:
+        return key in self._context.get_output_asset_keys()
+
+    @property
+    def has_dynamic_output(self) -> bool:
+        return any(output.is_dynamic for output in self._context.step.step_outputs)
+
     def job_partitions(self) -> tuple[Partitions, list[str]] | None:
         """For an op, which has no partitions of its own."""
         definition = self._context.job_def.partitions_def
         if definition is None or not self._context.has_partitions:
             return None
-        keys = self._context.partition_key_range
-        return definition, list(definition.get_partition_keys_in_range(keys, self._context.instance))
+        with dg.partition_loading_context(dynamic_partitions_store=self._context.instance):
+            return definition, list(definition.get_partition_keys_in_range(self._context.partition_key_range))
 
     def asset_metadata(self, key: dg.AssetKey) -> Mapping[str, Any]:
         return self._context.get_asset_metadata(key) or {}

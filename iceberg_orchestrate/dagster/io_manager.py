@@ -55,6 +55,8 @@ def _output_place(manager: IcebergIOManager, context: dg.OutputContext) -> Place
 
 
 def _only_output(step: internals.Step) -> tuple[IcebergIOManager, dg.OutputContext]:
+    if step.has_dynamic_output:  # the first of its commits would mark the whole input as consumed
+        raise InvalidArgument("A step with an incremental input cannot have a dynamic output. Give it exactly one.")
     found = [(manager, output) for manager, output in step.outputs() if isinstance(manager, IcebergIOManager)]
     if len(found) != 1:
         raise InvalidArgument(

@@ -48,5 +48,6 @@ def observed(place: Place) -> tuple[str, dict[str, Any]]:
     metadata = reports.standard_metadata(place, head_id) | reports.identity(place, head_id)
     if newest is None:
         return "empty", metadata
-    updated = dg.MetadataValue.timestamp(newest.committed_at)
-    return str(newest.snapshot_id), metadata | {"dagster/last_updated_timestamp": updated}
+    if newest.committed_at:
+        metadata[reports.LAST_UPDATED] = dg.MetadataValue.timestamp(newest.committed_at)
+    return str(newest.snapshot_id), metadata

@@ -18,6 +18,8 @@ SNAPSHOT_ID = "iceberg/snapshot_id"
 LAST_WRITE_ID = "iceberg/last_write_id"
 OUTPUT = "iceberg/output"
 
+LAST_UPDATED = "dagster/last_updated_timestamp"
+
 _MAX_CELL_LENGTH = 100
 _MAX_PREVIEW_COLUMNS = 50
 

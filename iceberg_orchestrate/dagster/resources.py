@@ -37,4 +37,7 @@ class IcebergCatalogResource(dg.ConfigurableResource):  # type: ignore[type-arg]
 def require_known_fields(owner: str, given: Mapping[str, Any], known: Iterable[str]) -> None:
     """Dagster drops an unknown argument in silence, and a misspelt `branch` would then write to main."""
     for name in given.keys() - set(known):
-        raise ConfigurationError(f"{owner} has no argument {name!r}. {did_you_mean(name, known)}")
+        advice = did_you_mean(name, known)
+        if name in IcebergCatalogResource.model_fields:
+            advice = f"Give it as catalog=IcebergCatalogResource({name}=...)."
+        raise ConfigurationError(f"{owner} has no argument {name!r}. {advice}")

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import dagster as dg
@@ -13,7 +13,9 @@ from ..errors import InvalidArgument, require_choice
 from ..pipeline.versions import readable_branch
 from ..spec.expressions import Expression
 from ..spec.filter_parser import as_expression
+from ..spec.metadata import Snapshot
 from ..spec.partitioning import as_list
+from ..spec.run import JOB, ORCHESTRATOR
 from . import internals, reports
 from .changed_partitions import changed_keys, existing_keys, source_partitioning, target_keys
 from .resources import IcebergCatalogResource
@@ -74,6 +76,13 @@ def snapshot_sensor(
     job_name = job if job is None or isinstance(job, str) else job.name
     labels = ", ".join(source.label for source in sources)
 
+    def is_own_write(snapshot: Snapshot) -> bool:
+        """A job that writes a watched table would otherwise start itself for ever."""
+        return bool(job_name) and (snapshot.summary.get(ORCHESTRATOR), snapshot.summary.get(JOB)) == (
+            "dagster",
+            job_name,
+        )
+
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         cursor, places, missing = _Cursor.parse(context.cursor), {}, []
         resolved = context.repository_def.get_job(job_name) if context.repository_def and job_name else job
@@ -83,6 +92,7 @@ def snapshot_sensor(
             place = places[source.label] = Place.of(place.resource, place.name, branch) if branch else place
             watched = readable_branch(place.table, place.branch) if place.resource.diverts_writes else place.branch
             watcher = place.table.watcher(branch=watched, operations=operations, where=where, min_rows=min_rows)
+            watcher = replace(watcher, ignore=is_own_write)
             poll = watcher.poll(cursor.tables.get(source.label) or (watcher.cursor_now() if skip_existing else None))
             cursor.tables[source.label] = poll.cursor
             if (event := poll.event) is None:
@@ -111,7 +121,7 @@ def snapshot_sensor(
             )
         ]
         reason = [f"Reported {len(events)} materializations." if events else f"No new rows in {labels}.", *missing]
-        reason += [f"{len(cursor.runs)} changed partitions do not exist yet."] if cursor.runs else []
+        reason += [f"Waiting for {len(cursor.runs)} changed partition(s) to exist."] if cursor.runs else []
         return dg.SensorResult(
             run_requests=requests,
             skip_reason=None if requests else " ".join(reason),

@@ -7,14 +7,16 @@ from datetime import datetime
 
 from ..errors import NoSuchTable
 from ..spec.history import ancestry, last_write_id
-from ..spec.metadata import MAIN
+from ..spec.metadata import MAIN, from_ms
 from ..table import Table
+
+_PREVIOUS_WRITE_MS = "orchestrate.previous-write-ms"
 
 
 @dataclass(frozen=True)
 class LastWrite:
     snapshot_id: int
-    committed_at: datetime  # if the snapshot is expired, the time of the oldest one that is kept
+    committed_at: datetime | None  # None if the snapshot is expired, and no later one has kept its time
 
 
 def last_write(table: Table, branch: str = MAIN, snapshot_id: int | None = None) -> LastWrite | None:
@@ -24,8 +26,10 @@ def last_write(table: Table, branch: str = MAIN, snapshot_id: int | None = None)
     found = last_write_id(metadata, head)
     if found is None:
         return None
-    dated_by = metadata.snapshots.get(found) or list(ancestry(metadata, head))[-1]
-    return LastWrite(found, dated_by.committed_at)
+    if found in metadata.snapshots:
+        return LastWrite(found, metadata.snapshots[found].committed_at)
+    kept = (s.summary.get(_PREVIOUS_WRITE_MS) for s in ancestry(metadata, head))
+    return LastWrite(found, next((from_ms(int(time)) for time in kept if time), None))
 
 
 def readable_branch(table: Table, branch: str) -> str:
