@@ -8,6 +8,7 @@ dag = maintenance_dag(
     dag_id="weather_maintenance",
     schedule="0 3 * * *",
     policy=MaintenancePolicy(min_input_files=2),
+    is_paused_upon_creation=True,  # the namespace exists only once another DAG has written to it
     doc_md=__doc__,
     tags=["iceberg"],
 )

@@ -197,15 +197,15 @@ class IcebergWriteOperator(TableOperator):
     def _check_mapped(self, context: Any, catalog: Catalog, destination: Destination, run: Run) -> None:
         from ..pipeline.reruns import history_of
 
+        is_keyed_by_index = self.write_key is None and self.on_rerun != "append"
         if self.consumes is not None:
             problem = "is the same consumer, so only one would get the rows. Give each its own consumer= or table=."
             mapped.require_own_share(self, ("table", "branch", "consumes", "consumer"), problem)
         elif destination.mode == "overwrite":
             problem = "overwrites the same rows, so only the last would remain. Give each its own where= or table=."
             mapped.require_own_share(self, ("table", "branch", "where", "parameters"), problem)
-        elif destination.mode == "append" and context["dag_run"].clear_number:
-            if self.write_key is None and self.on_rerun != "append":
-                mapped.require_same_input(history_of(catalog, self.table, self.branch), run, self.task_id)
+        elif destination.mode == "append" and is_keyed_by_index and context["dag_run"].clear_number:
+            mapped.require_same_input(history_of(catalog, self.table, self.branch), run, self.task_id)
 
     def _write_once(self, context: Any, catalog: Catalog, destination: Destination, run: Run) -> Written:
         from ..pipeline.reruns import written_before

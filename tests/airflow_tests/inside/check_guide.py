@@ -1,0 +1,67 @@
+"""Every Python block of docs/airflow.md, run as the DAG file that it claims to be."""
+
+import re
+import runpy
+import sqlite3
+import sys
+from pathlib import Path
+
+import pendulum
+from airflow.sdk.definitions._internal.contextmanager import DagContext
+
+from iceberg_orchestrate import airflow as provider
+from tests.airflow_tests.inside.harness import judged, run
+
+GUIDE = (Path(__file__).parents[3] / "docs" / "airflow.md").read_text()
+
+
+def test_the_guide_names_all_that_is_exported():
+    assert [name for name in provider.__all__ if name not in GUIDE] == []
+
+
+def test_every_block_runs(catalog, tmp_path, monkeypatch, connection):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(DagContext, "current_autoregister_module_name", "guide")
+    dags = {}
+    for number, block in enumerate(re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)):
+        Path(f"block_{number}.py").write_text(block)
+        DagContext.autoregistered_dags.clear()
+        with monkeypatch.context() as patch:
+            patch.setitem(sys.modules, "guide", sys.modules[__name__])
+            runpy.run_path(f"block_{number}.py")
+        ((dag, _),) = DagContext.autoregistered_dags
+        dags[dag.dag_id] = dag
+    DagContext.autoregistered_dags.clear()
+
+    def succeeds(dag_id, when=None):
+        assert run(dags.pop(dag_id), when).state == "success"
+
+    def rows_of(name, columns="*"):
+        return judged(catalog.load_table(f"shop.{name}"), columns)
+
+    # A run that is triggered by hand has the last whole interval before its logical date.
+    Path("landing/2026-03-02").mkdir(parents=True)
+    orders = "id,amount,ordered_at\n1,50,2026-03-01T08:00:00Z\n2,150,2026-03-01T09:00:00Z\n"
+    Path("landing/2026-03-02/a.csv").write_text(orders)
+    succeeds("load_orders", pendulum.datetime(2026, 3, 2))
+    succeeds("find_big_orders")
+    succeeds("wait_for_orders")
+    assert (rows_of("orders", "id"), rows_of("big_orders", "id")) == ([1, 2], [2])
+
+    with sqlite3.connect("crm.db") as crm:
+        crm.execute("CREATE TABLE customers AS SELECT 1 AS id, 'Ltd' AS name")
+    connection("crm", "sqlite", host=str(tmp_path / "crm.db"))
+    succeeds("load_customers")
+    assert (rows_of("customers"), rows_of("targets")) == ([(1, "Ltd")], [("eu", 100)])
+
+    Path("landing/prices.csv").write_text("item,price\ntea,3\n")
+    succeeds("publish_prices")
+    assert rows_of("prices") == [("tea", 3)]
+
+    for name in ("big_orders", "customers", "targets", "orders"):
+        catalog.drop_table(f"shop.{name}")
+    prices = catalog.load_table("shop.prices")
+    prices.append([{"item": "milk", "price": 1}])
+    succeeds("maintain_shop")
+    assert (prices.snapshot().operation, rows_of("prices", "price")) == ("replace", [1, 3])
+    assert not dags

@@ -1,0 +1,54 @@
+"""The provider, with real Airflow. The checks themselves are in inside/."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from examples.airflow_home import DAGS, environment
+from tests.airflow_tests.launch import Outcomes, checks_in
+
+MODULES = [f"check_{name}" for name in ("write", "once", "sensor", "upkeep", "connections", "assets", "dags", "guide")]
+
+PARSE = """
+import json, runpy, sys
+from pathlib import Path
+from airflow.sdk import DAG, BaseOperator, BaseSensorOperator, task
+before = set(sys.modules)
+import iceberg_orchestrate.airflow as provider
+for name in provider.__all__:
+    getattr(provider, name)
+sys.path.append(sys.argv[1])
+for path in Path(sys.argv[1]).glob("*.py"):
+    runpy.run_path(path)
+print(json.dumps([sorted(set(sys.modules) - before), sorted(sys.modules)]))
+"""
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory):
+    return Outcomes(sys.executable, tmp_path_factory.mktemp("airflow"), MODULES)
+
+
+@pytest.mark.parametrize("check", checks_in(*MODULES))
+def test_in_airflow(outcomes, check):
+    outcomes.require_passed(check)
+
+
+def test_parsing_imports_nothing_heavy_and_opens_no_catalog(tmp_path, isolated_home):
+    command = [sys.executable, "-c", PARSE, DAGS]
+    output = subprocess.run(command, env=environment(tmp_path), capture_output=True, text=True, check=True).stdout
+    added, loaded = json.loads(output.splitlines()[-1])
+    assert not {"pyarrow", "numpy", "fastavro", "pandas", "pyiceberg"} & set(added)
+    core = {name.removeprefix("iceberg_orchestrate.") for name in loaded if name.startswith("iceberg_orchestrate.")}
+    light = {"errors", "version", "spec", "spec.run", "spec.expressions", "maintenance", "maintenance.policy"}
+    assert {name for name in core if not name.startswith("airflow")} <= light
+    assert not isolated_home.exists()
+
+
+def test_without_airflow_the_import_names_the_extra():
+    program = "import sys; sys.modules['airflow'] = None; import iceberg_orchestrate.airflow"
+    error = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr
+    assert "MissingExtra" in error.splitlines()[-1]
+    assert "iceberg-orchestrate[airflow]" in error
