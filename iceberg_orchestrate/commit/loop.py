@@ -5,12 +5,13 @@ from __future__ import annotations
 import logging
 import random
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from ..catalog.base import MAX_REREADS, Handle
 from ..errors import CatalogError, CommitConflict, CommitUnknown, IcebergError, MissingFile, StorageError
+from ..spec.manifests import Manifest
 from ..spec.metadata import TableMetadata
 from ..spec.updates import Update, cannot_land, may_have_expired, requirements_for, took_effect
 from ..storage.files import Storage
@@ -25,11 +26,13 @@ logger = logging.getLogger("iceberg_orchestrate")
 class Attempt:
     """One try at a commit. An operation reads `state`, and adds its updates with `apply`."""
 
-    def __init__(self, base: TableState) -> None:
+    def __init__(self, base: TableState, manifests: dict[Hashable, Manifest]) -> None:
         self.base = base
+        # Written by any attempt so far, by content. A slow retry would lose to faster writers every time.
+        self.manifests = manifests
         self.updates: list[Update] = []
         self.read_refs: set[str] = set()  # refs that must not move, beyond those that the updates set
-        self.metadata_files: list[str] = []  # written for this attempt alone
+        self.metadata_files: list[str] = []  # the new manifests and manifest lists of its snapshots
         self.content_files: set[str] = set()  # data and delete files that its snapshots add
         self._state, self._applied = base, 0
 
@@ -132,7 +135,7 @@ class _Loop(Generic[R]):
         while True:
             if state.metadata.uuid != self.table_uuid:
                 raise CommitConflict(f"{state.name} was dropped and made anew during this write. Run the write again.")
-            attempt = Attempt(state)
+            attempt = Attempt(state, self.attempts[-1].manifests if self.attempts else {})
             self.attempts.append(attempt)
             try:
                 result = self.operation(attempt)
@@ -191,9 +194,9 @@ class _Loop(Generic[R]):
     def _clean_up(self, winner: Attempt | None) -> None:
         """Once one attempt has landed no other can, since each requires the branch to be where it no longer is."""
         if self.attempts:
-            losers: Sequence[str] = [path for a in self.attempts if a is not winner for path in a.metadata_files]
-            self.scratch.files.update(losers)
-            self.scratch.discard(self.attempts[-1].base.storage, keep=winner.content_files if winner else ())
+            self.scratch.files.update(path for attempt in self.attempts for path in attempt.metadata_files)
+            keep = (*winner.content_files, *winner.metadata_files) if winner else ()
+            self.scratch.discard(self.attempts[-1].base.storage, keep)
 
     def _gave_up(self, failure: Exception, failures: int) -> Exception:
         if isinstance(failure, CommitUnknown) or not isinstance(failure, IcebergError):

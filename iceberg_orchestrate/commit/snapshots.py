@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import secrets
 import uuid
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from ..errors import InvalidArgument
-from ..spec.history import PREVIOUS_WRITE, changes_rows, last_write_id
+from ..spec.history import changes_rows, previous_write_tags
 from ..spec.manifests import DATA, Manifest
 from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata, now_ms
 from ..spec.run import VERSION
@@ -62,15 +62,21 @@ def stage_snapshot(
     drafts, kept = lay_out(state, read_manifest_list(state, parent), change, snapshot_id)
 
     folder, commit_id = metadata_folder(metadata), uuid.uuid4()
-    written = [
-        encode_manifest(metadata, f"{folder}/{commit_id}-m{index}.avro", draft, snapshot_id, sequence_number)
-        for index, draft in enumerate(drafts)
-    ]
-    manifests = [manifest for manifest, _ in written] + kept
+    files: dict[str, bytes] = {}
+    fresh: dict[Hashable, Manifest] = {}
+    manifests = []
+    for index, draft in enumerate(drafts):
+        content = (snapshot_id, version, metadata.spec, *((*e[:4], e.file.key, e.file.first_row_id) for e in draft))
+        if (manifest := attempt.manifests.get(content)) is None:
+            path = f"{folder}/{commit_id}-m{index}.avro"
+            manifest, files[path] = encode_manifest(metadata, path, draft, snapshot_id, sequence_number)
+            fresh[content] = manifest
+        manifests.append(_numbered(manifest, sequence_number))
+    manifests += kept
     summary = {"operation": change.operation, **tags, **change.summary, **summarize(state, parent, change)}
     summary |= {"engine-name": ENGINE_NAME, "engine-version": __version__, VERSION: _SUMMARY_VERSION}
-    if parent and not changes_rows(parent) and (previous := last_write_id(metadata, parent)):
-        summary[PREVIOUS_WRITE] = str(previous)
+    if change.keeps_rows or change.is_empty or (parent and not changes_rows(parent)):
+        summary |= previous_write_tags(metadata, parent)
     location = f"{folder}/snap-{snapshot_id}-1-{commit_id}.avro"
     document: Json = {
         **({"sequence-number": sequence_number} if version > 1 else {}),
@@ -86,12 +92,12 @@ def stage_snapshot(
         manifests, assigned = _with_row_ids(manifests, metadata.next_row_id)
         document |= {"first-row-id": metadata.next_row_id, "added-rows": assigned}
 
-    files = [(manifest.path, data) for manifest, data in written]
-    files.append((location, encode_manifest_list(version, document, manifests)))
-    attempt.metadata_files += [path for path, _ in files]
+    files[location] = encode_manifest_list(version, document, manifests)
+    attempt.metadata_files += [location, *(manifest.path for manifest in manifests[: len(drafts)])]
     attempt.content_files.update(file.path for file in change.added)
-    for _ in state.storage.overlapped(lambda file: state.storage.write(*file), files, folder):
+    for _ in state.storage.overlapped(lambda path: state.storage.write(path, files[path]), files, folder):
         pass
+    attempt.manifests.update(fresh)
     for manifest, draft in zip(manifests, drafts, strict=False):
         remember_entries(manifest, draft)
     remember_manifest_list(location, manifests)
@@ -102,6 +108,15 @@ def stage_snapshot(
         attempt.apply(mirror_updates(metadata, branch, parent, MAIN))
     attempt.apply([add_snapshot(document), set_ref(branch, replace(ref, snapshot_id=snapshot_id))])
     return Snapshot(document)
+
+
+def _numbered(manifest: Manifest, sequence_number: int) -> Manifest:
+    """A manifest's new entries inherit their sequence number, so the same file serves a later attempt."""
+    if manifest.sequence_number == sequence_number:
+        return manifest
+    only_new = manifest.min_sequence_number == manifest.sequence_number
+    least = sequence_number if only_new else manifest.min_sequence_number
+    return replace(manifest, sequence_number=sequence_number, min_sequence_number=least)
 
 
 def _with_row_ids(manifests: list[Manifest], first: int) -> tuple[list[Manifest], int]:

@@ -34,11 +34,14 @@ _REMOTE_UNITS = 256
 _MAX_PASSES = 4
 
 
-def plan(state: TableState, where: str | Expression | None, options: CompactionOptions) -> list[list[FileTask]]:
+def candidates(state: TableState, where: str | Expression | None, options: CompactionOptions) -> list[FileTask]:
     metadata = state.metadata
     write_base(metadata, options.branch)
-    tasks = plan_files(state, metadata.existing_head(options.branch), bind_filter(where, metadata.schema))
-    groups = choose_groups(metadata, tasks, options)
+    return plan_files(state, metadata.existing_head(options.branch), bind_filter(where, metadata.schema))
+
+
+def plan(state: TableState, tasks: Sequence[FileTask], options: CompactionOptions) -> list[list[FileTask]]:
+    groups = choose_groups(state.metadata, tasks, options)
     if groups:
         Layout.of(state, Scratch())  # refuse here, rather than on every worker, a table that we cannot write
     return groups
@@ -55,19 +58,24 @@ def compact(
     run: Run | None,
     progress: Progress,
 ) -> MaintenanceResult:
-    state, groups, before = handle.read(lambda s: (s, plan(s, where, options), Figures.of(s, options.branch)))
+    def survey(state: TableState) -> tuple[TableState, list[FileTask], Figures]:
+        return state, candidates(state, where, options), Figures.of(state, options.branch)
+
+    state, tasks, before = handle.read(survey)
+    groups, at_the_start = plan(state, tasks, options), {task.fingerprint for task in tasks}
     result = MaintenanceResult(state.name, "compact", dry_run, before, before)
     if dry_run:
         return _estimate(result, groups, options.target_bytes(state.metadata))
     if not groups and before.delete_files:  # they may all be dangling
         return result.then(commit_units(handle, [], options.branch, run))
-    for _ in range(_MAX_PASSES):
+    written: set[str] = set()
+    for _pass in range(_MAX_PASSES):
         unit_count = _REMOTE_UNITS if executor else _PARTIAL_COMMITS if partial_progress else 1
         units = into_units(state.metadata, groups, options, unit_count)
         if not units:
             break
         per_commit = math.ceil(len(units) / _PARTIAL_COMMITS) if partial_progress else len(units)
-        written: set[str] = set()
+        skipped_before = result.skipped_files
         for start in range(0, len(units), per_commit):
             counted = partial(
                 _overall, progress, sum(u.file_count for u in units[:start]), sum(u.file_count for u in units)
@@ -76,12 +84,14 @@ def compact(
             result = result.then(outcome)
             written.update(outputs)
         # Files that moved to the current spec, or came from several groups of one partition, may combine further.
-        if len({group[0].file.partition_key for group in groups}) == len(groups) and all(
-            group[0].file.spec_id == state.metadata.spec.id for group in groups
-        ):
+        partitions = {group[0].file.partition_key for group in groups}
+        regrouped = len(partitions) < len(groups) or any(spec_id != state.metadata.spec.id for spec_id, _ in partitions)
+        if not regrouped and result.skipped_files == skipped_before:
             break
-        state, groups = handle.read(lambda s: (s, plan(s, where, options)))
-        groups = [group for group in groups if any(task.path in written for task in group)]
+        # A file that a writer keeps replacing would spoil its group every time, so go on with the quiet ones.
+        state, tasks, _ = handle.read(survey)
+        groups = plan(state, [t for t in tasks if t.fingerprint in at_the_start or t.path in written], options)
+        result = replace(result, skipped_files=max(0, result.skipped_files - sum(map(len, groups))))
     return result
 
 

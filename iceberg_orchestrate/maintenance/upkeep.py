@@ -10,7 +10,7 @@ from ..commit.loop import Scratch
 from ..spec.expressions import Expression
 from ..spec.run import Run
 from ..storage.state import TableState
-from .compaction import Executor, compact, plan
+from .compaction import Executor, candidates, compact, plan
 from .compaction_plan import CompactionUnit, into_units
 from .compaction_units import run_unit
 from .expiry import expire_snapshots
@@ -56,7 +56,7 @@ def plan_units(
 ) -> list[dict[str, Any]]:
     policy = policy.for_table(state.metadata.properties)
     options = compaction_options(policy)
-    groups = plan(state, where, options) if policy.enabled and policy.compact else []
+    groups = plan(state, candidates(state, where, options), options) if policy.enabled and policy.compact else []
     return [unit.to_json() for unit in into_units(state.metadata, groups, options, max_units)]
 
 

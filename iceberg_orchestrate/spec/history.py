@@ -8,8 +8,9 @@ from datetime import datetime
 from ..errors import HistoryExpired, NoSuchSnapshot
 from .metadata import Snapshot, TableMetadata, from_ms, to_ms
 
-# On a snapshot that follows maintenance: the id of the nearest ancestor that changed rows.
+# On maintenance, and on the snapshot after it: the id and time of the nearest ancestor that changed rows.
 PREVIOUS_WRITE = "orchestrate.previous-write"
+PREVIOUS_WRITE_MS = "orchestrate.previous-write-ms"
 
 _FILE_COUNTERS = ("added-data-files", "deleted-data-files", "added-delete-files", "removed-delete-files")
 
@@ -46,16 +47,23 @@ def changes_rows(snapshot: Snapshot) -> bool:
     return "total-data-files" not in snapshot.summary or any(snapshot.count(key) for key in _FILE_COUNTERS)
 
 
-def last_write_id(metadata: TableMetadata, head: Snapshot | None) -> int | None:
-    """The id of the newest snapshot up to `head` that changed rows. That snapshot may be expired."""
+def previous_write_tags(metadata: TableMetadata, head: Snapshot | None) -> dict[str, str]:
+    """What is known of the newest snapshot up to `head` that changed rows. That snapshot may be expired."""
     for snapshot in ancestry(metadata, head):
         if changes_rows(snapshot):
-            return snapshot.id
+            return {PREVIOUS_WRITE: str(snapshot.id), PREVIOUS_WRITE_MS: str(snapshot.timestamp_ms)}
         if PREVIOUS_WRITE in snapshot.summary:
-            return int(snapshot.summary[PREVIOUS_WRITE])
-        if snapshot.parent_id not in metadata.snapshots:
-            return snapshot.parent_id
-    return None
+            return {
+                key: snapshot.summary[key] for key in (PREVIOUS_WRITE, PREVIOUS_WRITE_MS) if key in snapshot.summary
+            }
+        if snapshot.parent_id is not None and snapshot.parent_id not in metadata.snapshots:
+            return {PREVIOUS_WRITE: str(snapshot.parent_id)}
+    return {}
+
+
+def last_write_id(metadata: TableMetadata, head: Snapshot | None) -> int | None:
+    found = previous_write_tags(metadata, head).get(PREVIOUS_WRITE)
+    return None if found is None else int(found)
 
 
 def snapshots_after(metadata: TableMetadata, start_id: int | None, head: Snapshot | None) -> list[Snapshot] | None:

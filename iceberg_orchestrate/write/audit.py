@@ -25,7 +25,7 @@ from .unit_of_work import UnitOfWork
 Check: TypeAlias = Callable[[Scan], object]
 
 BRANCH_PREFIX = "orchestrate-audit-"
-_KEPT_FOR_MS = 7 * 86_400_000  # a branch that failed its audit is there to be looked at, until expiry drops it
+STAGING_KEPT_FOR_MS = 7 * 86_400_000  # a staging branch that is left can be looked at, until expiry drops it
 _MAX_AUDITS = 10
 
 
@@ -50,7 +50,8 @@ def commit_audited(
         if not is_staged:
             return result
         try:
-            return commit(handle, partial(_publish, work, branch, start_id, result), scratch, table_uuid).result
+            # Without our scratch: a Change that this finds stale and computes anew is staged next, files and all.
+            return commit(handle, partial(_publish, work, branch, start_id, result), None, table_uuid).result
         except _Stale:
             continue
     raise CommitConflict(
@@ -70,7 +71,7 @@ def _stage(work: UnitOfWork, branch: str, attempt: Attempt) -> tuple[int | None,
         attempt.apply([remove_ref(branch)])
     result = work.stage(attempt, onto=branch)
     if result.snapshot_id and not result.skipped:
-        attempt.apply([set_ref(branch, Ref(result.snapshot_id, "branch", max_ref_age_ms=_KEPT_FOR_MS))])
+        attempt.apply([set_ref(branch, Ref(result.snapshot_id, "branch", max_ref_age_ms=STAGING_KEPT_FOR_MS))])
     return start.id if start else None, result
 
 
