@@ -13,15 +13,20 @@ import pyarrow as pa
 from ..catalogs import Catalog
 from ..errors import InvalidArgument, MissingFile, NoSuchSnapshot, NoSuchTable, require_choice
 from ..scan.changes import Changes
+from ..spec.arrow_types import schema_from_arrow
+from ..spec.binding import bind
 from ..spec.expressions import TRUE, Expression, all_of
 from ..spec.filter_parser import as_expression
 from ..spec.metadata import MAIN
+from ..spec.partitioning import as_list
 from ..spec.run import Run
 from ..table import Audit, Consumed, Table
 from ..write.new_rows import confine
 from ..write.results import WriteResult
-from ..write.sources import is_in_memory, tables_of
+from ..write.sources import RemoteRows, is_in_memory, is_instance, tables_of
+from ..write.upsert import key_columns
 from .slices import Slice, slices_filter
+from .spark import SparkRows
 
 MODES = ("append", "overwrite", "overwrite_partitions", "upsert")
 
@@ -104,7 +109,17 @@ def write(
     audit: Audit = None,
 ) -> Written:
     """For a table that exists, `data` is not read at all if the run has written before."""
-    to = destination
+    with contextlib.ExitStack() as cleanup:
+        if is_instance(data, "ray.data", "Dataset"):
+            from ..ray import on_workers  # only here, since it needs the extra
+
+            data = on_workers(data)
+        elif is_instance(data, "pyspark.sql", "DataFrame"):
+            data = cleanup.enter_context(contextlib.closing(SparkRows(data, catalog, destination.table)))
+        return _write(catalog, destination, data, {"run": run, "consumed": consumed, "audit": audit})
+
+
+def _write(catalog: Catalog, to: Destination, data: Any, options: dict[str, Any]) -> Written:
     try:
         table = catalog.load_table(to.table)
     except NoSuchTable:
@@ -113,11 +128,12 @@ def write(
             return Written(to.table, None, to.branch, WriteResult(None))
         table = _create(catalog, to, schema)
     owned = to.owned_rows(table.schema)
-    options: dict[str, Any] = {"run": run, "branch": to.branch, "consumed": consumed, "audit": audit}
-    options |= {"evolve_schema": to.evolve_schema, "timezone": to.timezone}
+    options |= {"branch": to.branch, "evolve_schema": to.evolve_schema, "timezone": to.timezone}
     if to.mode == "overwrite":
         return Written(table.name, table, to.branch, table.overwrite(data, owned, **options))
-    if owned is not TRUE:
+    if isinstance(data, RemoteRows) and to.mode != "upsert":
+        data.within = owned
+    elif owned is not TRUE:
         data = confine(data, owned, table._handle.load().metadata.schema, to.timezone)
     if to.mode == "append":
         result = table.append(data, on_rerun=to.on_rerun, **options)
@@ -130,6 +146,8 @@ def write(
 
 def _peek(data: Any) -> tuple[pa.Schema, Any]:
     """The data's columns, and the data, still whole."""
+    if isinstance(data, RemoteRows):
+        return data.schema, data
     tables = tables_of(data)
     first = next((rows for rows in tables if rows.num_columns), None)
     if first is None:
@@ -139,9 +157,13 @@ def _peek(data: Any) -> tuple[pa.Schema, Any]:
 
 def _create(catalog: Catalog, to: Destination, schema: pa.Schema) -> Table:
     if to.timezone and to.schema is None:  # naming the zone of naive times says that they are points in time
-        naive = lambda f: pa.types.is_timestamp(f.type) and not f.type.tz  # noqa: E731
-        schema = pa.schema(f.with_type(pa.timestamp(f.type.unit, "UTC")) if naive(f) else f for f in schema)
-    to.owned_rows(schema)  # a mistake there should not leave a table behind
+        is_timestamp = pa.types.is_timestamp
+        schema = pa.schema(f.with_type(pa.timestamp(f.type.unit, "UTC")) if is_timestamp(f.type) else f for f in schema)
+    # A mistake in the filter or the key should not leave a table behind.
+    columns = schema_from_arrow(schema, to.format_version)
+    bind(to.owned_rows(schema), columns)
+    if to.mode == "upsert":
+        key_columns(columns, as_list(to.on))
     suggested = [part.partition_term(schema) for part in to.slices[0]] if to.slices else []
     partition_by = suggested if to.partition_by is None else to.partition_by
     return catalog.create_table(

@@ -5,5 +5,6 @@ from ..errors import import_extra
 import_extra("ray", "ray")
 
 from .compaction import ray_executor  # noqa: E402
+from .datasets import on_workers, read_dataset  # noqa: E402
 
-__all__ = ["ray_executor"]
+__all__ = ["on_workers", "ray_executor", "read_dataset"]

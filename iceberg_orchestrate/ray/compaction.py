@@ -11,6 +11,7 @@ from ..catalog.base import Handle
 from ..commit.loop import Scratch
 from ..maintenance.compaction_plan import CompactionUnit
 from ..maintenance.compaction_units import CompactedUnit, run_unit
+from .datasets import our_errors
 
 
 def ray_executor(handle: Handle, units: Sequence[CompactionUnit]) -> Iterator[CompactedUnit]:
@@ -23,10 +24,9 @@ def ray_executor(handle: Handle, units: Sequence[CompactionUnit]) -> Iterator[Co
     try:
         while pending:
             (finished,), pending = ray.wait(pending)
-            try:
-                yield ray.get(finished)
-            except ray.exceptions.RayTaskError as error:
-                raise error.cause from None
+            with our_errors():
+                done = ray.get(finished)
+            yield done
     finally:
         for reference in pending:
             ray.cancel(reference)

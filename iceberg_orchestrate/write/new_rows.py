@@ -27,7 +27,7 @@ from ..spec.updates import Update, change_properties, change_schema
 from ..storage.state import TableState
 from .conform import conform
 from .data_files import Layout, write_files
-from .sources import is_in_memory, tables_of
+from .sources import RemoteRows, is_in_memory, tables_of
 
 
 @dataclass(frozen=True)
@@ -94,11 +94,17 @@ def write_new_rows(
     """`within` is the filter that every row has to pass."""
     Layout.of(state, scratch)  # refuse what we cannot write before any of the data is consumed
     files: list[DataFile] = []
+    if isinstance(data, RemoteRows):
+        if conversion.evolve_schema:
+            state = state.after(evolution_for(state.metadata, data.schema, conversion))
+        within = within if data.within is TRUE else within & data.within
+        files = data.write_files(state, scratch, conversion.timezone, within)
+        return NewRows(state, last_shared_id, conversion, tuple(files))
     # A later part of a stream may bring further columns. Ids only ever grow, so the earlier files stay right.
     for under, tables in itertools.groupby(_evolving(state, data, conversion), key=lambda pair: pair[0]):
         state, schema = under, under.metadata.schema
         rows = (conform(table, schema.fields, conversion.timezone) for _, table in tables)
-        checked = rows if within is TRUE else _confined(((part, part) for part in rows), within, schema)
+        checked = rows if within == TRUE else _confined(((part, part) for part in rows), within, schema)
         files += write_files(Layout.of(state, scratch), checked, in_memory=is_in_memory(data))
     return NewRows(state, last_shared_id, conversion, tuple(files))
 

@@ -5,19 +5,43 @@ from __future__ import annotations
 import itertools
 import sys
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime
 from typing import Any
 
 import pyarrow as pa
 
+from ..commit.loop import Scratch
 from ..errors import InvalidArgument, SchemaMismatch
 from ..scan.rows import Rows
 from ..spec.arrow_types import arrow_type
+from ..spec.expressions import TRUE, Expression
+from ..spec.manifests import DataFile
 from ..spec.types import Field, Map, Schema, walk
+from ..storage.state import TableState
 
 _ROWS_PER_TABLE = 50_000
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+
+
+class RemoteRows(ABC):
+    """Rows that other machines can write into data files themselves. Iterating brings them here instead."""
+
+    within: Expression = TRUE  # a filter that every row has to pass, beside an overwrite's own
+
+    @property
+    @abstractmethod
+    def schema(self) -> pa.Schema: ...
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[pa.Table]: ...
+
+    @abstractmethod
+    def write_files(
+        self, state: TableState, scratch: Scratch, timezone: str | None, within: Expression
+    ) -> list[DataFile]:
+        """Uncommitted files, under the schema and spec of `state`."""
 
 
 def tables_of(data: Any, schema: Schema | None = None) -> Iterator[pa.Table]:
@@ -26,12 +50,16 @@ def tables_of(data: Any, schema: Schema | None = None) -> Iterator[pa.Table]:
         yield data
     elif isinstance(data, pa.RecordBatch):
         yield pa.Table.from_batches([data])
-    elif _is_instance(data, "pandas", "DataFrame"):
+    elif is_instance(data, "pandas", "DataFrame"):
         yield _from_pandas(data, schema)
-    elif _is_instance(data, "polars", "LazyFrame"):
+    elif is_instance(data, "polars", "LazyFrame"):
         yield data.collect().to_arrow()
-    elif _is_instance(data, "polars", "DataFrame"):
+    elif is_instance(data, "polars", "DataFrame"):
         yield data.to_arrow()
+    elif is_instance(data, "ray.data", "Dataset"):
+        raise InvalidArgument(
+            "A Ray Dataset is written by its workers. Wrap it: iceberg_orchestrate.ray.on_workers(data)."
+        )
     elif hasattr(data, "__arrow_c_stream__"):
         yield from _from_stream(data)
     elif isinstance(data, Mapping) and all(_is_column(values) for values in data.values()):
@@ -53,11 +81,11 @@ def tables_of(data: Any, schema: Schema | None = None) -> Iterator[pa.Table]:
 
 
 def is_in_memory(data: Any) -> bool:
-    frames = _is_instance(data, "pandas", "DataFrame") or _is_instance(data, "polars", "DataFrame")
+    frames = is_instance(data, "pandas", "DataFrame") or is_instance(data, "polars", "DataFrame")
     return frames or isinstance(data, pa.Table | pa.RecordBatch)
 
 
-def _is_instance(value: Any, module: str, name: str) -> bool:
+def is_instance(value: Any, module: str, name: str) -> bool:
     """Without importing the module: if it is not loaded, the value cannot be one of its classes."""
     kind = getattr(sys.modules.get(module), name, None)
     return isinstance(kind, type) and isinstance(value, kind)
@@ -101,7 +129,7 @@ def _column(name: str, values: Any, schema: Schema | None) -> pa.Array | pa.Chun
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     field = next((f for f in schema.fields if f.name == name), None) if schema else None
-    from_pandas = _is_instance(values, "pandas", "Series")
+    from_pandas = is_instance(values, "pandas", "Series")
     try:
         if isinstance(values, list | tuple) or str(getattr(values, "dtype", "")) == "object":
             return _from_objects(list(values), field, from_pandas)

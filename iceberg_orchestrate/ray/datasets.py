@@ -1,0 +1,132 @@
+"""Ray Datasets into tables, and scans as Ray Datasets."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import ray
+from ray.data import Datasink, Datasource, ReadTask
+from ray.data.block import BlockAccessor, BlockMetadata
+
+from ..commit.loop import Scratch
+from ..errors import IcebergError
+from ..scan.table_scan import Scan
+from ..spec.expressions import Expression
+from ..spec.manifests import DataFile
+from ..storage.state import TableState
+from ..write.new_rows import Conversion, write_new_rows
+from ..write.sources import RemoteRows
+
+_ROWS_PER_TASK = 1_000_000  # each task writes its own files, so small blocks are bundled
+
+
+def on_workers(dataset: Any) -> RemoteRows:
+    """Pass the result as the data of any write. Ray's workers write the files, and the driver commits them once.
+
+    An upsert is the exception: it brings the rows to the driver.
+    """
+    return _DatasetRows(dataset)
+
+
+def read_dataset(scan: Scan) -> Any:
+    """A scan as a Ray Dataset. Each worker reads some of the planned files, with their deletes and the filter."""
+    dataset = ray.data.read_datasource(_ScanSource(scan))
+    return dataset if scan._limit is None else dataset.limit(scan._limit)
+
+
+@contextlib.contextmanager
+def our_errors() -> Iterator[None]:
+    """Raise a worker's typed error as itself, not wrapped in Ray's."""
+    try:
+        yield
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, IcebergError):
+            raise error.cause from None
+        raise
+
+
+@dataclass
+class _DatasetRows(RemoteRows):
+    dataset: Any
+
+    @property
+    def schema(self) -> pa.Schema:
+        first = next(iter(self.dataset.limit(1).iter_batches(batch_format="pyarrow")), None)
+        known = self.dataset.schema() if first is None else None
+        if known is not None and isinstance(known.base_schema, pa.Schema):
+            return known.base_schema
+        return pa.schema([]) if first is None else first.schema
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        yield from self.dataset.iter_batches(batch_format="pyarrow", batch_size=None)
+
+    def write_files(
+        self, state: TableState, scratch: Scratch, timezone: str | None, within: Expression
+    ) -> list[DataFile]:
+        sink = _FileSink(state, timezone, within)
+        with our_errors():
+            self.dataset.write_datasink(sink)
+        for file in sink.files:
+            scratch.add(file.path)
+        return sink.files
+
+
+@dataclass
+class _FileSink(Datasink):  # type: ignore[misc]
+    """Ray keeps one result for each task, however often it ran. A killed try's files are never heard of: orphans."""
+
+    state: TableState
+    timezone: str | None
+    within: Expression
+    files: list[DataFile] = field(default_factory=list)
+
+    @property
+    def min_rows_per_write(self) -> int:
+        return _ROWS_PER_TASK
+
+    def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[DataFile, ...]:
+        scratch, tables = Scratch(), (BlockAccessor.for_block(block).to_arrow() for block in blocks)
+        try:
+            return write_new_rows(self.state, 0, tables, scratch, Conversion(timezone=self.timezone), self.within).files
+        except BaseException:
+            scratch.discard(self.state.storage)
+            raise
+
+    def on_write_complete(self, write_result: Any) -> None:
+        self.files = [file for files in write_result.write_returns for file in files]
+
+
+class _ScanSource(Datasource):  # type: ignore[misc]
+    def __init__(self, scan: Scan) -> None:
+        super().__init__()
+        self._scan, self._tasks = scan, scan.plan_files()
+
+    def estimate_inmemory_data_size(self) -> int:
+        return sum(task.size_bytes for task in self._tasks) * 4  # Parquet seldom compresses less than that
+
+    def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[Any]:
+        step = max(1, math.ceil(len(self._tasks) / parallelism))
+        shares = [self._tasks[start : start + step] for start in range(0, len(self._tasks), step)] or [[]]
+        return [
+            ReadTask(
+                partial(_read, self._scan.of_files(share)),
+                BlockMetadata(num_rows=None, size_bytes=None, exec_stats=None, input_files=[t.path for t in share]),
+                schema=self._scan.schema,
+            )
+            for share in shares
+        ]
+
+
+def _read(scan: Scan) -> Iterator[pa.Table]:
+    empty = True
+    for batch in scan.to_batches():
+        empty = False
+        yield pa.Table.from_batches([batch])
+    if empty:
+        yield scan.schema.empty_table()
