@@ -1,6 +1,7 @@
 """Other engines as judges, and small helpers that many tests share."""
 
 import functools
+import multiprocessing
 import os
 from datetime import timedelta
 from pathlib import Path
@@ -70,6 +71,15 @@ def metadata_of(table):
 
 def snapshots_of(table):
     return list(metadata_of(table).snapshots.values())
+
+
+def process_context():
+    """Real processes that start at once, since the library is already imported in the server that forks them."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["iceberg_orchestrate.catalogs", "iceberg_orchestrate.catalog.sql", "pandas", "pytest"]
+    )
+    return context
 
 
 def files_on_disk(table, suffix=""):
