@@ -47,7 +47,7 @@ class Maintenance(dg.Model, dg.Resolvable):
     cron_schedule: str = "0 3 * * *"
     execution_timezone: str | None = None
     fresh_within: str | None = Field(default=None, description="An age, such as '2 days' or 'PT6H'.")
-    executor: str = "local"
+    run_on: str = "local"
     max_units: int = 8
     io_manager_key: str | None = None
     running: bool = Field(default=False, description="Whether the schedule is on from the start.")

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from ..errors import InvalidArgument, import_extra
 from ..scan.rows import Rows, polars_frame
+from ..scan.table_scan import Scan
 
 
 class NoRows(Rows):
@@ -40,7 +41,8 @@ def converter(wanted: Any) -> Callable[[Rows], Any]:
             return convert
     raise InvalidArgument(
         f"A table cannot be loaded as {wanted!r}. Annotate the input as pyarrow.Table, pyarrow.RecordBatchReader, "
-        "pandas.DataFrame, polars.DataFrame, polars.LazyFrame, duckdb.DuckDBPyRelation or iceberg_orchestrate.Scan."
+        "pandas.DataFrame, polars.DataFrame, polars.LazyFrame, duckdb.DuckDBPyRelation, ray.data.Dataset or "
+        "iceberg_orchestrate.Scan."
     )
 
 
@@ -59,6 +61,12 @@ def _lazy_frame(rows: Rows) -> Any:
     return import_extra("polars.io.plugins", "polars").register_io_source(source, schema=schema)
 
 
+def _ray_dataset(rows: Rows) -> Any:
+    from ..ray import read_dataset  # only here, since it needs the extra
+
+    return read_dataset(rows) if isinstance(rows, Scan) else sys.modules["ray.data"].from_arrow(rows.to_arrow())
+
+
 _FORMS: tuple[tuple[str, str, Callable[[Rows], Any]], ...] = (
     ("pyarrow", "Table", lambda rows: rows.to_arrow()),
     ("pyarrow", "RecordBatchReader", lambda rows: rows.to_batches()),
@@ -67,4 +75,5 @@ _FORMS: tuple[tuple[str, str, Callable[[Rows], Any]], ...] = (
     ("polars", "LazyFrame", _lazy_frame),
     # On the default connection, so that two inputs can be joined and `duckdb.sql` can name them.
     ("duckdb", "DuckDBPyRelation", lambda rows: sys.modules["duckdb"].from_arrow(rows)),
+    ("ray.data", "Dataset", _ray_dataset),
 )

@@ -33,17 +33,17 @@ def maintenance_definitions(
     execution_timezone: str | None = None,
     default_status: dg.DefaultScheduleStatus = dg.DefaultScheduleStatus.STOPPED,
     fresh_within: timedelta | None = None,
-    executor: str = "local",
+    run_on: str = "local",
     max_units: int = 8,
     io_manager_key: str | None = None,
 ) -> dg.Definitions:
     """Definitions to merge into yours, for tables by name, for assets, and for all tables in and below a namespace.
 
-    Each table's compaction is spread over at most `max_units` steps, or over Ray tasks with `executor="ray"`.
+    Each table's compaction is spread over at most `max_units` steps, or over Ray tasks with `run_on="ray"`.
     The steps pass small values through files; give `io_manager_key` if they do not share a disk.
     """
     sources, policy = sources_of(tables, catalog), policy or MaintenancePolicy()
-    require_choice("executor", executor, EXECUTORS)
+    require_choice("value for run_on", run_on, EXECUTORS)
     if not sources and not namespace:
         raise InvalidArgument("There is nothing to maintain. Give tables, assets or a namespace.")
     if not isinstance(policy, MaintenancePolicy):
@@ -55,7 +55,7 @@ def maintenance_definitions(
         raise InvalidArgument("fresh_within makes asset checks. Give assets to maintain, and a timedelta above zero.")
 
     store = io_manager_key or f"{name}_io_manager"  # the default IO manager may well be the Iceberg one
-    job = _job(name, sources, namespace, catalog, policy, executor, max_units, store)
+    job = _job(name, sources, namespace, catalog, policy, run_on, max_units, store)
     when: Json = {"execution_timezone": execution_timezone, "default_status": default_status}
     jobs: list[Any] = [job]
     schedules = [dg.ScheduleDefinition(job=job, cron_schedule=cron_schedule, **when)]
@@ -74,7 +74,7 @@ def _job(
     namespace: str | None,
     catalog: IcebergCatalogResource | str | None,
     policy: MaintenancePolicy,
-    executor: str,
+    run_on: str,
     max_units: int,
     store: str,
 ) -> dg.JobDefinition:
@@ -109,7 +109,7 @@ def _job(
         """Finds the tables, and splits their compaction into units."""
         found = places(context)
         yield dg.Output(list(found), "labels")
-        for key, label in _mapping_keys(list(found)).items() if executor == "local" else ():
+        for key, label in _mapping_keys(list(found)).items() if run_on == "local" else ():
             try:
                 units = found[label].table.plan_compaction(policy, max_units=max_units)
             except Exception as error:
@@ -142,7 +142,7 @@ def _job(
         place = source.place(context.resources)
         run = Run(context.run.run_id, orchestrator="dagster", job=name, step="maintain")
         actions = [place.table.commit_compaction(work["results"], run=run)] if work["results"] else []
-        report = place.table.maintain(policy, executor=executor_named(executor), run=run)
+        report = place.table.maintain(policy, executor=executor_named(run_on), run=run)
         actions += report.actions
         health = place.table.health(policy)
         metadata = _before_and_after(actions[0].before if actions else health.figures, health.figures, actions)

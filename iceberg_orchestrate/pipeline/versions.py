@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from ..errors import NoSuchTable
-from ..spec.history import ancestry, last_write_id
+from ..spec.history import PREVIOUS_WRITE, PREVIOUS_WRITE_MS, previous_write_tags
 from ..spec.metadata import MAIN, from_ms
 from ..table import Table
-
-_PREVIOUS_WRITE_MS = "orchestrate.previous-write-ms"
 
 
 @dataclass(frozen=True)
@@ -23,13 +21,9 @@ def last_write(table: Table, branch: str = MAIN, snapshot_id: int | None = None)
     """The newest snapshot that changed rows, up to `snapshot_id` or else the branch's head."""
     metadata = table._handle.load().metadata
     head = metadata.head(branch) if snapshot_id is None else metadata.snapshot(snapshot_id)
-    found = last_write_id(metadata, head)
-    if found is None:
-        return None
-    if found in metadata.snapshots:
-        return LastWrite(found, metadata.snapshots[found].committed_at)
-    kept = (s.summary.get(_PREVIOUS_WRITE_MS) for s in ancestry(metadata, head))
-    return LastWrite(found, next((from_ms(int(time)) for time in kept if time), None))
+    tags = previous_write_tags(metadata, head)
+    time = from_ms(int(tags[PREVIOUS_WRITE_MS])) if PREVIOUS_WRITE_MS in tags else None
+    return LastWrite(int(tags[PREVIOUS_WRITE]), time) if tags else None
 
 
 def readable_branch(table: Table, branch: str) -> str:

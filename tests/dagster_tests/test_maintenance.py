@@ -86,8 +86,11 @@ def test_health_and_freshness_checks(catalog, monkeypatch):
     table.compact()
     table.expire_snapshots(NOW)
     assert verdicts() == {"health": True, "freshness": False}
-    table.append(ids(3))
-    assert verdicts()["freshness"]
+    table.append(ids(2))
+    table.compact()
+    table.expire_snapshots(NOW)
+    assert [snapshot.operation for snapshot in snapshots_of(table)] == ["replace"]
+    assert verdicts() == {"health": True, "freshness": True}
     assert [(schedule.job_name, schedule.cron_schedule) for schedule in defs.schedules] == [
         ("iceberg_maintenance", "0 3 * * *"),
         ("iceberg_maintenance_freshness", "0 * * * *"),
@@ -98,7 +101,7 @@ def test_health_and_freshness_checks(catalog, monkeypatch):
     ("arguments", "advice"),
     [
         ({}, "nothing to maintain"),
-        ({"tables": "db.t", "executor": "rey"}, "Did you mean 'ray'"),
+        ({"tables": "db.t", "run_on": "rey"}, "Did you mean 'ray'"),
         ({"tables": "db.t", "fresh_within": timedelta(hours=1)}, "Give assets"),
     ],
 )

@@ -16,9 +16,11 @@ from tests.engines.servers import free_port
 
 REPOSITORY = {"repositoryLocationName": "project", "repositoryName": "__repository__"}
 _PATIENCE_SECONDS = 900  # only a failing test waits this long
+_ENVIRONMENT = {"DAGSTER_GRPC_TIMEOUT_SECONDS": str(_PATIENCE_SECONDS), "no_proxy": "127.0.0.1"}
 _INSTANCE = {
     "telemetry": {"enabled": False},
-    "concurrency": {"runs": {"max_concurrent_runs": 4}},
+    "concurrency": {"runs": {"max_concurrent_runs": 3}},
+    "run_retries": {"enabled": True},
     "run_queue": {"dequeue_interval_seconds": 1},
 }
 
@@ -90,11 +92,13 @@ class Deployment(contextlib.ExitStack):
             time.sleep(1)
 
     def _start(self, program, *arguments):
+        # Some fifty processes import Dagster, and without cached bytecode each would take twice as long.
+        cache = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(self.home / "bytecode")}
         with self._log(program).open("ab") as log:
             self._processes[program] = subprocess.Popen(
                 [Path(sys.executable).with_name(program), *arguments],
                 cwd=self.home,
-                env=os.environ | {"DAGSTER_HOME": str(self.home), "no_proxy": "127.0.0.1"},
+                env=os.environ | _ENVIRONMENT | cache | {"DAGSTER_HOME": str(self.home)},
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

@@ -1,5 +1,7 @@
 """The code location of the end-to-end test."""
 
+import os
+import signal
 from datetime import timedelta
 
 import dagster as dg
@@ -23,12 +25,21 @@ def counts(context: dg.AssetExecutionContext, readings: pa.Table) -> pa.Table:
     return pa.table({"day": [context.partition_key], "readings": [readings.num_rows]})
 
 
+@dg.asset(metadata={"schema": "other"})
+def flaky(context: dg.AssetExecutionContext):
+    """Its process is killed right after the commit, and the daemon retries the run."""
+    yield dg.Output(pa.table({"run": [context.run.run_id]}))
+    if context.run.parent_run_id is None:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+flaky_job = dg.define_asset_job("flaky_job", [flaky], run_tags={"dagster/max_retries": "1"})
 count_job = dg.define_asset_job("count_job", [counts])
 
 defs = dg.Definitions.merge(
     dg.Definitions(
-        assets=[readings, counts],
-        jobs=[count_job],
+        assets=[readings, counts, flaky],
+        jobs=[count_job, flaky_job],
         sensors=[snapshot_sensor(readings, count_job, name="watch", skip_existing=True, minimum_interval_seconds=1)],
         resources={"io_manager": IcebergIOManager(namespace="db")},
         executor=dg.multiprocess_executor.configured({"max_concurrent": 2}),

@@ -56,6 +56,9 @@ def test_a_real_deployment(catalog, tmp_path):
         counted = [("2013-03-04", 25), ("2013-03-10", 24), ("2013-03-10", 25), ("2013-03-12", 25)]
         assert rows(pyiceberg_rows(counts)) == counted
 
+        launch = {"selector": REPOSITORY | {"jobName": "flaky_job"}}  # it is judged below
+        dagster.mutate("launchRun(executionParams: $value)", "ExecutionParams", launch)
+
         # The schedule's job maintains both tables.
         schedule = REPOSITORY | {"scheduleName": "iceberg_maintenance_schedule"}
         dagster.mutate("startSchedule(scheduleSelector: $value)", "ScheduleSelector", schedule)
@@ -64,6 +67,12 @@ def test_a_real_deployment(catalog, tmp_path):
         dagster.wait_for_runs(1, "iceberg_maintenance")
         (maintenance,) = dagster.runs("iceberg_maintenance")
         assert sensor_runs() == processed
+
+        # The daemon's retry of a run that was killed after its commit writes nothing.
+        dagster.wait_for("the retry", lambda: sum(r.dagster_run.is_finished for r in dagster.runs("flaky_job")) == 2)
+        killed, retry = (record.dagster_run for record in dagster.runs("flaky_job"))
+        assert (killed.is_failure, retry.is_success) == (True, True)
+        assert rows(pyiceberg_rows(catalog.table("other.flaky"))) == [killed.run_id]
 
     for table in (readings, counts):
         (snapshot,) = snapshots_of(table)
