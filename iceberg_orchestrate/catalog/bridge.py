@@ -1,4 +1,4 @@
-"""Glue, Hive and other catalogs, through PyIceberg's catalog classes. Only table metadata goes through PyIceberg."""
+"""Glue, Hive and other catalogs, through PyIceberg's catalog classes. Only the commit goes through PyIceberg."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from ..errors import (
     import_extra,
 )
 from ..spec.updates import Requirement, Update
-from ..storage.files import Storage
 from ..storage.locations import absolute_location
 from ..storage.metadata_files import read_metadata
 from ..storage.redaction import raise_alone, redact
 from ..storage.state import TableState
 from .base import Backend, Identifier, NewTable, dotted
+from .bridge_io import StorageIO, storage_for
 from .succession import unlogged
 
 _NEWEST_WRITABLE_VERSION = 2
@@ -72,6 +72,8 @@ class BridgeBackend(Backend):
             import_extra(f"pyiceberg.{module}", "bridge") for module in ("schema", "partitioning", "table.sorting")
         )
         with self._catalog(identifier, changes=True) as catalog:
+            if catalog.table_exists(identifier):  # PyIceberg would leave a metadata file in that table's folder
+                raise self.table_exists(identifier)
             created = catalog.create_table(
                 identifier,
                 schemas.Schema.model_validate(table.schema.to_json()),
@@ -127,8 +129,7 @@ class BridgeBackend(Backend):
 
     def _state(self, identifier: Identifier, table: Any) -> TableState:
         """Our own reading of the file, with whatever storage settings the catalog gave PyIceberg."""
-        given = {key: value for key, value in table.io.properties.items() if isinstance(value, str)}
-        storage = Storage(self.properties | given)
+        storage = storage_for(table.io.properties)
         return TableState(identifier, read_metadata(storage, table.metadata_location), table.metadata_location, storage)
 
     @contextlib.contextmanager
@@ -173,6 +174,7 @@ class BridgeBackend(Backend):
             for parent in parents:
                 inside = inside.setdefault(parent, {})
             inside[last] = value
+        settings["py-io-impl"] = f"{StorageIO.__module__}.{StorageIO.__name__}"
         try:
             return import_extra("pyiceberg.catalog", "bridge").load_catalog(self.name, **settings)
         except Exception as error:

@@ -25,7 +25,7 @@ from ..errors import (
     UnsupportedFeature,
 )
 from ..spec.metadata import TableMetadata
-from ..spec.updates import Requirement, Update
+from ..spec.updates import Requirement, Update, cannot_land, took_effect
 from ..storage.cache import Cache
 from ..storage.files import no_create_if_absent
 from ..storage.locations import absolute_location, local_path, parse_location
@@ -89,35 +89,27 @@ class HadoopBackend(Backend):
         try:
             created = self.storage.create_if_absent(location, gzip.compress(data, 1) if zipped else data)
             after = self._versions(base.identifier) if created else []
-            confirmed = created and self._follows(base, state, after)
+            newest = len(after) > 1 and after[-1].location == location and self._holds(after[-2], base)
+            current = self._current(base.identifier) if created and not newest else None
         except IcebergError as error:
             raise CommitUnknown(str(error)) from None
         if not created:
             raise self.lost_race(base)
-        if not confirmed:
-            # The file is in no version's log. It never counted, or it is obsolete; the commit loop finds out which.
-            self.storage.delete_all([location])
-            raise CommitUnknown(f"{base.name} was dropped, or moved on by many versions, during the commit")
-        newest = after[-1] if after[-1].location == location else None
         if newest:
-            _remember(newest, metadata)
+            _remember(after[-1], metadata)
+        elif not (current and _has_logged(current, state)):
+            self.storage.delete_all([location])  # it only found a name free, or it is obsolete by now
+            evidence = base.metadata, updates, current or base.metadata
+            if cannot_land(*evidence) and not took_effect(*evidence):
+                raise self.lost_race(base)
+            raise CommitUnknown(f"{base.name} was dropped, or moved on by many versions, during the commit.")
         self._tidy(base.identifier, number if newest else None, unlogged(base, metadata))
         return state
 
-    def _follows(self, base: TableState, state: TableState, versions: Sequence[_Version]) -> bool:
-        """Whether the file just created continues the table's history, and did not just find a name free."""
-        if len(versions) > 1 and versions[-1].location == state.metadata_location and self._holds(versions[-2], base):
-            return True
-        try:
-            newest = self.load_table(base.identifier)
-        except NoSuchTable:
-            return False
-        # A version is deleted only once it has left the log, so one that is still in it was never deleted.
-        mine = parse_location(state.metadata_location), state.metadata.document["last-updated-ms"]
-        logged = newest.metadata.entries("metadata-log")
-        return newest.metadata.uuid == state.metadata.uuid and any(
-            (parse_location(entry["metadata-file"]), entry["timestamp-ms"]) == mine for entry in logged
-        )
+    def _current(self, identifier: Identifier) -> TableMetadata | None:
+        with contextlib.suppress(NoSuchTable):
+            return self.load_table(identifier).metadata
+        return None
 
     def _holds(self, version: _Version, base: TableState) -> bool:
         with contextlib.suppress(MissingFile):
@@ -282,6 +274,13 @@ class HadoopBackend(Backend):
 
     def _read(self, version: _Version) -> TableMetadata:
         return _CACHE.get(version) or _remember(version, read_metadata(self.storage, version.location))
+
+
+def _has_logged(current: TableMetadata, earlier: TableState) -> bool:
+    """A version is deleted only once it has left the log, so one that is still in it was never made a second time."""
+    wanted = parse_location(earlier.metadata_location), earlier.metadata.document["last-updated-ms"]
+    logged = ((parse_location(e["metadata-file"]), e["timestamp-ms"]) for e in current.entries("metadata-log"))
+    return current.uuid == earlier.metadata.uuid and wanted in logged
 
 
 def _remember(version: _Version, metadata: TableMetadata) -> TableMetadata:

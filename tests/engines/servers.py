@@ -63,10 +63,10 @@ def moto():
     port = free_port()
     server = S3Server(f"http://127.0.0.1:{port}")
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with tempfile.TemporaryDirectory(prefix="moto-") as folder:
-        with _running(command, folder, _answers(f"{server.endpoint}/moto-api/")):
-            server.client().create_bucket(Bucket=server.bucket)
-            yield server
+    ready = _answers(f"{server.endpoint}/moto-api/")
+    with tempfile.TemporaryDirectory(prefix="moto-") as folder, _running(command, folder, ready):
+        server.client().create_bucket(Bucket=server.bucket)
+        yield server
 
 
 @contextlib.contextmanager

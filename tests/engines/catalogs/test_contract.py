@@ -1,0 +1,30 @@
+"""The whole contract on every catalog that this library speaks itself."""
+
+import pytest
+
+from iceberg_orchestrate import load_catalog
+from tests.catalogs import contract
+
+
+@pytest.fixture(params=["sqlite", "postgres", "rest", "hadoop-disk", "hadoop-minio"])
+def catalog(request, tmp_path):
+    match request.param:
+        case "sqlite":
+            return load_catalog("lake", uri=f"sqlite:///{tmp_path}/catalog.db", warehouse=tmp_path / "warehouse")
+        case "postgres":
+            return load_catalog("lake", uri=request.getfixturevalue("postgres"), warehouse=tmp_path / "warehouse")
+        case "rest":
+            return load_catalog("lake", uri=request.getfixturevalue("rest_server"))
+        case "hadoop-disk":
+            return load_catalog("lake", type="hadoop", warehouse=tmp_path / "warehouse")
+    minio = request.getfixturevalue("minio")
+    return load_catalog("lake", type="hadoop", warehouse=f"s3://{minio.bucket}/{contract.unique()}", **minio.properties)
+
+
+@pytest.fixture
+def appends():
+    return 10
+
+
+class TestContract(contract.SingleWriter, contract.OwnCatalog, contract.Races, contract.MoreRaces):
+    pass
