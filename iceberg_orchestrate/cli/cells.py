@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -34,8 +35,10 @@ def as_text(array: pa.Array) -> pa.Array:
     if types.is_binary(kind) or types.is_fixed_size_binary(kind):
         return _each(array, lambda data: base64.b64encode(data).decode())
     if types.is_timestamp(kind):
-        naive = _without_zero_fraction(array.cast(pa.timestamp(kind.unit)).cast(_TEXT))
+        naive = _without_zero_fraction(_calendar_text(array.cast(pa.timestamp(kind.unit)), kind.unit))
         return _joined(pc.replace_substring(naive, " ", "T"), "+00:00" if kind.tz else "")
+    if types.is_date(kind):
+        return _calendar_text(array, "D")
     text = array.cast(_TEXT)
     if types.is_time(kind):
         return _without_zero_fraction(text)
@@ -102,6 +105,11 @@ def _json_string(text: pa.Array) -> pa.Array:
     escaped = pc.replace_substring(pc.replace_substring(text, "\\", "\\\\"), '"', '\\"')
     coded = _where(escaped, _UNSAFE, lambda value: re.sub(f"[{UNSAFE}]", lambda m: json_text(m[0])[1:-1], value))
     return _joined('"', coded, '"')
+
+
+def _calendar_text(array: pa.Array, unit: Any) -> pa.Array:
+    """Arrow prints a remark with the stored number for a year beyond 32767, which some engines use for infinity."""
+    return _where(array.cast(_TEXT), "^<", lambda remark: str(np.datetime64(int(remark.split()[-1][:-1]), unit)))
 
 
 def _without_zero_fraction(text: pa.Array) -> pa.Array:

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
 from .. import errors
 from .options import Session
-from .terminal import Declined, discard_stdout, note
+from .terminal import Declined, discard_stdout, note, progress_bar
+
+if TYPE_CHECKING:
+    from ..table import Table
+
+T = TypeVar("T")
 
 
 class Exit(IntEnum):
@@ -117,6 +123,28 @@ def reported(session: Session) -> Iterator[None]:
         note(f"Error: {explain(error, session)}")
         code = next((code for code, kinds in _EXITS.items() if isinstance(error, kinds)), Exit.FAILED)
         raise click.exceptions.Exit(code) from None
+
+
+def for_each(session: Session, tables: list[Table], work: Callable[[Table], T]) -> tuple[list[T], dict[str, str]]:
+    """The results, and the cause for each table that failed. Among several, one failure does not stop the rest."""
+    results, failures = [], {}
+    with progress_bar(len(tables) > 1) as progress:
+        for done, table in enumerate(tables):
+            progress("reading tables", done, len(tables))
+            try:
+                results.append(work(table))
+            except errors.IcebergError as error:
+                if len(tables) == 1:
+                    raise
+                failures[table.name] = explain(error, session)
+    return results, failures
+
+
+def exit_if_failed(failures: dict[str, str]) -> None:
+    for name, cause in failures.items():
+        note(f"Error: {name}: {cause}")
+    if failures:
+        raise click.exceptions.Exit(Exit.FAILED)
 
 
 class _Warnings(logging.Handler):

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import CatalogError, NoSuchSnapshot, NoSuchTable, StorageError, did_you_mean
-from .failures import Exit, explain
+from .failures import Exit, exit_if_failed, explain, for_each
 from .options import Session, branch_option, consent_options, duration, format_option, in_session, is_location
-from .reading import exit_if_failed, for_each
-from .terminal import confirm, counted, note, span
+from .phrases import counted, lag_status
+from .terminal import confirm, note
 
 if TYPE_CHECKING:
     from ..consume.watcher import Watcher
@@ -163,12 +163,6 @@ def consumers(
     }
     output.show(output_format, records, ("table", *ConsumerLag.__match_args__), view, "There are no consumers.")
     exit_if_failed(failures)
-
-
-def lag_status(snapshots: int | None, seconds: float, stale: bool) -> str:
-    if snapshots is None:
-        return "stale, off the history"
-    return f"{'stale, ' * stale}{span(seconds)} behind" if snapshots else "up to date"
 
 
 def _consumers_of(table: Table) -> list[Record]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import secrets
+import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..errors import CommitUnknown
 from ..files.options import ReadOptions
 from .options import (
     Session,
@@ -21,8 +22,8 @@ from .options import (
     pairs,
     terms,
 )
-from .reading import row_changes
-from .terminal import can_ask, confirm, counted, progress_bar
+from .phrases import counted, row_changes
+from .terminal import can_ask, confirm, progress_bar
 
 if TYPE_CHECKING:
     from ..pipeline.rehearsal import Rehearsal
@@ -115,7 +116,10 @@ def load(
         if dry_run:
             record, sentence = _rehearsed(to, rehearse(catalog, to, batches(), run), at_stake)
         else:
-            record, sentence = _written(write(catalog, to, batches(), run=run), run)
+            try:
+                record, sentence = _written(write(catalog, to, batches(), run=run), run)
+            except CommitUnknown as error:  # the id may be one that was made up here
+                raise CommitUnknown(f"{error} To retry safely, repeat the command with --run-id {run.id}") from error
     output.show_one(output_format, record, sentence)
     if output_format == "table" and record.get("new_columns"):
         output.show_table(record["new_columns"], {"new column": "name", "type": "type"})
@@ -125,7 +129,7 @@ def new_run(run_id: str | None = None, job: str | None = None, step: str | None 
     """Work that was given no id gets one of its own, so that `history` can show it and `undo` can name it."""
     from ..spec.run import Run
 
-    chosen = secrets.token_hex(8) if run_id is None else run_id
+    chosen = os.urandom(8).hex() if run_id is None else run_id
     return Run(chosen, orchestrator="cli", job=job, step=step, generation=generation)
 
 

@@ -17,7 +17,8 @@ from rich.text import Text
 
 from ..maintenance.results import human_bytes
 from .cells import as_text, concatenated, csv_lines, json_objects, json_text
-from .terminal import counted, discard_stdout, note, printable
+from .phrases import counted
+from .terminal import discard_stdout, note, printable
 
 Record = Mapping[str, Any]
 # For people: each heading, and the key or the function that gives its value. The most useful come first.

@@ -17,10 +17,8 @@ from ..pipeline import overview
 from ..pipeline.overview import Commit
 from ..table import Table
 from ..version import __version__
-from .following import lag_status
 from .markup import Child, Html, tag
-from .reading import row_changes
-from .terminal import counted
+from .phrases import counted, lag_status, row_changes
 
 _SIZE_LIMITS = {"64K": 1 << 16, "1M": 1 << 20, "8M": 8 << 20, "32M": 32 << 20, "128M": 128 << 20, "512M": 512 << 20}
 _MAX_DOTS = 400

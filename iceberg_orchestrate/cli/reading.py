@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..errors import IcebergError, InvalidArgument
-from .failures import Exit, explain
+from ..errors import InvalidArgument
+from .failures import exit_if_failed, for_each
 from .options import Session, as_of_option, format_option, in_session, snapshot_options, terms
-from .terminal import counted, note, progress_bar
+from .phrases import counted, row_changes
+from .terminal import note, progress_bar
 
 if TYPE_CHECKING:
-    from ..table import Table
     from .output import Record, View
-
-T = TypeVar("T")
 
 _PREVIEW_ROWS = 100
 _LISTED = ("table", "records", "data_files", "size_bytes", "snapshots", "snapshot_id", "updated_at", "partition_by")
@@ -32,36 +30,9 @@ COMMIT_VIEW: View = {
     "committed": "committed_at",
     "snapshot": "snapshot_id",
     "operation": "operation",
-    "rows": lambda commit: row_changes(commit),
+    "rows": row_changes,
     "run": "run_id",
 }
-
-
-def row_changes(commit: Record) -> str:
-    signs = {"+": "added_rows", "~": "updated_rows", "-": "deleted_rows"}
-    return " ".join(f"{sign}{commit[key]:,}" for sign, key in signs.items() if commit[key]) or "0"
-
-
-def for_each(session: Session, tables: list[Table], work: Callable[[Table], T]) -> tuple[list[T], dict[str, str]]:
-    """The results, and the cause for each table that failed. Among several, one failure does not stop the rest."""
-    results, failures = [], {}
-    with progress_bar(len(tables) > 1) as progress:
-        for done, table in enumerate(tables):
-            progress("reading tables", done, len(tables))
-            try:
-                results.append(work(table))
-            except IcebergError as error:
-                if len(tables) == 1:
-                    raise
-                failures[table.name] = explain(error, session)
-    return results, failures
-
-
-def exit_if_failed(failures: dict[str, str]) -> None:
-    for name, cause in failures.items():
-        note(f"Error: {name}: {cause}")
-    if failures:
-        raise click.exceptions.Exit(Exit.FAILED)
 
 
 def records_of(values: Iterable[Any]) -> list[Record]:

@@ -9,8 +9,9 @@ import click
 
 from ..errors import NoSuchSnapshot, did_you_mean
 from .options import Session, branch_option, consent_options, duration, format_option, in_session
+from .phrases import counted, span
 from .reading import COMMIT_VIEW, records_of
-from .terminal import confirm, counted, span
+from .terminal import confirm
 
 if TYPE_CHECKING:
     from ..pipeline.reverting import Reversal

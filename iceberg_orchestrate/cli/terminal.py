@@ -25,17 +25,6 @@ def printable(text: str) -> str:
     return re.sub(f"[{UNSAFE}\ud800-\udfff]", lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def span(seconds: float) -> str:
-    for unit, length in (("d", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:,.0f} {unit}"
-    return f"{seconds:.0f} s"
-
-
 def note(text: str = "") -> None:
     with suppress(BrokenPipeError):  # nobody is listening, which must not stop the work
         print(printable(text), file=sys.stderr, flush=True)

@@ -10,11 +10,11 @@ import click
 
 from ..errors import IcebergError
 from ..maintenance.policy import MaintenancePolicy
-from .failures import Exit, explain
+from .failures import Exit, exit_if_failed, explain, for_each
 from .loading import new_run
 from .options import Session, catalog_name, combined, consent_options, duration, format_option, in_session, terms
-from .reading import exit_if_failed, for_each
-from .terminal import confirm, counted, note, progress_bar, span
+from .phrases import counted, span
+from .terminal import confirm, note, progress_bar
 
 if TYPE_CHECKING:
     from ..maintenance.health import Health

@@ -71,7 +71,7 @@ def rehearse(catalog: Catalog, to: Destination, data: Any, run: Run) -> Rehearsa
 
 def rehearse_tag(table: Table, name: str, snapshot_id: int | str | None, replace: bool) -> int:
     """The snapshot that `table.create_tag` would tag."""
-    return create_ref(Attempt(table._writable.load()), name, "tag", snapshot_id, replace)
+    return create_ref(Attempt(table._writable.load(), {}), name, "tag", snapshot_id, replace)
 
 
 def _state(catalog: Catalog, to: Destination) -> TableState | None:

@@ -52,7 +52,7 @@ def plan_undo(table: Table, run_id: str, branch: str) -> Reversal:
 
 def _plan(table: Table, branch: str, move: Callable[[Attempt], int | None]) -> Reversal:
     state = table._writable.load()
-    target_id = move(Attempt(state))  # never committed
+    target_id = move(Attempt(state, {}))  # never committed
     metadata = state.metadata
     head, commits = metadata.head(branch), commits_of(metadata)
     lost = itertools.takewhile(lambda snapshot: snapshot.id != target_id, ancestry(metadata, head))

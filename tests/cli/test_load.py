@@ -6,6 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from iceberg_orchestrate import CatalogError, CommitUnknown
+from iceberg_orchestrate.catalog.sql import SqlBackend
 from iceberg_orchestrate.cli import following, loading
 from iceberg_orchestrate.consume.watcher import OPERATIONS
 from iceberg_orchestrate.files import ReadOptions
@@ -31,6 +33,26 @@ def test_a_retry_loads_once_even_after_its_file_was_moved(cli, save, orders):
     assert (first["skipped"], again["skipped"]) == (False, True)
     assert first["snapshot_id"] == again["snapshot_id"] == str(orders.snapshot().id)
     assert "loaded before" in cli("load shop.orders a.csv --run-id night --dry-run").out
+    assert rows(orders, "id") == [1, 2, 3, 4]
+
+
+def test_an_unknown_outcome_names_the_run_to_retry_with(cli, save, orders):
+    save("a.csv", "id,region\n4,eu\n")
+    orders.set_properties({"commit.status-check.min-wait-ms": 1})
+    real_commit = SqlBackend.commit
+
+    def go_down(*_):
+        raise CatalogError("The catalog is down.")
+
+    def commit_and_go_down(*arguments):
+        real_commit(*arguments)
+        outage.setattr(SqlBackend, "load_table", go_down)
+        raise CommitUnknown("No answer came.")
+
+    with pytest.MonkeyPatch.context() as outage:
+        outage.setattr(SqlBackend, "commit", commit_and_go_down)
+        advice = re.search("--run-id .*", cli("load shop.orders a.csv", code=6).err)[0]
+    assert "loaded before" in cli(f"load shop.orders a.csv {advice}").out
     assert rows(orders, "id") == [1, 2, 3, 4]
 
 

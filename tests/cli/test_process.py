@@ -15,6 +15,14 @@ from tests.support import rows, snapshots_of
 COMMAND = [sys.executable, "-m", "iceberg_orchestrate.cli"]
 
 
+@pytest.fixture(autouse=True)
+def shared_bytecode(monkeypatch, tmp_path_factory):
+    """Where Python is told to keep no bytecode, each process would spend seconds compiling its imports."""
+    if os.environ.get("PYTHONDONTWRITEBYTECODE") and not os.path.exists(pa.__cached__):
+        monkeypatch.delenv("PYTHONDONTWRITEBYTECODE")
+        monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
+
+
 def on_a_terminal(*arguments, typed=""):
     ours, theirs = pytest.importorskip("pty").openpty()
     environment = os.environ | {"COLUMNS": "80", "TERM": "xterm", "PYTHONUTF8": "1"}

@@ -83,6 +83,11 @@ def test_slices_of_nested_columns_keep_their_own_values():
         assert list(map(json.loads, as_json(array.slice(start, 2)).to_pylist())) == expected[start : start + 2]
 
 
+def test_the_far_future_is_still_a_date():
+    assert as_json(pa.array([2**31 - 1, None], pa.date32())).to_pylist() == ['"5881580-07-11"', "null"]
+    assert as_json(pa.array([2**63 - 1], pa.timestamp("us"))).to_pylist() == ['"294247-01-10T04:00:54.775807"']
+
+
 def test_long_output_is_whole_and_only_the_preview_is_cut(cli, catalog):
     data = pa.table({"n": range(40_000)})
     catalog.create_table("db.t", data.schema).append(data)
@@ -116,8 +121,8 @@ def test_every_reading_command_takes_other_engines_tables(cli, monkeypatch, tmp_
     monkeypatch.chdir(FOREIGN_TABLES)
     for expected in json.loads(Path("expected.json").read_text()):
         location = expected["metadata"]
-        assert len(cli("scan --format json", location).json) == len(expected["rows"])
-        assert len(list(csv.reader(io.StringIO(cli("scan --format csv", location).out)))) == len(expected["rows"]) + 1
+        assert len(cli("scan --format json", location).json) == expected["row_count"]
+        assert len(list(csv.reader(io.StringIO(cli("scan --format csv", location).out)))) == expected["row_count"] + 1
         for command in ("describe", "history", "files", "lineage", "consumers", "tag"):
             cli(command, location)
         cli("health --html", tmp_path / "page.html", location)
