@@ -24,7 +24,7 @@ def our_catalog(folder):
     return load_catalog("lake", type="sql", uri=f"sqlite:///{folder}/catalog.db", warehouse=f"file://{folder}/tables")
 
 
-def start_spark(folder):
+def start_spark(folder, overrides=None):
     """A local Spark whose default catalog is the same file, under the same name, as `our_catalog(folder)`."""
     jars = sorted(map(str, JARS.glob("*.jar")))
     if not jars:
@@ -52,7 +52,9 @@ def start_spark(folder):
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
     }
-    return SparkSession.builder.master("local[2]").appName("story").config(map=settings).getOrCreate()
+    return (
+        SparkSession.builder.master("local[2]").appName("story").config(map=settings | (overrides or {})).getOrCreate()
+    )
 
 
 def load_days_with_spark(spark, first, last):

@@ -15,7 +15,7 @@ from ..spec.manifests import Manifest
 from ..spec.metadata import TableMetadata
 from ..spec.updates import Update, cannot_land, may_have_expired, requirements_for, took_effect
 from ..storage.files import Storage
-from ..storage.redaction import redact
+from ..storage.redaction import raise_alone, redact
 from ..storage.state import TableState
 
 R = TypeVar("R")
@@ -122,7 +122,7 @@ class _Loop(Generic[R]):
             self.scratch.files = set()
             if isinstance(error, CommitUnknown) or not isinstance(error, Exception):
                 raise
-            raise self._unknown(error) from None
+            raise_alone(self._unknown(error))
         if winner.updates or not self.in_doubt:
             self._clean_up(winner)
         self.scratch.files = set()
@@ -158,10 +158,11 @@ class _Loop(Generic[R]):
             unknown = isinstance(failure, CommitUnknown) or not isinstance(failure, IcebergError)
             unknowns += unknown
             again = patience.allows(failures) and (isinstance(failure, CommitConflict) or unknown)
-            again = again and unknowns <= patience.status_checks
+            if unknown:  # those that a reload has disproved count far less: some servers answer a lost race so
+                again = again and max(len(self.in_doubt), unknowns // 10) <= patience.status_checks
             if again:
                 logger.debug("Commit attempt %d on %s failed: %s", failures, state.name, type(failure).__name__)
-                patience.await_status(unknowns - 1) if unknown else patience.back_off(failures)
+                patience.await_status(len(self.in_doubt) - 1) if unknown else patience.back_off(failures)
             # Even a clear refusal is checked: a proxy may have sent the request twice.
             state = self._reload(patience)
             if landed := self._find_landed(state):

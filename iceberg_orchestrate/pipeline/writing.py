@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..catalogs import Catalog
-from ..errors import InvalidArgument, MissingFile, NoSuchSnapshot, NoSuchTable, require_choice
+from ..errors import IcebergError, InvalidArgument, NoSuchTable, require_choice
 from ..scan.changes import Changes
 from ..spec.arrow_types import schema_from_arrow
 from ..spec.binding import bind
@@ -92,7 +92,7 @@ class Written:
 
     def partitions(self) -> list[dict[str, str]]:
         # The write is committed, so a report must not fail it, even if its snapshot is already expired.
-        with contextlib.suppress(NoSuchSnapshot, MissingFile):
+        with contextlib.suppress(IcebergError):
             if self.table and self.result.snapshot_id:
                 state = self.table._handle.load()
                 return Changes(state, (state.metadata.snapshot(self.result.snapshot_id),)).partitions()

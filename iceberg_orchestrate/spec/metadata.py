@@ -14,7 +14,14 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
-from ..errors import ConfigurationError, InvalidArgument, NoSuchSnapshot, UnsupportedFeature, did_you_mean
+from ..errors import (
+    ConfigurationError,
+    InvalidArgument,
+    NoSuchSnapshot,
+    SchemaMismatch,
+    UnsupportedFeature,
+    did_you_mean,
+)
 from .partitioning import FIRST_PARTITION_ID, Partition, PartitionField, PartitionSpec, SortOrder
 from .types import ADDED_IN_V3, STRING, Column, Json, Primitive, Schema
 
@@ -253,6 +260,10 @@ def as_properties(properties: Mapping[str, Any] | None) -> dict[str, str]:
 
 
 def require_types_supported(schema: Schema, format_version: int) -> None:
+    if twin := next((column for column in schema.by_id.values() if schema.by_name[column.name] is not column), None):
+        raise SchemaMismatch(
+            f"{twin.name!r} would name both a column and a struct's field, which Java refuses. Rename one."
+        )
     for column in schema.by_id.values() if format_version < 3 else ():
         kind = column.field.type
         needs_v3 = f"type {kind}" if isinstance(kind, Primitive) and kind.name in ADDED_IN_V3 else None

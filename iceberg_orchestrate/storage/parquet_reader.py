@@ -23,7 +23,11 @@ class ParquetRows:
     def __init__(self, source: Any) -> None:
         remote = not isinstance(source, pa.NativeFile)
         self._file = pq.ParquetFile(
-            source, coerce_int96_timestamp_unit="us", pre_buffer=remote, buffer_size=0 if remote else 1 << 20
+            source,
+            coerce_int96_timestamp_unit="us",
+            page_checksum_verification=True,
+            pre_buffer=remote,
+            buffer_size=0 if remote else 1 << 20,
         )
         self.schema = self._file.schema_arrow
         self.row_count = int(self._file.metadata.num_rows)

@@ -55,6 +55,7 @@ class ParquetFormat:
             "data_page_version": "1.0",  # Spark's vectorized reader lacks some encodings of version 2
             "store_decimal_as_integer": True,
             "store_schema": False,
+            "write_page_checksum": True,
         }
         # Java orders UUIDs as signed numbers, and would skip row groups that hold a match by Parquet's own statistics.
         if any(column.primitive.name == "uuid" for column in leaves):

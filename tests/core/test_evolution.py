@@ -140,6 +140,11 @@ def test_a_change_that_cannot_work_is_refused(table, change, error, message):
     assert table.metadata_location == before
 
 
+def test_a_dotted_name_may_not_shadow_a_nested_field(catalog):
+    with pytest.raises(SchemaMismatch, match="'a.b' would name both"):
+        catalog.create_table("db.t", pa.schema([("a", pa.struct([("b", pa.int64())])), ("a.b", pa.int64())]))
+
+
 def test_a_column_in_use_is_dropped_only_after_its_partitioning(table):
     table.set_partitioning(["truncate(1, v)"])
     table.append([{"id": 2, "v": "b"}, {"id": 3, "v": "b"}])

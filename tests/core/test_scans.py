@@ -3,6 +3,7 @@
 import pickle
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import duckdb
 import polars as pl
@@ -12,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from iceberg_orchestrate import (
+    CorruptFile,
     InvalidArgument,
     InvalidFilter,
     MissingFile,
@@ -182,6 +184,17 @@ def test_time_travel(table):
     table.expire_snapshots(NOW)
     with pytest.raises(MissingFile, match="expired"):
         pinned.to_batches().read_all()
+
+
+def test_a_changed_byte_in_a_data_page_is_noticed(catalog):
+    table = catalog.create_table(
+        "db.t", pa.schema([("v", pa.string())]), properties={"write.parquet.compression-codec": "uncompressed"}
+    )
+    table.append({"v": ["a", "paid", "z"]})
+    (path,) = map(Path, files_on_disk(table, ".parquet"))
+    path.write_bytes(path.read_bytes().replace(b"paid", b"said"))
+    with pytest.raises(CorruptFile, match="checksum"):
+        table.scan().to_arrow()
 
 
 def test_a_missing_table_names_itself_and_the_next_step(catalog):
