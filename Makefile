@@ -42,6 +42,8 @@ lint: $(VENV)/dev.installed
 	$(BIN)/lint-imports
 
 bench: $(VENV)/dev-engines.installed
+	tests/engines/spark/install.sh
+	tests/engines/catalogs/install.sh
 	$(BIN)/python -m benchmarks
 
 airflow: $(VENV)/dev.installed
