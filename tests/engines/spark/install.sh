@@ -2,7 +2,7 @@
 # Fetches the jars that Spark needs for Iceberg tables in a SQLite catalog. Run it from the project root.
 set -eu
 
-ICEBERG=1.11.0
+ICEBERG=1.12.0
 SQLITE=3.50.3.0
 JARS=.engines/spark
 
