@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 # Nothing that these targets start reports home or asks a cloud for its metadata.
 export DAGSTER_DISABLE_TELEMETRY := 1
 export AWS_EC2_METADATA_DISABLED := true
+# Without bytecode, every process that the tests start compiles Dagster or Airflow anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-engines lint bench dagster airflow constraints clean
 
