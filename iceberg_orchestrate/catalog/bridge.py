@@ -6,6 +6,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ..errors import (
@@ -29,6 +30,7 @@ from .bridge_io import StorageIO, storage_for
 from .succession import unlogged
 
 _NEWEST_WRITABLE_VERSION = 2
+_READ_ONLY = ("dynamodb", "bigquery")
 _NESTED = ("auth.", "ssl.")  # PyIceberg wants these properties as nested dicts
 
 
@@ -37,6 +39,10 @@ class BridgeBackend(Backend):
         super().__init__(name, properties)
         self._errors = import_extra("pyiceberg.exceptions", "bridge")
         self._sessions: dict[int, _Session] = {}  # by process: a forked child must not use its parent's connections
+
+    def require_writable(self) -> None:
+        if (kind := self.properties.get("type", "").lower()) in _READ_ONLY:
+            raise UnsupportedFeature(f"PyIceberg cannot commit to a {kind} catalog. Write through another kind.")
 
     def load_table(self, identifier: Identifier) -> TableState:
         with self._catalog(identifier) as catalog:
@@ -53,9 +59,12 @@ class BridgeBackend(Backend):
         if table.metadata_location != base.metadata_location:
             raise self.lost_race(base)
         with self._catalog(base.identifier, changes=True) as catalog:
+            checked_here = isinstance(catalog, import_extra("pyiceberg.catalog", "bridge").MetastoreCatalog)
+            required = (_Unchanged(table.metadata, self.lost_race(base)),) if checked_here else request.requirements
             try:
-                location = catalog.commit_table(table, request.requirements, request.updates).metadata_location
-            except ValueError:  # how PyIceberg refuses a stale sequence number
+                location = catalog.commit_table(table, required, request.updates).metadata_location
+            except (self._errors.CommitFailedException, ValueError):
+                # Both are raised for a lost race, and for refusals that no further attempt would overcome.
                 if catalog.load_table(base.identifier).metadata_location == base.metadata_location:
                     raise
                 raise_alone(self.lost_race(base))
@@ -152,14 +161,12 @@ class BridgeBackend(Backend):
             return self.table_exists(identifier)
         if isinstance(error, theirs.NamespaceNotEmptyError):
             return self.namespace_not_empty(identifier)
-        if isinstance(error, theirs.CommitFailedException):
-            return CommitConflict(f"Another writer changed {dotted(identifier)} first. Try again.")
         cause = redact(f"{type(error).__name__}: {error}", self.properties).rstrip(".")
         if isinstance(error, NotImplementedError):
             return UnsupportedFeature(f"PyIceberg cannot do this in catalog {self.name!r} ({cause}). Use Spark for it.")
         answer = getattr(error, "response", None)  # botocore's
         status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) if isinstance(answer, dict) else 0
-        refusals = (ValueError, theirs.BadRequestError, theirs.UnauthorizedError, theirs.ForbiddenError)
+        refusals = (ValueError, theirs.CommitFailedException, theirs.BadRequestError, theirs.ForbiddenError)
         # A ValueError may also come from decoding the answer to a change that was made.
         refused = status in (400, 401, 403) or type(error) in refusals
         return (CommitUnknown if changes and not refused else CatalogError)(
@@ -182,6 +189,21 @@ class BridgeBackend(Backend):
             if isinstance(error, ImportError | self._errors.NotInstalledError):
                 raise_alone(MissingExtra(f"Catalog {self.name!r} needs one of PyIceberg's own extras. {cause}."))
             raise_alone(ConfigurationError(f"PyIceberg cannot open {self.name!r}: {cause}. Check its properties."))
+
+
+@dataclass(frozen=True)
+class _Unchanged:
+    """A requirement that makes PyIceberg's commit a compare-and-swap.
+
+    The protocol's own miss a new tag beside an expiry, and PyIceberg fails them for a first write to a branch.
+    """
+
+    metadata: Any
+    conflict: CommitConflict
+
+    def validate(self, current: Any) -> None:
+        if current != self.metadata:
+            raise self.conflict
 
 
 class _Session:

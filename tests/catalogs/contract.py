@@ -12,8 +12,6 @@ import pytest
 from iceberg_orchestrate import Run
 from iceberg_orchestrate.catalog.bridge import BridgeBackend
 from iceberg_orchestrate.catalog.hadoop import HadoopBackend
-from iceberg_orchestrate.commit.loop import Attempt
-from iceberg_orchestrate.commit.refs import create_ref
 from iceberg_orchestrate.errors import (
     AlreadyExists,
     CommitConflict,
@@ -25,7 +23,8 @@ from iceberg_orchestrate.errors import (
     UnsupportedFeature,
 )
 from iceberg_orchestrate.maintenance.reachability import every_file
-from iceberg_orchestrate.spec.updates import requirements_for
+from iceberg_orchestrate.spec.metadata import Ref
+from iceberg_orchestrate.spec.updates import requirements_for, set_ref
 from iceberg_orchestrate.storage.files import Storage
 from iceberg_orchestrate.storage.locations import parse_location
 from tests.support import NOW, duckdb_query, metadata_of, rows, snapshots_of
@@ -214,6 +213,11 @@ class SingleWriter:
         assert list(metadata_of(table).refs) == ["main"]
         assert agreed(table, "id") == [1]
 
+    def test_a_first_write_is_audited_on_a_branch(self, catalog):
+        table = new_table(catalog)
+        table.append(some(1), audit=lambda staged: True)
+        assert (agreed(table, "id"), list(metadata_of(table).refs)) == ([1], ["main"])
+
     def test_maintenance(self, catalog):
         table = new_table(catalog, properties=SHORT_LOG | {"write.metadata.compression-codec": "gzip"})
         for number in range(4):
@@ -275,15 +279,12 @@ class SingleWriter:
     @pytest.mark.parametrize("commits", [1, 4])
     def test_a_stale_commit_is_a_conflict(self, catalog, commits):
         table = new_table(catalog, properties=SHORT_LOG)
-        table.append(some(0))
-        attempt = Attempt(table._handle.load())
-        create_ref(attempt, "name", "tag", None, False)
+        updates = [set_ref("name", Ref(table.append(some(0)).snapshot_id, "tag"))]
+        base = table._handle.load()
         for number in range(commits):
             table.append(some(number + 1), branch="name")
         with pytest.raises(CommitConflict):
-            catalog._backend.commit(
-                attempt.base, requirements_for(attempt.base.metadata, attempt.updates), attempt.updates
-            )
+            catalog._backend.commit(base, requirements_for(base.metadata, updates), updates)
         assert metadata_of(table).refs["name"].type == "branch"
         assert strays(table) == set()
 

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from iceberg_orchestrate import load_catalog
-from iceberg_orchestrate.errors import ConfigurationError, MissingExtra
+from iceberg_orchestrate.errors import ConfigurationError, MissingExtra, UnsupportedFeature
 from tests.catalogs.contract import SCHEMA
 
 
@@ -65,6 +65,11 @@ def test_the_backend_is_chosen_without_a_request(properties, backend):
 def test_wrong_properties(properties, message):
     with pytest.raises(ConfigurationError, match=message):
         load_catalog("lake", **properties).create_table("db.t", SCHEMA)
+
+
+def test_a_catalog_that_pyiceberg_only_reads_refuses_a_write_at_once():
+    with pytest.raises(UnsupportedFeature, match="cannot commit to a dynamodb catalog"):
+        load_catalog("lake", type="dynamodb").table("db.t").append([{"id": 1}])
 
 
 def test_a_missing_extra_is_named(monkeypatch):
