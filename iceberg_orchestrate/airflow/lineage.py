@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from ..errors import IcebergError
+
 if TYPE_CHECKING:
     from ..spec.types import Field
     from ..table import Table
@@ -23,8 +25,11 @@ class TableVersion:
     snapshot_id: str | None
 
     @staticmethod
-    def of(conn_id: str, table: Table, snapshot_id: object) -> TableVersion:
-        metadata = table._handle.load().metadata
+    def of(conn_id: str, table: Table, snapshot_id: object) -> TableVersion | None:
+        try:
+            metadata = table._handle.load().metadata
+        except IcebergError:  # the write is committed, so its report must not fail it
+            return None
         version = None if snapshot_id is None else str(snapshot_id)
         return TableVersion(conn_id, table.name, metadata.location, metadata.schema.fields, version)
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import AlreadyWritten, InvalidArgument
 from ..spec.run import JOB, RUN_ID, STEP, Run
+from .base import MAIN
 
 if TYPE_CHECKING:
     from ..spec.metadata import Snapshot
@@ -22,15 +23,11 @@ def require_own_share(operator: Any, fields: Sequence[str], problem: str) -> Non
     """Refuse a mapped task whose instances all have the same values in `fields`: none is mapped or templated."""
     declared = operator.dag.get_task(operator.task_id)
     if hasattr(declared, "partial_kwargs"):
-        shared = declared.partial_kwargs
-        defaults = {"branch": "main"}
-        values = [shared.get(name, defaults.get(name)) for name in fields]
+        values = [{"branch": MAIN, **declared.partial_kwargs}.get(name) for name in fields]
     else:  # a task in a mapped group
         values = [getattr(declared, name) for name in fields]
-    if all(
-        type(value) is type(now := getattr(operator, n)) and repr(value) == repr(now)
-        for n, value in zip(fields, values, strict=True)
-    ):
+    # By their text, since == on a filter makes another filter.
+    if repr(values) == repr([getattr(operator, name) for name in fields]):
         raise InvalidArgument(f"Every mapped instance of {operator.task_id!r} {problem}")
 
 

@@ -42,10 +42,10 @@ def maintenance_dag(
     def list_tables() -> list[str]:
         return iceberg_catalog(iceberg_conn_id).list_tables(namespace, recursive=True)
 
-    @task(map_index_template="{{ task.op_kwargs.table }}", multiple_outputs=False, show_return_value_in_logs=False)
+    @task(**_for_each("{{ task.op_kwargs.table }}"))
     def plan(table: str) -> Json:
         units = open_table(table).plan_compaction(rules, max_units=max_units)
-        logger.info("%s: %d units of compaction.", table, len(units))
+        logger.info("%s: tasks that will share its compaction: %d.", table, len(units))
         return {"table": table, "units": units}
 
     @task(trigger_rule="all_done", show_return_value_in_logs=False)
@@ -62,17 +62,13 @@ def maintenance_dag(
         ti.xcom_push(key="shares", value=shares)
         return work
 
-    @task(
-        map_index_template="{{ task.op_kwargs.work.table }} #{{ task.op_kwargs.work.number }}",
-        multiple_outputs=False,
-        show_return_value_in_logs=False,
-    )
+    @task(**_for_each("{{ task.op_kwargs.work.table }} #{{ task.op_kwargs.work.number }}"))
     def rewrite(work: Json) -> Json:
         result: Json = open_table(work["table"]).run_compaction(work["unit"])
         return result
 
     # Every failure above leads here, to the table that it belongs to. So this last task decides the run's state.
-    @task(trigger_rule="all_done", map_index_template="{{ task.op_kwargs.table }}", multiple_outputs=False)
+    @task(trigger_rule="all_done", **_for_each("{{ task.op_kwargs.table }}"))
     def commit_and_expire(table: str, **context: Any) -> Json:
         ti, run, live = context["ti"], run_of(context), open_table(table)
         share = (ti.xcom_pull(task_ids="share_out", key="shares") or {}).get(table)
@@ -96,3 +92,8 @@ def maintenance_dag(
         tables = list_tables()
         rewrite.expand(work=share_out(plan.expand(table=tables))) >> commit_and_expire.expand(table=tables)
     return dag
+
+
+def _for_each(name: str) -> Json:
+    """The options of a mapped task: its instances have names in the UI, and its JSON stays out of the log."""
+    return {"map_index_template": name, "multiple_outputs": False, "show_return_value_in_logs": False}

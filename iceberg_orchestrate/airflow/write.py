@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InvalidArgument, NoMatchingFiles, require_choice
+from ..errors import ConsumerGap, InvalidArgument, NoMatchingFiles, require_choice
 from ..spec.run import Run
 from . import mapped
 from .assets import TableAddress, announcement_label
@@ -131,6 +131,8 @@ class IcebergWriteOperator(TableOperator):
         run = self._run(context, destination)
         if map_index_of(context) >= 0:
             self._check_mapped(context, catalog, destination, run)
+        if self.time_column:
+            self.log.info("This run owns the rows with %s from %s until %s.", self.time_column, *data_interval(context))
         read = None
         if self.consumes is None:
             written = self._write_once(context, catalog, destination, run)
@@ -235,6 +237,9 @@ class IcebergWriteOperator(TableOperator):
     def _call(self, context: Any, batch: Batch | None = None) -> Any:
         from .sources import call
 
+        if batch is not None:
+            what = "all of" if batch.is_full else "what is new in"
+            self.log.info("Reading %s %s, up to snapshot %s.", what, batch.table_name, batch.snapshot_id)
         if self.python_callable is None:
             return batch
         extra = {} if batch is None else {"batch": batch}
@@ -245,8 +250,7 @@ class IcebergWriteOperator(TableOperator):
 
     def _consume(
         self, context: Any, catalog: Catalog, destination: Destination, run: Run
-    ) -> tuple[Written, TableVersion]:
-        from ..errors import ConsumerGap
+    ) -> tuple[Written, TableVersion | None]:
         from ..pipeline.draining import drain
 
         source = catalog.load_table(str(self.consumes))

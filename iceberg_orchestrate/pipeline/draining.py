@@ -9,7 +9,7 @@ from typing import Any
 
 from ..catalogs import Catalog
 from ..consume.consumer import Batch, Consumer
-from ..errors import MissingFile
+from ..errors import IcebergError
 from ..scan.changes import Changes
 from ..spec.expressions import all_of
 from ..spec.filter_parser import as_expression
@@ -26,7 +26,7 @@ class _Batches(Written):
     snapshots: tuple[Snapshot, ...] = ()
 
     def partitions(self) -> list[dict[str, str]]:
-        with contextlib.suppress(MissingFile):
+        with contextlib.suppress(IcebergError):
             return Changes(self.table._handle.load(), self.snapshots).partitions() if self.table else []
         return []
 

@@ -11,7 +11,15 @@ from ..errors import HistoryExpired, InvalidArgument, NoSuchTable
 from ..scan.changes import Changes
 from ..scan.table_scan import new_scan
 from ..spec.expressions import Expression, all_of
-from ..spec.history import ancestry, changes_rows, last_write_id, snapshots_after
+from ..spec.history import (
+    PREVIOUS_WRITE,
+    PREVIOUS_WRITE_MS,
+    ancestry,
+    changes_rows,
+    last_write_id,
+    previous_write_tags,
+    snapshots_after,
+)
 from ..spec.metadata import MAIN, Snapshot, TableMetadata, to_ms
 from ..spec.run import JOB, RUN_ID, STEP
 from ..storage.state import TableState
@@ -50,28 +58,35 @@ class Awaited:
         names_writer = any(name is not None for name in (self.run_id, self.job, self.step))
         if start is None and not names_writer:  # only the rows count, however old the commit that brought them
             return TableEvent(state.name, self.branch, head.id, "")
-        # A run's snapshot may be empty, when all that it did was to advance a consumer. It is that run's all the same.
+        counts = self._is_by_writer if names_writer else changes_rows
         found = [
             snapshot
             for snapshot in self._since(metadata, head, start)
-            if (
-                snapshot.operation != "replace" and self._is_by_writer(snapshot)
-                if names_writer
-                else changes_rows(snapshot)
-            )
-            and (where is None or Changes(state, (snapshot,)).may_touch(where))
+            if counts(snapshot) and (where is None or Changes(state, (snapshot,)).may_touch(where))
         ]
         if not found:
-            return None
+            return None if names_writer else self._expired_write(state, head, start, where)
         changes = Changes(state, tuple(found))
         changes.partitions()  # read now, while the snapshots are there
         return TableEvent(state.name, self.branch, found[-1].id, "", changes=changes)
 
+    def _expired_write(
+        self, state: TableState, head: Snapshot, start: int | datetime | None, where: Expression | None
+    ) -> TableEvent | None:
+        """A commit that was compacted and expired between two looks. The compaction has kept its id and time."""
+        tags = previous_write_tags(state.metadata, head)
+        if where is not None or not isinstance(start, datetime) or PREVIOUS_WRITE_MS not in tags:
+            return None
+        is_after = int(tags[PREVIOUS_WRITE_MS]) > to_ms(start, "after")
+        return TableEvent(state.name, self.branch, int(tags[PREVIOUS_WRITE]), "") if is_after else None
+
     def _is_by_writer(self, snapshot: Snapshot) -> bool:
+        """An empty snapshot counts too: all that the run did may have been to advance a consumer."""
         summary = snapshot.summary
         step = summary.get(STEP, "")
         return (
-            self.run_id in (None, summary.get(RUN_ID))
+            snapshot.operation != "replace"
+            and self.run_id in (None, summary.get(RUN_ID))
             and self.job in (None, summary.get(JOB))
             and self.step in (None, step, step.partition("[")[0])
         )

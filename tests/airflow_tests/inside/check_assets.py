@@ -138,8 +138,10 @@ def test_each_commit_of_ours_is_reported_once(catalog, triggerer):
     assert [event["run_ids"] for event in triggerer()] == [[done.run_id]]
 
     with new_dag() as dag:
-        load(branch="wap") >> IcebergPublishOperator(task_id="publish", table="db.t", branch="wap", outlets=outlets[:1])
-    assert len(run(dag).events()) == 1
+        load(branch="wap") >> IcebergPublishOperator(
+            task_id="publish", table="db.t", branch="wap", outlets=[Asset.ref(name="db.t")]
+        )
+    assert [event["added_rows"] for event in run(dag).events()] == [1]
     assert triggerer() == []
 
 

@@ -38,6 +38,10 @@ def test_only_the_default_connection_may_be_missing(catalog, lake, connection, c
     assert "AIRFLOW_CONN_LAK" in run(dag).error("typo", ConfigurationError)
     assert judged(load_catalog("lake", **lake).load_table("db.t")) == [1]
     assert not catalog.table_exists("db.t")
+    if AIRFLOW_3:
+        from airflow.providers.apache.iceberg.hooks.iceberg import IcebergHook
+
+        assert IcebergHook("lake").load_table("db.t").scan().to_arrow().to_pylist() == [{"id": 1}]
 
     with caplog.at_level(logging.INFO, "iceberg_orchestrate"):
         assert iceberg_catalog().name == "default"

@@ -13,6 +13,11 @@ from iceberg_orchestrate.commit.loop import commit
 from tests.airflow_tests.inside.harness import dies_on_try, judged, new_dag, run
 from tests.support import NOW, snapshots_of
 
+if AIRFLOW_3:
+    from airflow.sdk import task_group
+else:
+    from airflow.decorators import task_group
+
 IDS = pa.schema([("id", pa.int64())])
 
 
@@ -148,9 +153,20 @@ def test_mapped_overwrites_may_not_erase_each_other(catalog):
         IcebergWriteOperator.partial(task_id="same", table="db.same", **common).expand(op_args=[[1], [2]])
         own = {"where": "id = :n", "parameters": {"n": "{{ task.op_args[0] }}"}}
         IcebergWriteOperator.partial(task_id="own", table="db.own", **own, **common).expand(op_args=[[1], [2]])
-    assert "its own where=" in run(dag).error("same", InvalidArgument)
+
+        @task_group
+        def group(n):
+            IcebergWriteOperator(task_id="same", table="db.same", op_args=[n], **common)
+            IcebergWriteOperator(
+                task_id="own", table="db.own", op_args=[n], where="id = :n", parameters={"n": n}, **common
+            )
+
+        group.expand(n=[3])
+    done = run(dag)
+    assert "its own where=" in done.error("same", InvalidArgument)
+    assert "its own where=" in done.error("group.same", InvalidArgument)
     assert not catalog.table_exists("db.same")
-    assert judged(catalog.load_table("db.own")) == [1, 2]
+    assert judged(catalog.load_table("db.own")) == [1, 2, 3]
 
 
 @pytest.fixture

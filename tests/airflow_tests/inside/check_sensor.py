@@ -121,6 +121,7 @@ def test_what_counts_as_after(catalog):
     table.drop_branch("staged")
     table.compact()
     table.expire_snapshots(NOW, 1)
-    assert Awaited(after=second).find(table) is None
+    assert Awaited(after=second).find(table) is Awaited(after=now).find(table) is None
+    assert Awaited(after="2020-01-01T00:00Z").find(table).snapshot_id == int(second), "expired, but not forgotten"
     with pytest.raises(HistoryExpired, match="after a time"):
         Awaited(after=first).find(table)
