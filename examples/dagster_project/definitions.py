@@ -31,7 +31,7 @@ def all_flights() -> pa.Table:
 
 @dg.asset(
     partitions_def=new_york_days,
-    metadata={"partition_expr": "time_hour", "partition_by": ["month(time_hour)"]},
+    metadata={"partition_expr": "time_hour", "partition_by": "month(time_hour)"},
     group_name="nyc",
     kinds={"iceberg"},
 )
@@ -56,6 +56,7 @@ def only_new_york_airports(staged: Scan) -> bool:
     return set(staged.to_arrow()["origin"].to_pylist()) <= {"EWR", "JFK", "LGA"}
 
 
+flights_job = dg.define_asset_job("flights_job", dg.AssetSelection.assets(flights).without_checks())
 airport_job = dg.define_asset_job("airport_job", [airport_totals])
 
 flights_sensor = snapshot_sensor(
@@ -70,7 +71,7 @@ defs = dg.Definitions.merge(
     dg.Definitions(
         assets=[flights, airport_totals],
         asset_checks=[only_new_york_airports],
-        jobs=[airport_job],
+        jobs=[flights_job, airport_job],
         sensors=[flights_sensor],
         resources={"io_manager": IcebergIOManager(namespace="nyc")},
     ),

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import dagster as dg
 
-from .definitions import defs, flights, flights_sensor
+from .definitions import defs, flights_sensor
 
 DAYS = [f"2013-03-{day:02}" for day in range(7, 14)]
 CLOCK_CHANGE = "2013-03-10"
@@ -43,7 +43,7 @@ def run_demo(home: Path) -> None:
 
 
 def materialize(instance: dg.DagsterInstance, day: str) -> dict:
-    result = dg.materialize([flights], QUIET, instance, defs.resources, partition_key=day)
+    result = defs.resolve_job_def("flights_job").execute_in_process(QUIET, instance=instance, partition_key=day)
     return {key: value.value for key, value in result.asset_materializations_for_node("flights")[0].metadata.items()}
 
 

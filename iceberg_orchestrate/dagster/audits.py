@@ -39,6 +39,7 @@ def audit_check(
         @dg.asset_check(
             asset=asset,
             name=key.name,
+            blocking=True,
             description=description or function.__doc__,
             metadata={_KEY: internals.wrap_object(Audit(function, whole_table))},
         )

@@ -20,8 +20,8 @@ FRESHNESS = "iceberg_freshness"
 
 def checks_for(source: Source, policy: MaintenancePolicy, fresh_within: timedelta | None) -> dg.AssetChecksDefinition:
     assert source.spec
-    descriptions = {HEALTH: "The table needs no maintenance."}
-    descriptions |= {FRESHNESS: f"Its rows last changed at most {fresh_within} ago."} if fresh_within else {}
+    descriptions = {HEALTH: "Warns while the table needs compaction, expiry or other maintenance."}
+    descriptions |= {FRESHNESS: f"Fails if no row has changed for {fresh_within}."} if fresh_within else {}
 
     @dg.multi_asset_check(
         name=f"{identifier(source.label)}_iceberg_checks",

@@ -20,6 +20,8 @@ from .partitions import partitions_of
 from .runs import output_name, run_of
 from .settings import Place
 
+_SHOWN_FIRST = ("dagster/partition_row_count", "dagster/row_count", reports.SNAPSHOT_ID, "preview")
+
 
 def store(context: dg.OutputContext, place: Place, data: object, preview_rows: int, webserver_url: str | None) -> None:
     if data is None:
@@ -60,7 +62,8 @@ def store(context: dg.OutputContext, place: Place, data: object, preview_rows: i
         report |= _description(context, place, to, written, len(keys), preview_rows) if written.table else {}
     except IcebergError as error:  # the rows are committed, so the step has succeeded
         internals.warn(context, f"{place.name} was written, but could not be described: {error}")
-    context.add_output_metadata({k: v for k, v in report.items() if k not in given or k.startswith("iceberg/")})
+    shown = [key for key in (*_SHOWN_FIRST, *report) if key in report]
+    context.add_output_metadata({key: report[key] for key in shown if key not in given or key.startswith("iceberg/")})
 
 
 def _merged(declared: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -86,6 +86,6 @@ def test_run_alone_it_checks_the_published_table(catalog):
     catalog.create_table("db.t", ids().schema).append(ids(-1))
     check = positive_check([])
 
-    result = run(constant(ids(1)), check, selection=dg.AssetSelection.checks(check))
+    result = run(constant(ids(1)), check, selection=dg.AssetSelection.checks(check), raise_on_error=False)
 
     assert [evaluation.passed for evaluation in result.get_asset_check_evaluations()] == [False]

@@ -20,7 +20,7 @@ _ENVIRONMENT = {"DAGSTER_GRPC_TIMEOUT_SECONDS": str(_PATIENCE_SECONDS), "no_prox
 _INSTANCE = {
     "telemetry": {"enabled": False},
     "concurrency": {"runs": {"max_concurrent_runs": 3}},
-    "run_retries": {"enabled": True},
+    "run_retries": {"enabled": True, "max_retries": 1},
     "run_queue": {"dequeue_interval_seconds": 1},
 }
 

@@ -33,7 +33,7 @@ def flaky(context: dg.AssetExecutionContext):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-flaky_job = dg.define_asset_job("flaky_job", [flaky], run_tags={"dagster/max_retries": "1"})
+flaky_job = dg.define_asset_job("flaky_job", [flaky])
 count_job = dg.define_asset_job("count_job", [counts])
 
 defs = dg.Definitions.merge(

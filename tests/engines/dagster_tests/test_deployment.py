@@ -22,6 +22,11 @@ def test_a_real_deployment(catalog, tmp_path):
         dagster.wait_for_quiet_sensor()
         return sorted(record.dagster_run.tags["dagster/partition"] for record in dagster.runs("count_job"))
 
+    def is_maintained():
+        # Again and again, since the daemon's own update of a schedule can undo a stop that comes during its tick.
+        dagster.mutate("resetSchedule(scheduleSelector: $value)", "ScheduleSelector", schedule)
+        return all(record.dagster_run.is_finished for record in dagster.runs("iceberg_maintenance"))
+
     with Deployment(tmp_path / "dagster") as dagster:
         dagster.start()
 
@@ -63,9 +68,9 @@ def test_a_real_deployment(catalog, tmp_path):
         schedule = REPOSITORY | {"scheduleName": "iceberg_maintenance_schedule"}
         dagster.mutate("startSchedule(scheduleSelector: $value)", "ScheduleSelector", schedule)
         dagster.wait_for("the schedule", lambda: dagster.runs("iceberg_maintenance"))
-        dagster.mutate("resetSchedule(scheduleSelector: $value)", "ScheduleSelector", schedule)
-        dagster.wait_for_runs(1, "iceberg_maintenance")
-        (maintenance,) = dagster.runs("iceberg_maintenance")
+        dagster.wait_for("maintenance", is_maintained)
+        maintenance_ids = {record.dagster_run.run_id for record in dagster.runs("iceberg_maintenance")}
+        dagster.wait_for_runs(len(maintenance_ids), "iceberg_maintenance")
         assert sensor_runs() == processed
 
         # The daemon's retry of a run that was killed after its commit writes nothing.
@@ -76,10 +81,7 @@ def test_a_real_deployment(catalog, tmp_path):
 
     for table in (readings, counts):
         (snapshot,) = snapshots_of(table)
-        assert (snapshot.operation, snapshot.summary["orchestrate.run-id"]) == (
-            "replace",
-            maintenance.dagster_run.run_id,
-        )
+        assert snapshot.operation == "replace" and snapshot.summary["orchestrate.run-id"] in maintenance_ids
         assert len(files_on_disk(table, ".parquet")) == 1
     assert pyiceberg_rows(readings).num_rows == HOURS + 4
     assert rows(pyiceberg_rows(counts)) == counted
