@@ -151,6 +151,12 @@ class Transaction(Alterations):
 
     def _alter(self, alteration: Alteration) -> None:
         self._require_open()
+        if self._checks:
+            self._open = False
+            raise InvalidArgument(
+                "A table's definition is shared by all its branches, so a change to it cannot wait for an audit. "
+                "Make it outside the audited transaction."
+            )
         work = self._work
         if self._done_before is None and (work.run or work.consumed):  # a retry would find its own column there
             self._done_before = work.done_before(self._base)

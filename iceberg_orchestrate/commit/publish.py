@@ -9,7 +9,7 @@ import orjson
 from ..errors import CommitConflict, HistoryExpired, InvalidArgument, UnsupportedFeature
 from ..scan.changes import changed_entries
 from ..scan.planning import plan_files, plan_partitions
-from ..spec.history import PREVIOUS_WRITE, ancestry, is_first
+from ..spec.history import FIRST_SNAPSHOT, PREVIOUS_WRITE, ancestry, is_first
 from ..spec.manifests import ADDED, EQUALITY_DELETES, Entry
 from ..spec.metadata import Snapshot
 from ..spec.run import GENERATION, WRITE_KEY, WRITE_MODE
@@ -89,8 +89,9 @@ def _replay(attempt: Attempt, into: str, staged: Snapshot) -> Snapshot:
         removed=tuple(e.file for e in entries if e.status != ADDED),
         keeps_rows=staged.operation == "replace",
     )
-    counters = ("operation", "added-", "deleted-", "removed-", "total-", "changed-", "manifests-", PREVIOUS_WRITE)
-    tags = {key: value for key, value in staged.summary.items() if not key.startswith(counters)}
+    recomputed: tuple[str, ...] = ("operation", "added-", "deleted-", "removed-", "total-", "changed-", "manifests-")
+    recomputed += (PREVIOUS_WRITE, FIRST_SNAPSHOT)
+    tags = {key: value for key, value in staged.summary.items() if not key.startswith(recomputed)}
     snapshot = stage_snapshot(attempt, into, change, new_snapshot_id(), tags | {SOURCE_SNAPSHOT: str(staged.id)})
     attempt.apply(mirror_snapshot(attempt.metadata, into, snapshot))
     return snapshot

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from ..errors import InvalidArgument
-from ..spec.history import changes_rows, previous_write_tags
+from ..spec.history import FIRST_SNAPSHOT, changes_rows, previous_write_tags
 from ..spec.manifests import DATA, Manifest
 from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata, now_ms
 from ..spec.run import VERSION
@@ -75,7 +75,9 @@ def stage_snapshot(
     manifests += kept
     summary = {"operation": change.operation, **tags, **change.summary, **summarize(state, parent, change)}
     summary |= {"engine-name": ENGINE_NAME, "engine-version": __version__, VERSION: _SUMMARY_VERSION}
-    if change.keeps_rows or change.is_empty or (parent and not changes_rows(parent)):
+    if parent is None:
+        summary[FIRST_SNAPSHOT] = "true"
+    elif change.keeps_rows or change.is_empty or not changes_rows(parent):
         summary |= previous_write_tags(metadata, parent)
     location = f"{folder}/snap-{snapshot_id}-1-{commit_id}.avro"
     document: Json = {

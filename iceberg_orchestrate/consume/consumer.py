@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from ..scan.changes import Changes, changelog_schema, labelled
 from ..scan.rows import Rows
 from ..scan.table_scan import Scan, bind_filter, select
 from ..spec.expressions import TRUE, Expression
-from ..spec.history import changes_rows, snapshots_after
+from ..spec.history import ancestry, changes_rows, snapshots_after
 from ..spec.leases import lease_at, lease_name
 from ..spec.metadata import MAIN, Snapshot, TableMetadata
 from ..spec.updates import remove_ref, set_ref
@@ -62,6 +63,9 @@ class Consumer:
 
     def poll(self, full_refresh: bool = False) -> Batch | None:
         """What is new, or None. The first batch, like a full refresh, is the whole table."""
+        # Source and target are loaded one after the other, so a twin's commit in between can look like a gap.
+        with contextlib.suppress(ConsumerGap):
+            return commit(self._source, partial(self._next_batch, full_refresh)).result
         return commit(self._source, partial(self._next_batch, full_refresh)).result
 
     def release(self) -> None:
@@ -75,8 +79,8 @@ class Consumer:
         if start is None or full_refresh:
             if head is None:
                 return None
-            # A lease that is there stays until the output commits, in case this refresh never does.
-            if self.lease not in metadata.refs or start is None:
+            # A lease on an ancestor covers the head too. It stays, in case an earlier batch is the one to commit.
+            if metadata.head(self.lease) not in ancestry(metadata, head):
                 self._hold(attempt, head.id)
             restarts = full_refresh and (start is not None or self._has_output())
             return Batch(self, state, head, None, Advance(start, self._watermark_at(state, head), restarts))

@@ -150,7 +150,7 @@ class Watcher:
             snapshot_id = int(new.last_write) if new.last_write else head.id if head else None
             return Poll(TableEvent(state.name, self.branch, snapshot_id, key, reset, changes), str(cursor))
 
-        if since is None and not recreated and old.head and old.last_write == new.last_write:
+        if since is None and not recreated and old.last_write and old.last_write == new.last_write:
             return Poll(None, str(new))
         if since is None:
             if old.head is None:  # the first poll of a table whose early history is gone

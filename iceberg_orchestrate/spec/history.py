@@ -11,6 +11,8 @@ from .metadata import Snapshot, TableMetadata, from_ms, to_ms
 # On maintenance, and on the snapshot after it: the id and time of the nearest ancestor that changed rows.
 PREVIOUS_WRITE = "orchestrate.previous-write"
 PREVIOUS_WRITE_MS = "orchestrate.previous-write-ms"
+# On a snapshot that had no parent when it was made.
+FIRST_SNAPSHOT = "orchestrate.first-snapshot"
 
 _FILE_COUNTERS = ("added-data-files", "deleted-data-files", "added-delete-files", "removed-delete-files")
 
@@ -32,6 +34,8 @@ def is_first(metadata: TableMetadata, snapshot: Snapshot) -> bool:
     """
     if snapshot.parent_id is not None:
         return False
+    if FIRST_SNAPSHOT in snapshot.summary:
+        return True
     if snapshot.sequence_number == 0:
         return snapshot.count("total-data-files") == snapshot.count("added-data-files") and not snapshot.count(
             "deleted-data-files"

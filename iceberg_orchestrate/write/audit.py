@@ -41,7 +41,6 @@ def commit_audited(
         work.forget_snapshot_ids()
         staged = commit(handle, partial(_stage, work, branch), scratch, table_uuid)
         start_id, result = staged.result
-        work.steps = list(work.writes)  # schemas and properties belong to the whole table, and are changed by now
         is_staged = result.snapshot_id is not None and not result.skipped
         if not is_staged and branch in staged.state.metadata.refs:
             commit(handle, partial(drop_ref, name=branch, kind="branch"))

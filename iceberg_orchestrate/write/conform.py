@@ -100,6 +100,8 @@ def _convert(array: pa.Array, field: Field, name: str, timezone: str | None) -> 
     offsets, parts = unnest(array)
     if isinstance(wanted, Map) and is_list(array.type) and pa.types.is_struct(parts[0].type):
         parts = parts[0].flatten()  # Polars gives a map as a list of pairs
+    if isinstance(wanted, Map) and not len(parts[0]):  # only empty maps, which show no type
+        parts = [pa.nulls(0)] * 2
     if not isinstance(wanted, List | Map) or len(parts) != len(wanted.fields):
         raise misfit("Give it the table's shape.")
     members = [_member(part, f, f"{name}.{f.name}", timezone) for part, f in zip(parts, wanted.fields, strict=True)]

@@ -15,10 +15,9 @@ import pyarrow as pa
 from ..commit.loop import Scratch
 from ..errors import InvalidArgument, SchemaMismatch
 from ..scan.rows import Rows
-from ..spec.arrow_types import arrow_type
 from ..spec.expressions import TRUE, Expression
 from ..spec.manifests import DataFile
-from ..spec.types import Field, Map, Schema, walk
+from ..spec.types import Field, List, Map, Schema, Struct, Type, walk
 from ..storage.state import TableState
 
 _ROWS_PER_TABLE = 50_000
@@ -158,5 +157,21 @@ def _from_objects(values: Sequence[Any], field: Field | None, from_pandas: bool)
         raw = [value.bytes if isinstance(value, uuid.UUID) else value for value in values]
         return pa.ExtensionArray.from_storage(pa.uuid(), pa.array(raw, pa.binary(16), from_pandas=from_pandas))
     if field and any(isinstance(column.field.type, Map) for column in walk((field,))):
-        return pa.array(values, arrow_type(field.type), from_pandas=from_pandas)  # a dict alone suggests a struct
+        values = [_maps_as_pairs(value, field.type) for value in values]
     return pa.array(values, from_pandas=from_pandas)
+
+
+def _maps_as_pairs(value: Any, kind: Type) -> Any:
+    """Arrow takes a dict for a struct. Telling it the type instead would convert the values without our checks."""
+    if isinstance(kind, Struct) and isinstance(value, Mapping):
+        types = {f.name: f.type for f in kind.fields}
+        return {name: _maps_as_pairs(item, types[name]) if name in types else item for name, item in value.items()}
+    if isinstance(kind, List) and _is_column(value):
+        return [_maps_as_pairs(item, kind.fields[0].type) for item in value]
+    if isinstance(kind, Map) and (isinstance(value, Mapping) or _is_column(value)):
+        pairs = value.items() if isinstance(value, Mapping) else value
+        pairs = (pair.values() if isinstance(pair, Mapping) else pair for pair in pairs)
+        return [
+            {f.name: _maps_as_pairs(item, f.type) for f, item in zip(kind.fields, pair, strict=True)} for pair in pairs
+        ]
+    return value

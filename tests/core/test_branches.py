@@ -130,6 +130,22 @@ def test_a_failed_audit_leaves_main_untouched_and_the_rows_to_look_at(table):
     assert not table.overwrite(day(1, 3), run=Run("r"), audit=no_twos).skipped
 
 
+def test_an_audited_transaction_cannot_change_the_definition(table):
+    with pytest.raises(InvalidArgument, match="cannot wait for an audit"), table.transaction(audit=bool) as changes:
+        changes.drop_column("n")
+    assert table.schema == SCHEMA
+
+
+def test_history_is_whole_after_a_failed_first_audit_is_expired(catalog):
+    table = catalog.create_table("db.new", SCHEMA)
+    with pytest.raises(AuditFailed) as failure:
+        table.append(day(1, 1), audit=lambda _: False)
+    table.append(day(1, 2))
+    table.drop_branch(failure.value.branch)
+    table.expire_snapshots(NOW)
+    assert rows(table.changes().appended(), "n") == [2]
+
+
 def test_a_write_elsewhere_during_the_audit_is_kept(table):
     audits = []
 

@@ -122,6 +122,17 @@ def test_a_batch_commits_once_and_a_stale_one_not_at_all(source, target):
     assert rows(target, "n") == [1, 2] and not unreferenced_files(target)
 
 
+def test_a_twins_later_first_poll_does_not_take_the_lease_from_an_earlier_batch(source, target):
+    consumer = source.consumer("copy", into=target)
+    earlier = consumer.poll()
+    source.append(day(1, 2))
+    source.append(day(1, 3))
+    consumer.poll()
+    source.expire_snapshots(NOW)
+    target.append(earlier, consumed=earlier)
+    assert copy_new(source, target) == [2, 3]
+
+
 def test_a_batch_with_no_output_still_advances_and_wakes_no_watcher(source, target):
     consumer, cursor = source.consumer("copy", into=target), target.watcher().cursor_now()
     assert target.append([], consumed=consumer.poll()).snapshot_id
