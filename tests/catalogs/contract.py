@@ -394,7 +394,8 @@ def assert_numbered_once(table):
 def race(*jobs):
     """Run each job in a process of its own, all from the same moment, and return their results."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "iceberg_orchestrate.catalog.sql", "pandas", "s3fs"])
+    ours = [f"iceberg_orchestrate.{module}" for module in ("catalogs", "catalog.sql", "catalog.rest")]
+    context.set_forkserver_preload([__name__, *ours, "pandas", "pyarrow.dataset", "s3fs", "psycopg"])  # to start fast
     with ProcessPoolExecutor(len(jobs), context, _keep_barrier, (context.Barrier(len(jobs)),)) as pool:
         return list(pool.map(_start_together, jobs))
 

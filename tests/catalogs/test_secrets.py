@@ -115,9 +115,9 @@ def test_a_file_system_that_quotes_vended_keys(told, monkeypatch):
     assert MARK not in shown and "*** may not read" in shown
 
 
-def test_a_signed_location(told):
-    signed = f"memory://bucket/table?sig={MARK}"
-    assert MARK not in told(lambda: open_table(signed))
+def test_a_signed_location():
+    with pytest.raises(IcebergError, match=r"no table at memory://bucket/table\?sig=\*\*\*\. "):
+        open_table(f"memory://bucket/table?sig={MARK}")
 
 
 def test_reprs_logs_and_files_after_a_write(server, caplog):
