@@ -88,7 +88,7 @@ def test_positions_run_on_through_a_large_file(catalog, tmp_path, ending):
         pyarrow.orc.write_table(data, path, stripe_size=4096)
         assert pyarrow.orc.ORCFile(path).nstripes > 1
     else:
-        write_avro(path, [{"name": "id", "type": "long"}], data.to_pylist(), codec="bzip2")
+        write_avro(path, [{"name": "id", "type": "long"}], data.to_pylist(), codec="snappy")
     properties = name_mapping("id") | {"write.delete.mode": "merge-on-read"}
     table = catalog.create_table("db.t", data.schema, properties=properties, format_version=3)
     add_file(table, path, data.num_rows)
@@ -115,7 +115,7 @@ def test_avro_types_that_spark_does_not_write(catalog, tmp_path):
         "again": (["null", "org.example.suit"], "A", pa.string()),
     }
     fields = [{"name": name, "type": c[0], "field-id": number} for number, (name, c) in enumerate(columns.items(), 1)]
-    write_avro(tmp_path / "a.avro", fields, [{name: c[1] for name, c in columns.items()}])
+    write_avro(tmp_path / "a.avro", fields, [{name: c[1] for name, c in columns.items()}], codec="zstandard")
     table = catalog.create_table("db.t", pa.schema({name: c[2] for name, c in columns.items()}), format_version=3)
     add_file(table, tmp_path / "a.avro", 1)
     moments = datetime(1969, 12, 31, 23, 59, 59, 999000, UTC), datetime(1970, 1, 1, microsecond=1)

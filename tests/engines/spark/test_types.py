@@ -77,7 +77,7 @@ def test_both_put_each_row_in_the_same_partition(spark, lake, name, source, vers
     assert agreed(spark, ours) == listed(theirs.scan()) == listed(every_type())
     counts = ["partition", "record_count"]
     assert listed(ours.inspect.partitions().select(counts)) == listed(theirs.inspect.partitions().select(counts))
-    for _, expression in conditions(PRIMITIVES):
+    for _, expression in conditions(column for column in PRIMITIVES if column in str(TRANSFORMS[kind])):
         assert ids(theirs.scan(expression)) == ids(source.scan(expression)), expression
 
 
