@@ -91,33 +91,32 @@ def require_reachable_secrets(conn_id: str) -> None:
         raise ConnectionError("a secrets backend first did not have it, and then did")
 
 
-def start_times(context: Any, if_unknown: datetime) -> dict[int, datetime] | None:
-    """When each try of this task instance began, this one included. None if Airflow keeps no record of that.
+def start_times(context: Any, if_unknown: datetime) -> tuple[dict[int, datetime], datetime]:
+    """When the earlier tries of this task instance began, and a time that all tries since its last clear share.
 
-    `if_unknown` stands in for a time that was not recorded, and must be no later than it.
+    `if_unknown` stands in for a start that was not recorded, and must be no later than it.
     """
     ti = context["ti"]
-    if not AIRFLOW_3:
-        from airflow.models.taskinstancehistory import TaskInstanceHistory as History
-        from airflow.utils.session import create_session
-
-        with create_session() as session:
-            key = {name: getattr(ti, name) for name in ("dag_id", "run_id", "task_id", "map_index")}
-            rows = session.query(History.try_number, History.start_date).filter_by(**key).all()
-        starts = _with_earlier(dict(rows), ti.try_number, if_unknown) | {ti.try_number: ti.start_date}
-        return {number: start or if_unknown for number, start in starts.items()}  # dag.test() sets none
     if (store := context.get("task_state_store")) is None:
-        return None
+        history = {} if AIRFLOW_3 else _history(ti)
+        return {n: history.get(n) or if_unknown for n in range(1, ti.try_number)}, context["dag_run"].start_date
     from airflow.sdk.execution_time.context import NEVER_EXPIRE
 
+    # A try that is missing among others died before it could write. If all are, the store may have been emptied.
     known = {int(number): datetime.fromisoformat(start) for number, start in store.get(_TRIES_KEY, {}).items()}
-    times = {ti.try_number: datetime.now(UTC)} | _with_earlier(known, ti.try_number, if_unknown)
+    times = {ti.try_number: datetime.now(UTC)} | (known or dict.fromkeys(range(1, ti.try_number), if_unknown))
     store.set(_TRIES_KEY, {str(number): start.isoformat() for number, start in times.items()}, retention=NEVER_EXPIRE)
-    return times
+    return {number: start for number, start in times.items() if number < ti.try_number}, times[min(times)]
 
 
-def _with_earlier(known: dict[int, datetime], try_number: int, start: datetime) -> dict[int, datetime]:
-    return known if known or try_number <= 1 else {try_number - 1: start}
+def _history(ti: Any) -> dict[int, datetime | None]:
+    """Airflow 2's record of earlier tries, which has gaps."""
+    from airflow.models.taskinstancehistory import TaskInstanceHistory as History
+    from airflow.utils.session import create_session
+
+    with create_session() as session:
+        key = {name: getattr(ti, name) for name in ("dag_id", "run_id", "task_id", "map_index")}
+        return {row.try_number: row.start_date for row in session.query(History).filter_by(**key)}
 
 
 def asset_store(asset_name: str) -> Any:

@@ -26,18 +26,16 @@ class Tries:
 def tries_of(context: Any) -> Tries:
     """A retry keeps `max_tries`, and a person's clear raises it: so that is the generation.
 
-    A run that is deleted and made again has the same id and `max_tries`. The time of its first try tells it apart.
+    A run that is deleted and made again has the same id and `max_tries`. Its time tells it apart.
     """
     ti, dag_run = context["ti"], context["dag_run"]
     first_since_clear = min(ti.max_tries - (context["task"].retries or 0) + 1, ti.try_number)
     # Clearing a run resets its start date, so that says nothing about the tries before.
-    earliest = dag_run.start_date if first_since_clear <= 1 else None
+    earliest = None if dag_run.clear_number else dag_run.start_date
     earliest = earliest or getattr(dag_run, "run_after", None) or dag_run.logical_date
-    recorded = start_times(context, earliest)
-    times = recorded or ({ti.try_number - 1: earliest} if ti.try_number > 1 else {})
-    earlier = {number: start for number, start in times.items() if number < ti.try_number}
+    earlier, shared = start_times(context, earliest)
     return Tries(
-        f"{ti.max_tries}@{recorded[min(recorded)].isoformat()}" if recorded else str(ti.max_tries),
+        f"{ti.max_tries}@{shared.isoformat() if shared else ''}",
         min(earlier.values(), default=None),
         min((start for number, start in earlier.items() if number >= first_since_clear), default=None),
     )

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 from airflow.models import DagRun
 from airflow.utils.session import create_session
+from sqlalchemy import text
 
 from iceberg_orchestrate import AlreadyWritten, ConsumerGap, HistoryExpired, InvalidArgument
 from iceberg_orchestrate.airflow import IcebergWriteOperator, iceberg_asset
@@ -46,7 +47,8 @@ def test_a_task_that_dies_after_its_commit_leaves_one_copy(catalog, tmp_path):
     assert (event["snapshot_id"], event["added_rows"], event["skipped"]) == (str(snapshot.id), 2, True)
 
 
-def test_a_retry_or_a_clear_does_not_guess_once_its_snapshot_is_expired(catalog):
+@pytest.mark.parametrize("record_is_lost", [False, True])
+def test_a_retry_or_a_clear_does_not_guess_once_its_snapshot_is_expired(catalog, record_is_lost):
     """C7. Expiry before the first try, though, is no reason to refuse."""
     table = catalog.create_table("db.t", IDS)
 
@@ -71,6 +73,10 @@ def test_a_retry_or_a_clear_does_not_guess_once_its_snapshot_is_expired(catalog)
         )
     done = run(dag)
     done.error("load", HistoryExpired)
+    if record_is_lost:
+        with create_session() as session:
+            records = "task_state_store" if AIRFLOW_3 else "task_instance_history"
+            session.execute(text(f"DELETE FROM {records} WHERE dag_id = :id"), {"id": dag.dag_id})
     done.clear("load").error("load", HistoryExpired)
     assert judged(table) == [0, 0, 0, 0, 1, 7]
 
@@ -109,7 +115,7 @@ def test_a_run_that_is_deleted_and_made_again_is_a_re_run(catalog, monkeypatch):
     appended = judged(catalog.load_table("db.append"))
     with create_session() as session:
         session.delete(session.query(DagRun).filter_by(dag_id=dag.dag_id).one())
-    run(dag, pendulum.datetime(2026, 1, 1))
+    run(dag, pendulum.datetime(2026, 1, 2))  # dag.test() takes this for the run's start
     assert judged(catalog.load_table("db.append")) == appended
     assert judged(catalog.load_table("db.overwrite")) == [3]
 

@@ -4,6 +4,8 @@ import gc
 import itertools
 import json
 import os
+import threading
+import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from unittest import mock
@@ -41,17 +43,24 @@ def airflow_database():
 
 @pytest.fixture(autouse=True)
 def start_dates(monkeypatch):
-    """An Airflow 2 worker notes when each try starts, and its `dag.test()` does not."""
+    """An Airflow 2 worker marks each try as running, which gets it recorded, and its `dag.test()` does not."""
     if not AIRFLOW_3:
         run_task = TaskInstance._run_raw_task
 
         def started(ti, *, session, **options):
-            ti.start_date = datetime.now(UTC)
+            ti.start_date, ti.state = datetime.now(UTC), "running"
             session.merge(ti)
             session.commit()
             return run_task(ti, session=session, **options)
 
         monkeypatch.setattr(TaskInstance, "_run_raw_task", started)
+
+
+@pytest.fixture(autouse=True)
+def no_idling(monkeypatch):
+    """`dag.test()` sleeps for a second whenever a round of its scheduling starts no task."""
+    sleep, main = time.sleep, threading.current_thread()
+    monkeypatch.setattr(time, "sleep", lambda s: sleep(min(s, 0.02) if threading.current_thread() is main else s))
 
 
 @pytest.fixture
