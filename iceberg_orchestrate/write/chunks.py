@@ -10,7 +10,10 @@ _BYTES_PER_ARRAY = 300  # what Arrow and Python spend on an array beside its val
 
 
 def weight(rows: pa.Table) -> int:
-    return int(rows.nbytes + _BYTES_PER_ARRAY * rows.num_columns * rows.column(0).num_chunks)
+    # The first is quick, but counts the whole of whatever the rows are a slice of.
+    size = rows.get_total_buffer_size()
+    size = size if size < min(rows.num_rows * rows.num_columns * 16, 1 << 20) else rows.nbytes
+    return int(size + _BYTES_PER_ARRAY * rows.num_columns * rows.column(0).num_chunks)
 
 
 def pieces(tables: Iterable[pa.Table], size_bytes: int, max_rows: int = 1 << 62) -> Iterator[pa.Table]:

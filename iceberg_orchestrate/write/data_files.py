@@ -153,7 +153,7 @@ def _roll(layout: Layout, partition: Partition, tables: Iterable[pa.Table]) -> l
     files = []
     while first := list(itertools.islice(groups, 1)):
         location = layout.scratch.add(f"{folder}/00000-0-{layout.write_id}-{next(layout.numbers):05d}.parquet")
-        rest = itertools.chain((first.pop() for _ in range(1)), groups)  # popped, so that it is freed once written
+        rest = itertools.chain(map(list.pop, [first]), groups)  # popped, so that it is freed once written
         full_at = layout.target_bytes * 9 // 10
         file = write_parquet(layout.state.storage, location, layout.form, rest, full_at, metadata.spec.id, partition)
         files.append(file._replace(sort_order_id=layout.sort_order_id))

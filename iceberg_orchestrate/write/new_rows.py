@@ -92,7 +92,7 @@ def write_new_rows(
     within: Expression = TRUE,
 ) -> NewRows:
     """`within` is the filter that every row has to pass."""
-    Layout.of(state, scratch)  # refuse what we cannot write before any of the data is consumed
+    layout = Layout.of(state, scratch)  # refuse what we cannot write before any of the data is consumed
     files: list[DataFile] = []
     if isinstance(data, RemoteRows):
         if conversion.evolve_schema:
@@ -105,7 +105,8 @@ def write_new_rows(
         state, schema = under, under.metadata.schema
         rows = (conform(table, schema.fields, conversion.timezone) for _, table in tables)
         checked = rows if within == TRUE else _confined(((part, part) for part in rows), within, schema)
-        files += write_files(Layout.of(state, scratch), checked, in_memory=is_in_memory(data))
+        layout = layout if layout.state is state else Layout.of(state, scratch)
+        files += write_files(layout, checked, in_memory=is_in_memory(data))
     return NewRows(state, last_shared_id, conversion, tuple(files))
 
 

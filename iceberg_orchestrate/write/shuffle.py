@@ -23,6 +23,8 @@ from .ordering import Ordering
 
 Splitter = Callable[[pa.Table], list[tuple[Partition, pa.Table]]]
 
+_FEW_ROWS = 10_000  # cheaper to copy together than to encode chunk by chunk
+
 
 class _Block(NamedTuple):
     offset: int
@@ -60,7 +62,8 @@ class Shuffle:
     def rows_of(self, partition: Partition) -> Iterator[pa.Table]:
         """A partition's rows, once. Different partitions may be read on different threads."""
         if not self._runs:
-            return iter([self._sorted(drained(self._held[partition]))])
+            rows = self._sorted(drained(self._held[partition]))
+            return iter([rows.combine_chunks() if rows.num_rows < _FEW_ROWS else rows])
         runs = [map(self._read, blocks) for blocks in self._runs[partition]]
         if self._ordering is None or len(runs) == 1:
             return (rows for run in runs for rows in run)
