@@ -3,6 +3,7 @@
 import functools
 import multiprocessing
 import os
+import re
 from datetime import timedelta
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from iceberg_orchestrate.maintenance.reachability import every_file
 from iceberg_orchestrate.storage.locations import local_path
 
 NOW = timedelta(0)  # as older_than: keep nothing for its age
-FOREIGN_TABLES = Path(__file__).parents[2] / "shared" / "foreign-tables"
+ROOT = Path(__file__).parents[1]
+FOREIGN_TABLES = ROOT.parent / "shared" / "foreign-tables"
 
 
 def pyiceberg_catalog(catalog):
@@ -71,6 +73,18 @@ def metadata_of(table):
 
 def snapshots_of(table):
     return list(metadata_of(table).snapshots.values())
+
+
+def snippets(page, language="python"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def run_snippets(page):
+    """Run a page's Python blocks as one program, and return its names."""
+    names = {"__name__": "manual"}
+    for snippet in snippets(page):
+        exec(snippet, names)
+    return names
 
 
 def process_context():

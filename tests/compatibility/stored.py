@@ -1,0 +1,95 @@
+"""A small warehouse as one version stored it, in a zip file. Its paths are in fsspec's memory://, so it works anywhere.
+
+A new stored format gets a new file, and the old ones stay: python -m tests.compatibility.stored format-2.zip
+"""
+
+import contextlib
+import json
+import sqlite3
+import sys
+import tempfile
+import zipfile
+from datetime import date
+from pathlib import Path
+
+import dagster as dg
+import fsspec
+import pyarrow as pa
+
+from iceberg_orchestrate import Run, load_catalog
+from iceberg_orchestrate.dagster import IcebergCatalogResource, snapshot_sensor
+
+FOLDER = Path(__file__).parent
+WAREHOUSE = "memory://stored"
+SCHEMA = pa.schema([("day", pa.date32()), ("n", pa.int64())])
+
+
+def properties(folder):
+    return {"uri": f"sqlite:///{folder}/stored.db", "warehouse": WAREHOUSE}
+
+
+def row(day, n):
+    return [{"day": date(2026, 3, day), "n": n}]
+
+
+def run_of(day):
+    return Run(f"2026-03-0{day}", orchestrator="cron", job="nightly/eu", step="load")
+
+
+def dagster_tick(folder, cursor):
+    days = dg.DailyPartitionsDefinition("2026-03-01", end_date="2026-03-09")
+    report = dg.asset(name="report", partitions_def=days)(lambda: None)
+    job, resource = (
+        dg.define_asset_job("reports", [report]),
+        IcebergCatalogResource(name="lake", properties=properties(folder)),
+    )
+    sensor = snapshot_sensor("db.source", job, catalog=resource, partition_expr="day")
+    definitions = dg.Definitions([report], sensors=[sensor], jobs=[job])
+    with (
+        dg.DagsterInstance.ephemeral() as instance,
+        dg.build_sensor_context(instance, cursor, definitions=definitions) as context,
+    ):
+        return sensor.evaluate_tick(context)
+
+
+def save(archive, folder):
+    catalog = load_catalog("lake", **properties(folder))
+    source = catalog.create_table("db.source", SCHEMA, ["day"])
+    for day in (1, 2):
+        source.append(row(day, day), run=run_of(day))
+    for name in ("db.in_summary", "db.in_mirror"):
+        target = catalog.create_table(name, SCHEMA)
+        batch = source.consumer("copy", into=target).poll()
+        target.append(batch, consumed=batch)
+    target.compact()
+    target.expire_snapshots(older_than=target.snapshot().committed_at)
+    assert target.inspect.snapshots().num_rows == 1
+    cursors = {"watcher": source.watcher().poll().cursor, "dagster": dagster_tick(folder, None).cursor}
+    source.append(row(3, 3), run=run_of(3))
+    with (
+        zipfile.ZipFile(archive, "x", zipfile.ZIP_DEFLATED) as out,
+        contextlib.closing(sqlite3.connect(folder / "stored.db")) as db,
+    ):
+        out.writestr("catalog.sql", "\n".join(db.iterdump()))
+        out.writestr("cursors.json", json.dumps(cursors))
+        for path, data in fsspec.filesystem("memory").cat("/stored", recursive=True, on_error="omit").items():
+            out.writestr(path.lstrip("/"), data)
+
+
+@contextlib.contextmanager
+def restored(archive, folder):
+    """Yields the catalog and the saved cursors."""
+    memory = fsspec.filesystem("memory")
+    with zipfile.ZipFile(archive) as saved, contextlib.closing(sqlite3.connect(folder / "stored.db")) as db:
+        db.executescript(saved.read("catalog.sql").decode())
+        memory.pipe({f"/{name}": saved.read(name) for name in saved.namelist() if name.startswith("stored/")})
+        cursors = json.loads(saved.read("cursors.json"))
+    try:
+        yield load_catalog("lake", **properties(folder)), cursors
+    finally:
+        memory.rm("/stored", recursive=True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        save(FOLDER / sys.argv[1], Path(scratch))

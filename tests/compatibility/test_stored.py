@@ -1,0 +1,45 @@
+"""Every version carries on from what each earlier format stored."""
+
+import pytest
+
+from iceberg_orchestrate.storage.cache import clear_caches
+from tests.compatibility.stored import FOLDER, dagster_tick, restored, row, run_of
+from tests.support import NOW, rows
+
+FORMATS = ["format-1.zip"]
+
+
+@pytest.fixture(params=FORMATS)
+def stored(request, tmp_path):
+    clear_caches()
+    with restored(FOLDER / request.param, tmp_path) as found:
+        yield found
+
+
+def test_run_tags_still_stop_a_retry(stored):
+    source = stored[0].load_table("db.source")
+    assert source.append(row(2, 2), run=run_of(2)).skipped
+    assert not source.append(row(4, 4), run=run_of(4)).skipped
+    assert rows(source, "n") == [1, 2, 3, 4]
+    assert source.inspect.runs()["job"].to_pylist() == ["nightly/eu"] * 4
+
+
+@pytest.mark.parametrize("name", ["db.in_summary", "db.in_mirror"])
+def test_leases_hold_and_consumers_go_on_from_their_watermarks(stored, name):
+    source, target = map(stored[0].load_table, ("db.source", name))
+    source.append(row(4, 4))
+    assert source.expire_snapshots(NOW).after.snapshots == 3
+    batch = source.consumer("copy", into=target).poll()
+    target.append(batch, consumed=batch)
+    assert (rows(batch, "n"), rows(target, "n")) == ([3, 4], [1, 2, 3, 4])
+    assert sorted(lag.snapshots_behind for lag in source.health().consumers) == [0, 2]
+
+
+def test_sensors_go_on_from_their_cursors(stored, tmp_path):
+    """Airflow's sensor and trigger store the watcher's cursor as it is."""
+    catalog, cursors = stored
+    event = catalog.table("db.source").watcher().poll(cursors["watcher"]).event
+    assert (event.reset, event.changes.partitions()) == (None, [{"day": "2026-03-03"}])
+    assert [request.partition_key for request in dagster_tick(tmp_path, cursors["dagster"]).run_requests] == [
+        "2026-03-03"
+    ]
