@@ -1,0 +1,64 @@
+"""python -m benchmarks [--repeats N] [--no-spark] [PART ...]"""
+
+import argparse
+import contextlib
+import os
+import platform
+
+import pyarrow as pa
+
+from benchmarks import scale, services
+from benchmarks.chart import chart
+from benchmarks.harness import FOLDER, duration, print_table, scratch_folder
+from benchmarks.peers import BARE, OURS, PEER, RACES, Arena
+from examples.spark_story import our_catalog, start_spark
+
+OTHERS = (BARE, "DuckDB", "Polars", "Spark")
+# The example's Spark is tuned to start quickly. This one gets its optimising compiler, and room.
+SPARK_SETTINGS = {"spark.driver.extraJavaOptions": "", "spark.driver.memory": "8g", "spark.driver.maxResultSize": "0"}
+
+
+def race(names, repeats, with_spark):
+    with (
+        scratch_folder() as folder,
+        start_spark(folder, SPARK_SETTINGS) if with_spark else contextlib.nullcontext() as spark,
+    ):
+        arena = Arena(our_catalog(folder), folder, spark, repeats)
+        rows = [row for name in names for row in RACES[name](arena)]
+    lines = []
+    for row in rows:
+        ratio = row.seconds[PEER] / row.seconds[OURS]
+        verdict = f"{row.reach}x{'' if ratio >= row.reach else ', missed'}"
+        others = [duration(row.seconds.get(name)) for name in OTHERS]
+        lines.append(
+            [row.work, duration(row.seconds[OURS]), duration(row.seconds[PEER]), f"**{ratio:.1f}x**", verdict, *others]
+        )
+    print_table(["Work", "Ours", "PyIceberg", "Ratio", "Goal", "Bare pyarrow", *OTHERS[1:]], lines)
+    (FOLDER / "performance.svg").write_text(chart(rows))
+
+
+def main():
+    parts = {
+        "backfill": services.backfill,
+        "latency": services.latency,
+        "tenfold": scale.tenfold,
+        "year": lambda _: scale.print_year(),
+        "memory": lambda _: scale.memory(),
+    }
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join([*RACES, *parts])}; by default all")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--no-spark", action="store_true")
+    options = parser.parse_args()
+    chosen = options.parts or [*RACES, *parts]
+    if unknown := set(chosen) - {*RACES, *parts}:
+        parser.error(f"no such part: {', '.join(unknown)}")
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, pyarrow {pa.__version__}\n", flush=True)
+    if races := [name for name in chosen if name in RACES]:
+        race(races, options.repeats, not options.no_spark)
+    for name in (name for name in chosen if name in parts):
+        parts[name](options.repeats)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""A real local Ray cluster, with workers killed while they write."""
+
+import contextlib
+import os
+import signal
+
+import pyarrow as pa
+import pytest
+
+from iceberg_orchestrate import InvalidArgument, InvalidRows, Run, SchemaMismatch
+from iceberg_orchestrate.pipeline.executors import executor_named
+from iceberg_orchestrate.pipeline.writing import Destination, write
+from tests.support import NOW, duckdb_query, pyiceberg_rows, rows, run_snippets, snapshots_of, unreferenced_files
+
+SCHEMA = pa.schema([("id", pa.int64()), ("part", pa.int64())])
+KILL_FLAG = "ICEBERG_TEST_KILL_FLAG"
+
+
+def arm_workers():
+    """In each worker: once the flag file is there, the next worker to finish a data file takes it, and is killed."""
+    from iceberg_orchestrate.write import data_files
+
+    real = data_files.write_parquet
+
+    def write_then_die(*arguments):
+        file = real(*arguments)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(os.environ[KILL_FLAG])
+            os.kill(os.getpid(), signal.SIGKILL)
+        return file
+
+    data_files.write_parquet = write_then_die
+
+
+@pytest.fixture(scope="module")
+def kill_flag(tmp_path_factory):
+    return tmp_path_factory.mktemp("flag") / "kill"
+
+
+@pytest.fixture(scope="module")
+def ray(tmp_path_factory, kill_flag):
+    # Without this file in its home, Ray asks the cloud metadata addresses where it runs.
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    settings = {
+        "HOME": home,
+        "RAY_USAGE_STATS_ENABLED": 0,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0,
+        KILL_FLAG: kill_flag,
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {**settings, "PYTHONPATH": os.getcwd()}.items():
+            patch.setenv(name, str(value))
+        import ray
+
+        hook = {"worker_process_setup_hook": "tests.engines.ray_tests.test_ray.arm_workers"}
+        ray.init(address="local", num_cpus=2, include_dashboard=False, runtime_env=hook)
+        try:
+            yield ray
+        finally:
+            ray.shutdown()
+
+
+def numbers(ray, count):
+    return ray.data.range(count, override_num_blocks=6).map_batches(lambda batch: batch | {"part": batch["id"] % 3})
+
+
+def totals(table):
+    return rows(duckdb_query(table, "SELECT count(*), count(DISTINCT id), count(*) FILTER (id % 3 <> part) FROM t"))[0]
+
+
+def test_workers_write_a_dataset_and_a_killed_one_loses_and_doubles_nothing(ray, catalog, kill_flag):
+    destination, count = Destination(table="db.t", partition_by=["part"]), 2_400_000
+    kill_flag.touch()
+    table = write(catalog, destination, numbers(ray, count), run=Run("r")).table
+    assert not kill_flag.exists() and unreferenced_files(table), "no worker was killed"
+    assert write(catalog, destination, numbers(ray, count), run=Run("r")).result.skipped
+    assert totals(table) == (count, count, 0)
+    assert [snapshot.summary["orchestrate.run-id"] for snapshot in snapshots_of(table)] == ["r"]
+
+
+def test_workers_compact_and_a_killed_one_loses_and_doubles_nothing(ray, catalog, kill_flag):
+    table = catalog.create_table("db.t", SCHEMA, ["part"])
+    for start in range(0, 30, 6):
+        table.append([{"id": n, "part": n % 3} for n in range(start, start + 6)])
+    kill_flag.touch()
+    result = table.compact(executor=executor_named("ray"), run=Run("r"))
+    assert not kill_flag.exists(), "no worker was killed"
+    assert (result.before.data_files, result.after.data_files, len(result.snapshot_ids)) == (15, 3, 1)
+    assert totals(table) == (30, 30, 0)
+    assert table.remove_orphan_files(NOW, allow_recent=True).deleted_files == 1
+
+
+def test_every_mode_and_typed_errors_from_workers(ray, catalog):
+    from iceberg_orchestrate.ray import on_workers
+
+    table = catalog.create_table("db.t", pa.schema([("id", pa.int64())]))
+    with pytest.raises(InvalidArgument, match="on_workers"):
+        table.append(numbers(ray, 6))
+    with pytest.raises(SchemaMismatch, match="evolve_schema"):
+        table.append(on_workers(numbers(ray, 6)))
+    table.append(on_workers(numbers(ray, 6)), evolve_schema=True)
+    with pytest.raises(InvalidRows):
+        table.overwrite(on_workers(numbers(ray, 6)), "id < 3")
+    table.overwrite(on_workers(numbers(ray, 2)), "id < 3")
+    assert table.upsert(on_workers(numbers(ray, 7)), on=["id"]).added_rows == 2
+    assert rows(pyiceberg_rows(table), "id") == list(range(7))
+
+
+def test_the_manuals_snippet(ray):
+    assert rows(pyiceberg_rows(run_snippets("docs/distributed.md")["table"])) == sorted([*range(1000)] * 2)
+
+
+def test_a_scan_as_a_dataset_applies_deletes_and_the_filter(ray, catalog):
+    from iceberg_orchestrate.ray import read_dataset
+
+    table = catalog.create_table(
+        "db.t", SCHEMA, ["part"], properties={"write.delete.mode": "merge-on-read"}, format_version=3
+    )
+    table.append([{"id": n, "part": n % 3} for n in range(12)])
+    table.delete("id = 4")
+    assert sorted(row["id"] for row in read_dataset(table.scan("id > 2", ["id"])).take_all()) == [3, *range(5, 12)]
+    assert read_dataset(table.scan(limit=5)).count() == 5
+    assert read_dataset(table.scan("id > 99")).count() == 0
