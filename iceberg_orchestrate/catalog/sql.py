@@ -57,6 +57,7 @@ class SqlBackend(Backend):
         self._engine = _create_engine(self.required_property("uri", "sqlite:////data/catalog.db"))
         self._process = os.getpid()
         self._preparing = threading.Lock()
+        self._statements: dict[Identifier, tuple[Any, Any]] = {}
         self._typed: bool | None = None  # whether the layout has iceberg_type; known after the first connection
 
     def load_table(self, identifier: Identifier) -> TableState:
@@ -76,11 +77,9 @@ class SqlBackend(Backend):
         return TableState(base.identifier, metadata, location, self.storage)
 
     def _swap(self, base: TableState, location: str) -> bool:
-        unchanged = _TABLES.c.metadata_location == base.metadata_location
-        pointers = {"metadata_location": location, "previous_metadata_location": base.metadata_location}
         with self._transaction(CommitUnknown) as connection:
-            swap = _TABLES.update().where(self._is(base.identifier), unchanged).values(pointers)
-            changed: int = connection.execute(swap).rowcount
+            swap = self._pointer_statements(base.identifier)[1]
+            changed: int = connection.execute(swap, {"old": base.metadata_location, "new": location}).rowcount
         return changed == 1  # only now, after COMMIT
 
     def create_table(self, identifier: Identifier, table: NewTable) -> TableState:
@@ -150,10 +149,19 @@ class SqlBackend(Backend):
 
     def _pointer(self, identifier: Identifier) -> str:
         with self._transaction() as connection:
-            location = connection.execute(sa.select(_TABLES.c.metadata_location).where(self._is(identifier))).scalar()
+            location = connection.execute(self._pointer_statements(identifier)[0]).scalar()
         if not location:
             raise self.no_such_table(identifier)
         return str(location)
+
+    def _pointer_statements(self, identifier: Identifier) -> tuple[Any, Any]:
+        """The statements that read and swap a table's pointer. Building one takes longer than running it."""
+        if identifier not in self._statements:
+            this, pointer = self._is(identifier), _TABLES.c.metadata_location
+            pointers = {"metadata_location": sa.bindparam("new"), "previous_metadata_location": sa.bindparam("old")}
+            swap = _TABLES.update().where(this, pointer == sa.bindparam("old")).values(pointers)
+            self._statements[identifier] = sa.select(pointer).where(this), swap
+        return self._statements[identifier]
 
     def _state_at(self, identifier: Identifier, location: str) -> TableState:
         while True:
