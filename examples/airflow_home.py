@@ -15,6 +15,7 @@ def environment(airflow_home: Path, dags: Path = DAGS) -> dict[str, str]:
         "AIRFLOW_HOME": str(airflow_home.resolve()),
         "AIRFLOW__CORE__DAGS_FOLDER": str(dags),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+        "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
         "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",
         "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "False",
     }
