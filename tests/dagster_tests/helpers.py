@@ -1,5 +1,7 @@
 """Running real Dagster jobs in the test's process."""
 
+import functools
+
 import dagster as dg
 import pyarrow as pa
 
@@ -13,8 +15,14 @@ def resources(branch=None, **options):
     return {"io_manager": IcebergIOManager(catalog=IcebergCatalogResource(branch=branch), namespace="db", **options)}
 
 
+@functools.cache
+def shared_instance():
+    """For tests that do not look at what Dagster has stored. Making one takes about as long as a run."""
+    return dg.DagsterInstance.ephemeral()
+
+
 def run(*assets, **options):
-    return dg.materialize(assets, QUIET, **{"resources": resources(), **options})
+    return dg.materialize(assets, QUIET, **{"resources": resources(), "instance": shared_instance(), **options})
 
 
 def key_range(first, last):

@@ -6,7 +6,17 @@ import pyarrow as pa
 import pytest
 
 from iceberg_orchestrate import InvalidArgument, InvalidRows
-from tests.dagster_tests.helpers import QUIET, constant, ids, judged, key_range, metadata_of, resources, run
+from tests.dagster_tests.helpers import (
+    QUIET,
+    constant,
+    ids,
+    judged,
+    key_range,
+    metadata_of,
+    resources,
+    run,
+    shared_instance,
+)
 from tests.support import pyiceberg_catalog, snapshots_of
 
 NEW_YORK = "America/New_York"
@@ -71,17 +81,17 @@ COMPACT = dg.DailyPartitionsDefinition("20130301", end_date="20130401", fmt="%Y%
         (dg.DynamicPartitionsDefinition(name="sites"), "a' OR 'b", ["a' OR 'b"], ["a", "b"], "at"),
     ],
 )
-def test_a_run_replaces_and_reads_exactly_its_key(catalog, instance, definition, key, inside, outside, term):
-    instance.add_dynamic_partitions("sites", [key])
+def test_a_run_replaces_and_reads_exactly_its_key(catalog, definition, key, inside, outside, term):
+    shared_instance().add_dynamic_partitions("sites", [key])
 
     @dg.asset(partitions_def=definition, metadata=BY_AT)
     def below(t: pa.Table):
         return t
 
-    run(constant(at(inside), partitions_def=definition, metadata=BY_AT), partition_key=key, instance=instance)
+    run(constant(at(inside), partitions_def=definition, metadata=BY_AT), partition_key=key)
     catalog.load_table("db.t").append(at(outside))
     again = constant(at(inside, "new"), partitions_def=definition, metadata=BY_AT)
-    run(again, below, partition_key=key, instance=instance)
+    run(again, below, partition_key=key)
 
     assert set(judged(catalog, "db.t")) == {(v, "new") for v in inside} | {(v, "old") for v in outside}
     assert len(judged(catalog, "db.t")) == len(inside + outside)
