@@ -158,7 +158,10 @@ class SqlBackend(Backend):
         """The statements that read and swap a table's pointer. Building one takes longer than running it."""
         if identifier not in self._statements:
             this, pointer = self._is(identifier), _TABLES.c.metadata_location
-            pointers = {"metadata_location": sa.bindparam("new"), "previous_metadata_location": sa.bindparam("old")}
+            pointers: dict[str, Any] = {
+                "metadata_location": sa.bindparam("new"),
+                "previous_metadata_location": sa.bindparam("old"),
+            }
             swap = _TABLES.update().where(this, pointer == sa.bindparam("old")).values(pointers)
             self._statements[identifier] = sa.select(pointer).where(this), swap
         return self._statements[identifier]

@@ -80,7 +80,7 @@ class Consumer:
             if head is None:
                 return None
             # A lease on an ancestor covers the head too. It stays, in case an earlier batch is the one to commit.
-            if metadata.head(self.lease) not in ancestry(metadata, head):
+            if metadata.head(self.lease) not in [*ancestry(metadata, head)]:
                 self._hold(attempt, head.id)
             restarts = full_refresh and (start is not None or self._has_output())
             return Batch(self, state, head, None, Advance(start, self._watermark_at(state, head), restarts))

@@ -82,12 +82,12 @@ class Storage:
 
     @contextlib.contextmanager
     def open_output(self, location: str) -> Iterator[Any]:
-        """Like `write`, for a file too big for memory. Wrap writes to it in `failures`."""
+        """For a file too big for memory. Wrap writes to it in `failures`, and `flush` it before it is committed."""
         path = local_path(location)
         with self.failures("write", location):
             if path is not None:
-                _make_directories(os.path.dirname(path))
-                file = pa.OSFile(path, "wb")
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                file = pa.BufferedOutputStream(pa.OSFile(path, "wb"), 1 << 16)
             else:
                 filesystem, remote_path = self._remote(location)
                 file = filesystem.open(remote_path, "wb")
@@ -99,9 +99,21 @@ class Storage:
             raise
         with self.failures("write", location):
             file.close()
-            if path is not None:
-                _sync(path)
-                _sync(os.path.dirname(path))
+
+    def flush(self, locations: Iterable[str], existing_folder: str) -> None:
+        """Make files from `open_output` survive a power cut, with the folders above them that may be new.
+
+        Together and on threads, since the file system then commits its journal once for many.
+        """
+        paths = [path for path in map(local_path, locations) if path is not None]
+        top, folders = local_path(existing_folder), set()
+        for folder in paths:
+            while folder != top and (folder := os.path.dirname(folder)) not in folders:
+                if not (top and folder.startswith(top)) and not os.access(folder, os.R_OK | os.W_OK):
+                    break  # above a write.data.path, where we cannot have made anything
+                folders.add(folder)
+        with self.failures("write", existing_folder):
+            list(in_parallel(_sync, [*paths, *folders], min(len(paths) // 8, _REMOTE_THREADS)))
 
     def create_if_absent(self, location: str, data: bytes) -> bool:
         """Make the whole file appear at once, unless the name is taken. Of two racers exactly one gets True."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -13,6 +14,7 @@ from ..spec.arrow_types import FIELD_ID, arrow_children, arrow_type
 from ..spec.pruning import Bounds
 from ..spec.types import FLOATS, OPAQUE, Column, Primitive
 from ..spec.values import from_bytes, scaled
+from .parallel import cpu_count, in_parallel
 
 _BATCH_BYTES = 16 << 20
 _BATCH_ROWS = 131_072
@@ -22,29 +24,37 @@ _THREADS_FROM_ROWS = 50_000  # below this, handing columns to threads costs more
 class ParquetRows:
     def __init__(self, source: Any) -> None:
         remote = not isinstance(source, pa.NativeFile)
-        self._file = pq.ParquetFile(
+        self._open = partial(
+            pq.ParquetFile,
             source,
             coerce_int96_timestamp_unit="us",
             page_checksum_verification=True,
             pre_buffer=remote,
             buffer_size=0 if remote else 1 << 20,
         )
+        self._file, self._threads = self._open(), 1 if remote else cpu_count()
         self.schema = self._file.schema_arrow
         self.row_count = int(self._file.metadata.num_rows)
 
     def read(
         self, names: Sequence[str], wanted: Callable[[int, int, Callable[[Column], Bounds]], bool] | None, bounded: bool
     ) -> Iterator[tuple[int, pa.Table]]:
-        footer, end = self._file.metadata, 0
+        footer, end, groups = self._file.metadata, 0, []
         columns = None if len(names) == len(self.schema) else list(names)
         for index in range(footer.num_row_groups):
             group = footer.row_group(index)
             start, end = end, end + group.num_rows
-            if start == end or (wanted and not wanted(start, end - start, partial(self._bounds, group))):
-                continue
-            threads = end - start >= _THREADS_FROM_ROWS
-            step = max(1, min(_BATCH_ROWS, _BATCH_BYTES * (end - start) // max(group.total_byte_size, 1)))
-            if not bounded or not names or end - start <= step:
+            if start < end and (not wanted or wanted(start, end - start, partial(self._bounds, group))):
+                groups.append((index, start, group.num_rows, group.total_byte_size))
+        if not bounded and len(groups) > 1 and end >= _THREADS_FROM_ROWS:
+            # One wide column would keep the other cores waiting. A reader is not thread-safe, so each group has one.
+            read = (partial(self._open(metadata=footer).read_row_group, group[0], columns) for group in groups)
+            yield from zip((group[1] for group in groups), in_parallel(operator.call, read, self._threads), strict=True)
+            return
+        for index, start, length, size in groups:
+            threads = length >= _THREADS_FROM_ROWS
+            step = max(1, min(_BATCH_ROWS, _BATCH_BYTES * length // max(size, 1)))
+            if not bounded or not names or length <= step:
                 yield start, self._file.read_row_group(index, columns, use_threads=threads)
                 continue
             for batch in self._file.iter_batches(step, [index], columns, use_threads=threads):

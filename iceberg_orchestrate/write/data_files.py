@@ -93,6 +93,14 @@ def write_files(
     layout: Layout, tables: Iterable[pa.Table], *, partition: Partition | None = None, in_memory: bool = False
 ) -> list[DataFile]:
     """`partition` says that all rows belong to it. `in_memory` says that the caller already holds them all."""
+    files = _write_unflushed(layout, tables, partition, in_memory)
+    layout.state.storage.flush((file.path for file in files), layout.state.metadata.location)
+    return files
+
+
+def _write_unflushed(
+    layout: Layout, tables: Iterable[pa.Table], partition: Partition | None, in_memory: bool
+) -> list[DataFile]:
     spec = layout.state.metadata.spec
     if spec.unpartitioned:
         partition = (None,) * len(spec.fields)

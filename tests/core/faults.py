@@ -8,7 +8,7 @@ import pytest
 from iceberg_orchestrate.catalog.sql import SqlBackend
 from iceberg_orchestrate.storage.files import Storage
 
-STORAGE_CALLS = ("read", "write", "delete", "exists", "list_files")
+STORAGE_CALLS = ("read", "write", "delete", "exists", "list_files", "flush")
 STORAGE_CONTEXTS = ("open_input", "open_output")
 CATALOG_CALLS = ("_pointer", "_swap")
 

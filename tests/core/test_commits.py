@@ -155,7 +155,7 @@ def test_a_retry_writes_nothing_and_gives_the_first_result(table, mode):
     assert files_on_disk(table) == before
 
 
-@pytest.mark.parametrize("mode", WRITES.keys() - {"append"})
+@pytest.mark.parametrize("mode", sorted(WRITES.keys() - {"append"}))
 def test_a_new_generation_runs_again_and_a_late_retry_of_the_old_does_not(table, mode):
     table.append(day(1, 1))
     WRITES[mode](table, day(1, 5), Run("r"))

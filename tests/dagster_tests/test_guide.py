@@ -1,7 +1,5 @@
 """The snippets of docs/dagster.md, run as one project."""
 
-import re
-from pathlib import Path
 from types import SimpleNamespace
 
 import dagster as dg
@@ -11,21 +9,14 @@ from dagster.components.testing import create_defs_folder_sandbox
 
 from iceberg_orchestrate import load_catalog
 from tests.dagster_tests.helpers import QUIET, judged, run
+from tests.support import run_snippets, snippets
 
-GUIDE = (Path(__file__).parents[2] / "docs" / "dagster.md").read_text()
 CLICKS = pa.table({"action": ["look", "buy"]})
-
-
-def snippets(language):
-    return re.findall(rf"```{language}\n(.*?)```", GUIDE, re.DOTALL)
 
 
 @pytest.fixture(scope="module")
 def guide():
-    names = {"__name__": "guide"}
-    for snippet in snippets("python"):
-        exec(snippet, names)
-    return SimpleNamespace(**names)
+    return SimpleNamespace(**run_snippets("docs/dagster.md"))
 
 
 def tick(defs, name, instance):
@@ -68,7 +59,7 @@ def test_the_component(tmp_path, monkeypatch, instance, guide):
         monkeypatch.setenv(f"LAKE_{name.upper()}", value)
     lake = load_catalog("lake", **properties)
     lake.create_table("raw.clicks", CLICKS.schema).append(CLICKS)
-    (text,) = snippets("yaml")
+    (text,) = snippets("docs/dagster.md", "yaml")
 
     with create_defs_folder_sandbox() as sandbox:
         (sandbox.defs_folder_path / "lake").mkdir()

@@ -1,6 +1,5 @@
 """Every Python block of docs/airflow.md, run as the DAG file that it claims to be."""
 
-import re
 import runpy
 import sqlite3
 import sys
@@ -11,6 +10,7 @@ from airflow.sdk.definitions._internal.contextmanager import DagContext
 
 from iceberg_orchestrate import airflow as provider
 from tests.airflow_tests.inside.harness import judged, run
+from tests.support import snippets
 
 GUIDE = (Path(__file__).parents[3] / "docs" / "airflow.md").read_text()
 
@@ -19,19 +19,32 @@ def test_the_guide_names_all_that_is_exported():
     assert [name for name in provider.__all__ if name not in GUIDE] == []
 
 
-def test_every_block_runs(catalog, tmp_path, monkeypatch, connection):
+def dags_in(blocks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(DagContext, "current_autoregister_module_name", "guide")
     dags = {}
-    for number, block in enumerate(re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)):
+    for number, block in enumerate(blocks):
         Path(f"block_{number}.py").write_text(block)
         DagContext.autoregistered_dags.clear()
         with monkeypatch.context() as patch:
             patch.setitem(sys.modules, "guide", sys.modules[__name__])
             runpy.run_path(f"block_{number}.py")
-        ((dag, _),) = DagContext.autoregistered_dags
-        dags[dag.dag_id] = dag
+        dags |= {dag.dag_id: dag for dag, _ in DagContext.autoregistered_dags}
     DagContext.autoregistered_dags.clear()
+    return dags
+
+
+def test_the_readmes_dags_run(catalog, tmp_path, monkeypatch):
+    dags = dags_in(snippets("README.md")[1:], tmp_path, monkeypatch)
+    Path("landing/2026-03-02").mkdir(parents=True)
+    Path("landing/2026-03-02/a.csv").write_text("id,amount\n1,50\n2,150\n")
+    assert run(dags["load_orders"], pendulum.datetime(2026, 3, 2)).state == "success"
+    assert run(dags["find_big_orders"]).state == "success"
+    assert judged(catalog.load_table("shop.big_orders")) == [(2, 150)]
+
+
+def test_every_block_runs(catalog, tmp_path, monkeypatch, connection):
+    dags = dags_in(snippets("docs/airflow.md"), tmp_path, monkeypatch)
 
     def succeeds(dag_id, when=None):
         assert run(dags.pop(dag_id), when).state == "success"
