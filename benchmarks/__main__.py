@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import platform
+import sys
 
 import pyarrow as pa
 
@@ -24,7 +25,10 @@ def race(names, repeats, with_spark):
         start_spark(folder, SPARK_SETTINGS) if with_spark else contextlib.nullcontext() as spark,
     ):
         arena = Arena(our_catalog(folder), folder, spark, repeats)
-        rows = [row for name in names for row in RACES[name](arena)]
+        rows = []
+        for row in (row for name in names for row in RACES[name](arena)):
+            print(f"measured: {row.work}: {row.seconds}", file=sys.stderr, flush=True)
+            rows.append(row)
     lines = []
     for row in rows:
         ratio = row.seconds[PEER] / row.seconds[OURS]
