@@ -79,10 +79,10 @@ def snippets(page, language="python"):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def run_snippets(page):
+def run_snippets(page, count=None):
     """Run a page's Python blocks as one program, and return its names."""
     names = {"__name__": "manual"}
-    for snippet in snippets(page):
+    for snippet in snippets(page)[:count]:
         exec(snippet, names)
     return names
 

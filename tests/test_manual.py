@@ -4,6 +4,7 @@ import re
 from datetime import date
 from pathlib import Path
 
+import dagster as dg
 import pytest
 
 import iceberg_orchestrate
@@ -20,12 +21,12 @@ def test_the_snippets_and_their_assertions(page):
 
 
 def test_the_readmes_dagster_project(catalog):
-    names = {"__name__": "readme"}
-    exec(snippets("README.md")[0], names)
+    names = run_snippets("README.md", 1).values()
+    (defs,) = [value for value in names if isinstance(value, dg.Definitions)]  # Dagster loads only one
     for _ in range(2):
-        names["defs"].resolve_implicit_global_asset_job_def().execute_in_process(partition_key="2026-03-02")
+        defs.resolve_implicit_global_asset_job_def().execute_in_process(partition_key="2026-03-02")
     assert rows(pyiceberg_rows(catalog.load_table("shop.orders"))) == [(date(2026, 3, 2), 42)]
-    assert names["defs"].resolve_job_def("iceberg_maintenance").execute_in_process().success
+    assert defs.resolve_job_def("iceberg_maintenance").execute_in_process().success
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

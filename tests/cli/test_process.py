@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pty
 import re
 import subprocess
 import sys
@@ -24,7 +25,7 @@ def shared_bytecode(monkeypatch, tmp_path_factory):
 
 
 def on_a_terminal(*arguments, typed=""):
-    ours, theirs = pytest.importorskip("pty").openpty()
+    ours, theirs = pty.openpty()
     environment = os.environ | {"COLUMNS": "80", "TERM": "xterm", "PYTHONUTF8": "1"}
     with subprocess.Popen([*COMMAND, *arguments], stdin=theirs, stdout=theirs, stderr=theirs, env=environment) as child:
         os.close(theirs)

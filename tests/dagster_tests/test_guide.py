@@ -25,7 +25,7 @@ def tick(defs, name, instance):
 
 
 def test_the_python_snippets(catalog, instance, guide):
-    defs = guide.defs
+    (defs,) = [value for value in vars(guide).values() if isinstance(value, dg.Definitions)]  # Dagster loads only one
     dg.Definitions.validate_loadable(defs)
     catalog.create_table("raw.clicks", CLICKS.schema).append(CLICKS)
     catalog.create_table("raw.prices", CLICKS.schema)

@@ -6,6 +6,7 @@ import threading
 
 import fsspec
 import pytest
+import upath
 
 from iceberg_orchestrate.errors import InvalidArgument, NoMatchingFiles
 from iceberg_orchestrate.files import ReadOptions, find_files
@@ -50,7 +51,6 @@ def test_every_source_must_match(root, missing):
 
 
 def test_path_objects(files, root):
-    upath = pytest.importorskip("upath")
     assert files.load(upath.UPath(root) / "a.csv").to_pydict() == {"n": [1]}
 
 
@@ -60,7 +60,6 @@ def test_a_link_does_not_double_a_file(files):
 
 
 def test_http(files):
-    pytest.importorskip("aiohttp")
     files.save("n\n1\n")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=files.folder)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:

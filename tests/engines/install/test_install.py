@@ -108,8 +108,6 @@ def wheel_url(folder):
 
 
 def git_url(_):
-    if not (ROOT / ".git").exists():
-        pytest.skip("this is not a git checkout")
     head = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ROOT, text=True).strip()
     return f"git+{ROOT.as_uri()}@{head}"
 
