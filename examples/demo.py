@@ -10,9 +10,12 @@ from iceberg_orchestrate import load_catalog
 
 def show_latest_snapshots(name: str, known: set[int]) -> None:
     print(f"\nThe new snapshots of {name}, each with the run that made it:")
-    for made in load_catalog().load_table(name).inspect.runs().to_pylist():
+    table = load_catalog().load_table(name)
+    for made in table.inspect.runs().to_pylist():
         if made["snapshot_id"] not in known:
-            what = f"+{made['added_records']:,} -{made['deleted_records']:,} rows"
+            # Iceberg's own counters also count the rows that a rewritten file only carries over.
+            count = table.snapshot(made["snapshot_id"]).count
+            what = f"+{count('orchestrate.added-rows'):,} -{count('orchestrate.deleted-rows'):,} rows"
             what = "the same rows, in fewer files" if made["operation"] == "replace" else what
             by = f"run {made['run_id'][:8]}  {made['partition'] or '':<10}"
             print(f"  snapshot {made['snapshot_id']:>19}  {made['operation']:<9}  {by}  {what}")
