@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+# Each gets a process of its own, since Spark and Ray change the one that starts them.
+ENGINE_SUITES := $(sort $(dir $(wildcard tests/engines/*/test_*.py)))
 
 # Nothing that these targets start reports home or asks a cloud for its metadata.
 export DAGSTER_DISABLE_TELEMETRY := 1
@@ -35,7 +37,7 @@ test: $(VENV)/dev.installed
 
 test-engines: $(VENV)/dev-engines.installed
 	set -e; for script in tests/engines/*/install.sh; do $$script; done
-	$(BIN)/python -m pytest -q tests/engines
+	set -e; for suite in $(ENGINE_SUITES); do $(BIN)/python -m pytest -q $$suite; done
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .
