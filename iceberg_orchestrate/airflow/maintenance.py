@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -30,8 +31,8 @@ class _ActionOperator(TableOperator):
         self.log.info("%s", result)
         return result.to_json()
 
-    def _act(self, table: Table, **common: Any) -> MaintenanceResult:
-        raise NotImplementedError
+    @abstractmethod
+    def _act(self, table: Table, **common: Any) -> MaintenanceResult: ...
 
 
 class IcebergCompactOperator(_ActionOperator):

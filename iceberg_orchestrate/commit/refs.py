@@ -116,5 +116,5 @@ def _existing_branch(metadata: TableMetadata, branch: str) -> Snapshot | None:
 
 
 def _branch_with(metadata: TableMetadata, snapshot: Snapshot) -> str:
-    branches = [MAIN, *(name for name, ref in metadata.refs.items() if ref.type == "branch")]
+    branches = metadata.branches
     return next((b for b in branches if any(s.id == snapshot.id for s in ancestry(metadata, metadata.head(b)))), MAIN)

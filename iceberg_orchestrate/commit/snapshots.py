@@ -13,7 +13,7 @@ from ..spec.manifests import DATA, Manifest
 from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata, now_ms
 from ..spec.run import VERSION
 from ..spec.types import Json
-from ..spec.updates import add_snapshot, set_ref
+from ..spec.updates import Update, add_snapshot, set_ref
 from ..storage.manifest_reader import read_manifest_list, remember_entries, remember_manifest_list
 from ..storage.manifest_writer import encode_manifest, encode_manifest_list
 from ..storage.metadata_files import metadata_folder
@@ -47,8 +47,12 @@ def write_base(metadata: TableMetadata, branch: str) -> Snapshot | None:
 
 def move_branch(attempt: Attempt, branch: str, snapshot_id: int) -> None:
     """Point a branch at a snapshot, and keep its retention settings."""
-    ref = attempt.metadata.refs.get(branch) or Ref(snapshot_id, "branch")
-    attempt.apply([set_ref(branch, replace(ref, snapshot_id=snapshot_id))])
+    attempt.apply([_moved(attempt.metadata, branch, snapshot_id)])
+
+
+def _moved(metadata: TableMetadata, branch: str, snapshot_id: int) -> Update:
+    ref = metadata.refs.get(branch) or Ref(snapshot_id, "branch")
+    return set_ref(branch, replace(ref, snapshot_id=snapshot_id))
 
 
 def stage_snapshot(
@@ -104,11 +108,10 @@ def stage_snapshot(
         remember_entries(manifest, draft)
     remember_manifest_list(location, manifests)
 
-    ref = metadata.refs.get(branch) or Ref(snapshot_id, "branch")
     if branch not in metadata.refs and branch != MAIN:
         attempt.read_refs.add(MAIN)
         attempt.apply(mirror_updates(metadata, branch, parent, MAIN))
-    attempt.apply([add_snapshot(document), set_ref(branch, replace(ref, snapshot_id=snapshot_id))])
+    attempt.apply([add_snapshot(document), _moved(metadata, branch, snapshot_id)])
     return Snapshot(document)
 
 

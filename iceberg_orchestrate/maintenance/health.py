@@ -14,7 +14,7 @@ from ..errors import UnsupportedFeature
 from ..scan.planning import FileTask, plan_files
 from ..spec.history import changes_rows, snapshots_after
 from ..spec.leases import leases_of, parse_lease_name
-from ..spec.metadata import MAIN, TableMetadata, now_ms
+from ..spec.metadata import TableMetadata, now_ms
 from ..storage.manifest_reader import read_manifest_list
 from ..storage.state import TableState
 from .compaction_plan import CompactionOptions, choose_groups, is_small
@@ -143,10 +143,9 @@ def _file_findings(
 
 
 def consumer_lags(metadata: TableMetadata, policy: MaintenancePolicy) -> tuple[ConsumerLag, ...]:
-    branches = [MAIN, *(name for name, ref in metadata.refs.items() if ref.type == "branch")]
     lags = []
     for name, lease in sorted(leases_of(metadata).items()):
-        ways = (snapshots_after(metadata, lease.snapshot_id, metadata.head(branch)) for branch in branches)
+        ways = (snapshots_after(metadata, lease.snapshot_id, metadata.head(branch)) for branch in metadata.branches)
         since = next((way for way in ways if way is not None), None)
         unread = [snapshot for snapshot in since or () if changes_rows(snapshot)]
         seconds = max(0, now_ms() - unread[0].timestamp_ms) / 1000 if unread else 0.0

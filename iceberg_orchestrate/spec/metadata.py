@@ -203,6 +203,11 @@ class TableMetadata:
     def refs(self) -> dict[str, Ref]:
         return {name: Ref.from_json(ref) for name, ref in self.document["refs"].items()}
 
+    @property
+    def branches(self) -> list[str]:
+        """Main first, even before its first write."""
+        return [MAIN, *(name for name, ref in self.refs.items() if ref.type == "branch" and name != MAIN)]
+
     def head(self, ref: str = MAIN) -> Snapshot | None:
         return self.snapshots[self.refs[ref].snapshot_id] if ref in self.refs else None
 

@@ -48,10 +48,6 @@ def judge_files(bound: Bound, spec: PartitionSpec) -> Judge[DataFile]:
     return _compile(bound, leaf)
 
 
-def judge_partitions(bound: Bound, spec: PartitionSpec) -> Judge[Partition]:
-    return _compile(bound, lambda test: _partition_leaf(test, spec))
-
-
 def judge_bounds(bound: Bound) -> Judge[Callable[[Column], Bounds]]:
     """A judge for anything that can give the Bounds of a column, such as a Parquet row group."""
 

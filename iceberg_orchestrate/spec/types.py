@@ -75,7 +75,6 @@ class Map:
 
 Type: TypeAlias = Primitive | Struct | List | Map
 
-BOOLEAN = Primitive("boolean")
 INT = Primitive("int")
 LONG = Primitive("long")
 FLOAT = Primitive("float")
