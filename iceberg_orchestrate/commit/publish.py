@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import orjson
 
 from ..errors import CommitConflict, HistoryExpired, InvalidArgument, UnsupportedFeature
-from ..scan.changes import changed_entries
+from ..scan.changed_files import changed_entries
 from ..scan.planning import plan_files, plan_partitions
 from ..spec.history import FIRST_SNAPSHOT, PREVIOUS_WRITE, ancestry, is_first
 from ..spec.manifests import ADDED, EQUALITY_DELETES, Entry
@@ -74,7 +74,7 @@ def _is_published(staged: Snapshot, target: Sequence[Snapshot]) -> bool:
 def _replay(attempt: Attempt, into: str, staged: Snapshot) -> Snapshot:
     """Make the same change on the target's head, if the target has not touched what the change depends on."""
     state = attempt.state
-    head, entries = write_base(state.metadata, into), changed_entries(state, staged)
+    head, (entries,) = write_base(state.metadata, into), changed_entries(state, [staged])
     if any(e.status == ADDED and e.file.content == EQUALITY_DELETES for e in entries):
         raise UnsupportedFeature(f"Snapshot {staged.id} adds equality deletes, which can only be fast-forwarded.")
     if staged.operation != "append" or staged.summary.get(WRITE_MODE, "append") != "append":

@@ -16,7 +16,7 @@ from ..spec.arrow_types import arrow_schema
 from ..spec.binding import Bound
 from ..spec.expressions import FALSE, TRUE, Expression, InPartitions, any_of
 from ..spec.history import changes_rows, is_first, snapshots_after
-from ..spec.manifests import ADDED, DATA, EQUALITY_DELETES, EXISTING, DataFile, Entry
+from ..spec.manifests import ADDED, DATA, EQUALITY_DELETES, DataFile, Entry
 from ..spec.metadata import Snapshot
 from ..spec.pruning import ALL, NONE, file_bounds, judge_files, partition_bounds
 from ..spec.row_filter import matches
@@ -24,8 +24,8 @@ from ..spec.row_keys import dense_codes
 from ..spec.transforms import VOID
 from ..spec.types import ROW_POSITION, Field
 from ..spec.values import to_python
-from ..storage.manifest_reader import read_all_entries, read_manifest_list
 from ..storage.state import TableState
+from .changed_files import changed_entries
 from .planning import FileTask, plan_files, plan_partitions
 from .projection import narrow
 from .reading import read_task, read_tasks
@@ -37,21 +37,6 @@ _CHANGE_COLUMNS = [
     pa.field("_change_ordinal", pa.int32(), False),
     pa.field("_commit_snapshot_id", pa.int64(), False),
 ]
-
-
-def changed_entries(state: TableState, snapshot: Snapshot) -> list[Entry]:
-    """The files that a snapshot added and removed. Only the manifests that it wrote are read."""
-    own = (
-        m
-        for m in read_manifest_list(state, snapshot)
-        if m.snapshot_id == snapshot.id and (m.added_files != 0 or m.deleted_files != 0)
-    )
-    return [
-        entry
-        for _, entries in read_all_entries(state, own)
-        for entry in entries
-        if entry.status != EXISTING and entry.snapshot_id == snapshot.id
-    ]
 
 
 def new_changes(state: TableState, since: int | str | None, until: int | str | None, branch: str) -> Changes:
@@ -144,7 +129,7 @@ class Changes:
 
     @cached_property
     def _entries(self) -> list[list[Entry]]:
-        return [changed_entries(self._state, snapshot) for snapshot in self.snapshots]
+        return changed_entries(self._state, self.snapshots)
 
     @cached_property
     def _files(self) -> list[DataFile]:

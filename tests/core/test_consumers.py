@@ -17,6 +17,7 @@ from iceberg_orchestrate import (
     UnsafeOperation,
 )
 from iceberg_orchestrate.consume.consumer import Batch
+from iceberg_orchestrate.storage.cache import clear_caches
 from tests.core.faults import just_before_commit
 from tests.support import NOW, metadata_of, pyiceberg_catalog, pyiceberg_rows, rows, snapshots_of, unreferenced_files
 
@@ -91,6 +92,27 @@ def test_the_changelog_leaves_out_carried_rows_and_counts_duplicates(catalog, op
         (3, [], "DELETE", 2, ids[2]),
     ]
     assert rows(table.changes(start).changelog("k = 2", ["k"]), "_change_type") == ["DELETE", "INSERT"]
+
+
+@pytest.mark.parametrize("format_version", [1, 2])
+@pytest.mark.parametrize(("merge_at", "most_lists_read"), [(100, 1), (4, 12)])
+def test_a_backlog_of_appends_is_found_without_reading_every_list(
+    catalog, calls, format_version, merge_at, most_lists_read
+):
+    """A later list lacks the manifests that were merged or rewritten, and may keep only some of one append's."""
+    small_manifests = {"commit.manifest.min-count-to-merge": merge_at, "commit.manifest.target-size-bytes": 4 * 4096}
+    table = catalog.create_table("db.t", SCHEMA, ["day"], properties=small_manifests, format_version=format_version)
+    added = [[(d, n) for d in range(5 if n % 3 == 0 else 1)] for n in range(16)]
+    for pairs in added:
+        table.append([{"day": d, "n": n} for d, n in pairs])
+    expected = sorted(pair for pairs in added for pair in pairs)
+    clear_caches()
+    calls.clear()
+    assert rows(table.changes().appended()) == expected
+    assert len(calls.paths("read", "/snap-")) <= most_lists_read
+    table.delete("day = 4")
+    table.append(day(9, 99))
+    assert rows(table.changes().appended(skip_others=True)) == [*expected, (9, 99)]
 
 
 def test_the_first_batch_is_the_whole_table_and_then_only_what_is_new(catalog, source, target):
