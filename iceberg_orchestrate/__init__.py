@@ -5,8 +5,7 @@ Names that need Arrow are imported on first use, so that parsing a DAG or asking
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .errors import (
     AlreadyExists,
@@ -38,6 +37,7 @@ from .errors import (
     UnsafeOperation,
     UnsupportedFeature,
 )
+from .lazy import lazy_names
 from .version import __version__
 
 if TYPE_CHECKING:
@@ -111,10 +111,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
+__getattr__ = lazy_names(__name__, _MODULES)
 
 
 def __dir__() -> list[str]:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from iceberg_orchestrate.errors import UnreadableFile
+from ..errors import UnreadableFile
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_NESTING = 64

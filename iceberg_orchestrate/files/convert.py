@@ -11,13 +11,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from iceberg_orchestrate.errors import UnreadableFile
-from iceberg_orchestrate.files import numbers, times
-from iceberg_orchestrate.files.chunks import Cells, Chunk, Misfit, shown
-from iceberg_orchestrate.files.json_records import as_json, by_key, decode
-from iceberg_orchestrate.files.layout import match_names
-from iceberg_orchestrate.files.profile import ITEM, present
-from iceberg_orchestrate.files.text_file import Path, TextFile
+from ..errors import UnreadableFile
+from . import numbers, times
+from .chunks import Cells, Chunk, Misfit, shown
+from .json_records import as_json, by_key, decode
+from .layout import match_names
+from .profile import ITEM, present
+from .text_file import Path, TextFile
 
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
 

@@ -18,10 +18,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from iceberg_orchestrate.errors import UnreadableFile
-from iceberg_orchestrate.files.chunks import MAX_RECORD_BYTES, Chunk, Header, too_long
-from iceberg_orchestrate.files.encodings import count_lines, utf8_blocks
-from iceberg_orchestrate.files.layout import (
+from ..errors import UnreadableFile
+from .chunks import MAX_RECORD_BYTES, Chunk, Header, too_long
+from .encodings import count_lines, utf8_blocks
+from .layout import (
     SAMPLE_ROWS,
     Row,
     count_known,
@@ -29,8 +29,8 @@ from iceberg_orchestrate.files.layout import (
     to_columns,
     without_footer,
 )
-from iceberg_orchestrate.files.options import ReadOptions
-from iceberg_orchestrate.files.sources import InputFile
+from .options import ReadOptions
+from .sources import InputFile
 
 HEAD_BYTES = 1 << 20  # the dialect and the header are found in about this much
 TAIL_BYTES = 8 << 10  # held back until the end of the file, where the footer is

@@ -9,7 +9,7 @@ from typing import IO
 
 import numpy as np
 
-from iceberg_orchestrate.errors import UnreadableFile
+from ..errors import UnreadableFile
 
 BLOCK_BYTES = 4 << 20
 _MARKS = {

@@ -11,9 +11,9 @@ from functools import cache
 from itertools import chain, dropwhile, islice
 from typing import Any
 
-from iceberg_orchestrate.errors import UnreadableFile, did_you_mean, import_extra
-from iceberg_orchestrate.files.chunks import Chunk, Header
-from iceberg_orchestrate.files.layout import (
+from ..errors import UnreadableFile, did_you_mean, import_extra
+from .chunks import Chunk, Header
+from .layout import (
     SAMPLE_ROWS,
     Row,
     count_known,
@@ -21,8 +21,8 @@ from iceberg_orchestrate.files.layout import (
     to_columns,
     without_footer,
 )
-from iceberg_orchestrate.files.options import ReadOptions
-from iceberg_orchestrate.files.sources import InputFile
+from .options import ReadOptions
+from .sources import InputFile
 
 CHUNK_ROWS = 10_000
 _WIDTH_ADVICE = "Name every column, or set header_line if the sheet is laid out otherwise."

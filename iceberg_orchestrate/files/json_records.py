@@ -17,11 +17,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from iceberg_orchestrate.errors import UnreadableFile
-from iceberg_orchestrate.files.chunks import MAX_NESTING, MAX_RECORD_BYTES, Cells, Chunk, check_width, shown, too_long
-from iceberg_orchestrate.files.encodings import utf8_blocks
-from iceberg_orchestrate.files.options import ReadOptions
-from iceberg_orchestrate.files.sources import InputFile
+from ..errors import UnreadableFile
+from .chunks import MAX_NESTING, MAX_RECORD_BYTES, Cells, Chunk, check_width, shown, too_long
+from .encodings import utf8_blocks
+from .options import ReadOptions
+from .sources import InputFile
 
 SAMPLE_BYTES = 64 << 10
 _CHUNK_CELLS = 1 << 20

@@ -10,8 +10,8 @@ from functools import lru_cache
 from itertools import dropwhile
 from typing import Any, NamedTuple
 
-from iceberg_orchestrate.errors import UnreadableFile
-from iceberg_orchestrate.files.chunks import Header, check_width, shown
+from ..errors import UnreadableFile
+from .chunks import Header, check_width, shown
 
 SAMPLE_ROWS = 100
 _VALUE = re.compile(r"[-+]?\d[\d.,:/ TZ+-]*")

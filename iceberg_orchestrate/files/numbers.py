@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from iceberg_orchestrate.files.chunks import Misfit
+from .chunks import Misfit
 
 OTHER_MARK = {".": ",", ",": "."}
 SPECIAL = r"(?i:[-+]?(nan|inf|infinity))"

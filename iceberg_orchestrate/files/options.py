@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from iceberg_orchestrate.errors import InvalidArgument, did_you_mean, require_choice
+from ..errors import InvalidArgument, did_you_mean, require_choice
 
 FORMATS = ("csv", "tsv", "json", "jsonl", "parquet", "avro", "orc", "excel")
 NUMERIC_DATE_FORMATS = ("excel", "epoch_s", "epoch_ms", "epoch_us")

@@ -11,11 +11,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from iceberg_orchestrate.files import numbers, times
-from iceberg_orchestrate.files.chunks import Cells, Misfit
-from iceberg_orchestrate.files.json_records import by_key
-from iceberg_orchestrate.files.numbers import all_match, any_match, characters, matches
-from iceberg_orchestrate.files.options import NUMERIC_DATE_FORMATS, ReadOptions
+from . import numbers, times
+from .chunks import Cells, Misfit
+from .json_records import by_key
+from .numbers import all_match, any_match, characters, matches
+from .options import NUMERIC_DATE_FORMATS, ReadOptions
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "Null", "None", "NaT", "\\N")
 MAX_STRUCT_FIELDS = 1000

@@ -11,17 +11,17 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from iceberg_orchestrate.errors import InvalidArgument, UnreadableFile, did_you_mean
-from iceberg_orchestrate.files.chunks import Chunk, log
-from iceberg_orchestrate.files.convert import convert_column
-from iceberg_orchestrate.files.delimited import read_delimited
-from iceberg_orchestrate.files.excel import read_excel
-from iceberg_orchestrate.files.json_records import read_json
-from iceberg_orchestrate.files.layout import match_names
-from iceberg_orchestrate.files.options import ReadOptions
-from iceberg_orchestrate.files.sources import InputFile, Sources, resolve
-from iceberg_orchestrate.files.text_file import TextFile, infer_type
-from iceberg_orchestrate.files.typed import TYPED_FORMATS, typed_batches, typed_schema
+from ..errors import InvalidArgument, UnreadableFile, did_you_mean
+from .chunks import Chunk, log
+from .convert import convert_column
+from .delimited import read_delimited
+from .excel import read_excel
+from .json_records import read_json
+from .layout import match_names
+from .options import ReadOptions
+from .sources import InputFile, Sources, resolve
+from .text_file import TextFile, infer_type
+from .typed import TYPED_FORMATS, typed_batches, typed_schema
 
 KEPT_BYTES = 128 << 20  # files that fit in this much, all together, are not read again after a first pass
 

@@ -19,7 +19,7 @@ from typing import IO, Any, TypeAlias
 import fsspec
 import pyarrow as pa
 
-from iceberg_orchestrate.errors import IcebergError, InvalidArgument, NoMatchingFiles, UnreadableFile, import_extra
+from ..errors import IcebergError, InvalidArgument, NoMatchingFiles, UnreadableFile, import_extra
 
 Source: TypeAlias = "str | os.PathLike[str]"
 Sources: TypeAlias = "Source | Iterable[Source]"

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from iceberg_orchestrate.files.chunks import Chunk, check_width, log, read_ahead, shown
-from iceberg_orchestrate.files.layout import match_names
-from iceberg_orchestrate.files.options import ReadOptions
-from iceberg_orchestrate.files.profile import ITEM, Profile, odd_one_out, scalar_type
-from iceberg_orchestrate.files.times import given_order
+from .chunks import Chunk, check_width, log, read_ahead, shown
+from .layout import match_names
+from .options import ReadOptions
+from .profile import ITEM, Profile, odd_one_out, scalar_type
+from .times import given_order
 
 Path = tuple[str, ...]
 

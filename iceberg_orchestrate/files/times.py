@@ -11,8 +11,8 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from iceberg_orchestrate.files.chunks import Misfit
-from iceberg_orchestrate.files.options import NUMERIC_DATE_FORMATS, ReadOptions
+from .chunks import Misfit
+from .options import NUMERIC_DATE_FORMATS, ReadOptions
 
 CLOCK = r"(?P<h>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d)(?:[.,](?P<f>\d+))?)? ?(?P<half>[AaPp][Mm])?"
 ZONE = r"Z|z|UTC|GMT|[-+]\d\d(?::?\d\d)?"

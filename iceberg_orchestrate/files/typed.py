@@ -11,9 +11,9 @@ import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from iceberg_orchestrate.errors import UnreadableFile
-from iceberg_orchestrate.files.chunks import MAX_NESTING
-from iceberg_orchestrate.files.sources import InputFile
+from ..errors import UnreadableFile
+from .chunks import MAX_NESTING
+from .sources import InputFile
 
 TYPED_FORMATS = ("parquet", "orc", "avro")
 _AVRO_TYPES = {
