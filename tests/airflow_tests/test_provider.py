@@ -9,7 +9,8 @@ import pytest
 from examples.airflow_home import DAGS, environment
 from tests.airflow_tests.launch import Outcomes, checks_in
 
-MODULES = [f"check_{name}" for name in ("write", "once", "sensor", "upkeep", "connections", "assets", "dags", "guide")]
+TOPICS = ("write", "once", "sensor", "upkeep", "connections", "assets", "stored", "dags", "guide")
+MODULES = [f"check_{topic}" for topic in TOPICS]
 
 PARSE = """
 import json, runpy, sys
@@ -42,7 +43,7 @@ def test_parsing_imports_nothing_heavy_and_opens_no_catalog(tmp_path, isolated_h
     added, loaded = json.loads(output.splitlines()[-1])
     assert not {"pyarrow", "numpy", "fastavro", "pandas", "pyiceberg"} & set(added)
     core = {name.removeprefix("iceberg_orchestrate.") for name in loaded if name.startswith("iceberg_orchestrate.")}
-    light = {"errors", "version", "spec", "spec.run", "spec.expressions", "maintenance", "maintenance.policy"}
+    light = {"errors", "lazy", "version", "spec", "spec.run", "spec.expressions", "maintenance", "maintenance.policy"}
     assert {name for name in core if not name.startswith("airflow")} <= light
     assert not isolated_home.exists()
 

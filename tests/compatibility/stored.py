@@ -5,6 +5,7 @@ A new stored format gets a new file, and the old ones stay: python -m tests.comp
 
 import contextlib
 import json
+import os
 import sqlite3
 import sys
 import tempfile
@@ -18,8 +19,10 @@ import pyarrow as pa
 
 from iceberg_orchestrate import Run, load_catalog
 from iceberg_orchestrate.dagster import IcebergCatalogResource, snapshot_sensor
+from iceberg_orchestrate.storage.cache import clear_caches
 
 FOLDER = Path(__file__).parent
+FORMATS = ["format-1.zip"]
 WAREHOUSE = "memory://stored"
 SCHEMA = pa.schema([("day", pa.date32()), ("n", pa.int64())])
 
@@ -53,6 +56,9 @@ def dagster_tick(folder, cursor):
 
 
 def save(archive, folder):
+    os.environ["AIRFLOW_HOME"] = str(folder / "airflow")  # importing Airflow writes there
+    from tests.compatibility.airflow_state import saved_state
+
     catalog = load_catalog("lake", **properties(folder))
     source = catalog.create_table("db.source", SCHEMA, ["day"])
     for day in (1, 2):
@@ -65,6 +71,7 @@ def save(archive, folder):
     target.expire_snapshots(older_than=target.snapshot().committed_at)
     assert target.inspect.snapshots().num_rows == 1
     cursors = {"watcher": source.watcher().poll().cursor, "dagster": dagster_tick(folder, None).cursor}
+    cursors["airflow"] = saved_state(catalog, SCHEMA, row(1, 1))
     source.append(row(3, 3), run=run_of(3))
     with (
         zipfile.ZipFile(archive, "x", zipfile.ZIP_DEFLATED) as out,
@@ -79,8 +86,9 @@ def save(archive, folder):
 @contextlib.contextmanager
 def restored(archive, folder):
     """Yields the catalog and the saved cursors."""
+    clear_caches()
     memory = fsspec.filesystem("memory")
-    with zipfile.ZipFile(archive) as saved, contextlib.closing(sqlite3.connect(folder / "stored.db")) as db:
+    with zipfile.ZipFile(FOLDER / archive) as saved, contextlib.closing(sqlite3.connect(folder / "stored.db")) as db:
         db.executescript(saved.read("catalog.sql").decode())
         memory.pipe({f"/{name}": saved.read(name) for name in saved.namelist() if name.startswith("stored/")})
         cursors = json.loads(saved.read("cursors.json"))

@@ -2,17 +2,13 @@
 
 import pytest
 
-from iceberg_orchestrate.storage.cache import clear_caches
-from tests.compatibility.stored import FOLDER, dagster_tick, restored, row, run_of
+from tests.compatibility.stored import FORMATS, dagster_tick, restored, row, run_of
 from tests.support import NOW, rows
-
-FORMATS = ["format-1.zip"]
 
 
 @pytest.fixture(params=FORMATS)
 def stored(request, tmp_path):
-    clear_caches()
-    with restored(FOLDER / request.param, tmp_path) as found:
+    with restored(request.param, tmp_path) as found:
         yield found
 
 
@@ -36,7 +32,7 @@ def test_leases_hold_and_consumers_go_on_from_their_watermarks(stored, name):
 
 
 def test_sensors_go_on_from_their_cursors(stored, tmp_path):
-    """Airflow's sensor and trigger store the watcher's cursor as it is."""
+    """Airflow's triggers are in tests/airflow_tests/inside/check_stored.py."""
     catalog, cursors = stored
     event = catalog.table("db.source").watcher().poll(cursors["watcher"]).event
     assert (event.reset, event.changes.partitions()) == (None, [{"day": "2026-03-03"}])

@@ -56,6 +56,7 @@ def test_a_templated_glob_becomes_one_tagged_snapshot_and_one_event(catalog, tmp
     assert judged(table) == [(1, "eu"), (2, "us")]
     tags = {key: snapshot.summary[f"orchestrate.{key}"] for key in ("orchestrator", "job", "run-id", "step")}
     assert tags == {"orchestrator": "airflow", "job": dag.dag_id, "run-id": done.run_id, "step": "load"}
+    assert snapshot.summary["orchestrate.write-key"] == f"airflow/{dag.dag_id}/{done.run_id}/load/"
     assert dag.dag_id in snapshot.summary["orchestrate.run-url"]
     xcom = done.xcom("load")
     assert (xcom["table"], xcom["snapshot_id"], xcom["added_rows"]) == ("db.t", str(snapshot.id), 2)
