@@ -3,7 +3,7 @@ import dagster as dg
 from iceberg_orchestrate import MaintenancePolicy
 from iceberg_orchestrate.dagster import maintenance_definitions
 from tests.dagster_tests.helpers import QUIET, ids, judged, run
-from tests.engines.ray_tests.test_ray import kill_flag, ray  # noqa: F401
+from tests.engines.ray_tests.cluster import kill_flag, ray  # noqa: F401
 
 
 def test_assets_and_maintenance_on_ray(catalog, ray):  # noqa: F811

@@ -3,6 +3,10 @@
 import datetime
 import uuid
 
+import pyarrow.parquet as pq
+
+from iceberg_orchestrate.storage.locations import local_path
+
 VERSIONS = (1, 2, 3)
 LINEAGE = ["_row_id", "_last_updated_sequence_number"]
 MERGE_ON_READ = {f"write.{kind}.mode": "merge-on-read" for kind in ("delete", "update", "merge")}
@@ -53,3 +57,8 @@ def call(spark, procedure, table, arguments=""):
 
 def java_table(spark, table):
     return spark._jvm.org.apache.iceberg.spark.Spark3Util.loadIcebergTable(spark._jsparkSession, table.name)
+
+
+def written_by_spark(table):
+    writers = [pq.read_metadata(local_path(task.path)).created_by for task in table.scan().plan_files()]
+    return bool(writers) and all("parquet-mr" in writer for writer in writers)

@@ -1,12 +1,14 @@
 """A PySpark DataFrame as a step's output: Spark writes the files, and the Run makes it happen once."""
 
-import pyarrow.parquet as pq
+import dagster as dg
 import pytest
 
 from iceberg_orchestrate import ConfigurationError, InvalidRows, Run, SchemaMismatch
+from iceberg_orchestrate.dagster import IcebergCatalogResource, IcebergIOManager
 from iceberg_orchestrate.pipeline.slices import Keys
 from iceberg_orchestrate.pipeline.writing import Destination, write
-from iceberg_orchestrate.storage.locations import local_path
+from tests.dagster_tests.helpers import run
+from tests.engines.spark.judging import written_by_spark
 from tests.support import NOW, metadata_of, rows, unreferenced_files
 
 
@@ -33,7 +35,22 @@ def test_spark_writes_the_files_once_under_our_run(spark, lake, name, format_ver
     assert rows(spark.table(name).toArrow()) == rows(table) == [(0, 1, None), (0, 2, "x"), (1, 1, None)]
     assert list(metadata_of(table).refs) == ["main"]
     assert all(path.endswith(".crc") for path in unreferenced_files(table))
-    assert all("parquet-mr" in pq.read_metadata(local_path(t.path)).created_by for t in table.scan().plan_files())
+    assert written_by_spark(table)
+
+
+def test_a_dagster_asset_that_dies_after_its_commit_is_written_once(spark, lake, name):
+    @dg.asset(metadata={"table": name, "write_mode": "append"}, retry_policy=dg.RetryPolicy(max_retries=1))
+    def numbers(context):
+        yield dg.Output(frame(spark, context.retry_number, 2))
+        if not context.retry_number:
+            raise RuntimeError("died after the commit")
+
+    resource = IcebergCatalogResource(name="lake", properties=dict(lake._backend.properties))
+    result = run(numbers, resources={"io_manager": IcebergIOManager(catalog=resource)})
+    table = lake.load_table(name)
+    assert "STEP_RESTARTED" in [event.event_type_value for event in result.all_events]
+    assert rows(spark.table(name).toArrow()) == [(0, 0), (1, 0)]
+    assert written_by_spark(table) and table.snapshot().summary["orchestrate.run-id"] == result.run_id
 
 
 def test_what_does_not_fit_is_refused_and_main_is_untouched(spark, lake, name, catalog):

@@ -1,0 +1,1 @@
+from tests.engines.ray_tests.cluster import kill_flag, ray  # noqa: F401
