@@ -25,7 +25,7 @@ from ..write.conform import conform
 from ..write.new_rows import Conversion, confine, evolution_for
 from ..write.sources import tables_of
 from ..write.unit_of_work import UnitOfWork
-from ..write.upsert import key_columns
+from ..write.upsert import index_keys, key_columns
 from .writing import Destination
 
 
@@ -48,15 +48,14 @@ def rows_at_stake(catalog: Catalog, to: Destination, run: Run) -> int:
 
 
 def rehearse(catalog: Catalog, to: Destination, data: Any, run: Run) -> Rehearsal:
-    """`writing.write`, for data whose parts have one schema. Null or repeated upsert keys are not looked for."""
+    """`writing.write`, for data whose parts have one schema."""
     state = _state(catalog, to)
     if state and _done_before(state, to, run):
         return Rehearsal(skipped=True)
     tables = tables_of(data)
     first = next(tables)
     schema = _schema_for(first.schema, state, to)
-    if to.mode == "upsert":
-        key_columns(schema, to.on)
+    keys = key_columns(schema, to.on) if to.mode == "upsert" else []
 
     def conformed() -> Iterator[pa.Table]:
         yield conform(first, schema.fields, to.timezone)
@@ -64,9 +63,14 @@ def rehearse(catalog: Catalog, to: Destination, data: Any, run: Run) -> Rehearsa
 
     owned = to.owned_rows(arrow_schema(schema.fields))
     checked = conformed() if owned is TRUE else confine(conformed(), owned, schema, to.timezone)
+    key_names = list(dict.fromkeys(key.path[0] for key in keys))
+    parts = [rows.select(key_names) for rows in checked]  # with no key, these hold only their number of rows
+    count = sum(rows.num_rows for rows in parts)
+    if keys and count:
+        index_keys(pa.concat_tables(parts), keys)
     known = state.metadata.schema.names if state else ()
     new_columns = tuple((f.name, str(f.type)) for f in schema.fields if f.name not in known)
-    return Rehearsal(sum(rows.num_rows for rows in checked), state is None, new_columns)
+    return Rehearsal(count, state is None, new_columns)
 
 
 def rehearse_tag(table: Table, name: str, snapshot_id: int | str | None, replace: bool) -> int:

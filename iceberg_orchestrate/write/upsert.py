@@ -66,7 +66,7 @@ def plan_upsert(state: TableState, head: Snapshot | None, upsert: Upsert, scratc
     if not sum(rows.num_rows for rows in parts):
         return Change()
     rows = pa.concat_tables(parts)
-    index = _index_keys(rows, keys)
+    index = index_keys(rows, keys)
     # A column that the data lacks keeps its old value in an updated row.
     given = {name for table in upsert.tables for name in table.column_names}
     bound = AllOf(tuple(_could_hold(values_of(rows, key), key) for key in keys))
@@ -105,7 +105,7 @@ def plan_upsert(state: TableState, head: Snapshot | None, upsert: Upsert, scratc
     )
 
 
-def _index_keys(rows: pa.Table, keys: list[Column]) -> KeyIndex:
+def index_keys(rows: pa.Table, keys: list[Column]) -> KeyIndex:
     for key in keys:
         gaps = values_of(rows, key).is_null(nan_is_null=True)
         if gaps.true_count:

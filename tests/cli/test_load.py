@@ -97,6 +97,10 @@ def test_a_dry_run_checks_every_row_and_writes_nothing(cli, save, orders, catalo
     assert "--evolve-schema" in cli("load shop.orders a.csv --dry-run", code=4).err
     cli("load shop.orders a.csv --dry-run --evolve-schema --where 'id = 4'", code=4)
     cli("load db.new a.csv --dry-run --partition-by nope", code=2)
+    for last_id, problem in (("4", "repeat a key"), ("", "missing, null or NaN")):
+        save("keys.csv", f"id,region\n4,eu\n{last_id},us\n")
+        assert problem in cli("load shop.orders keys.csv --dry-run --mode upsert --on id", code=4).err
+    assert "would load 2 rows" in cli("load shop.orders keys.csv --dry-run --mode upsert --on region").out
     plan = cli("load shop.orders a.csv --dry-run --evolve-schema --mode overwrite --output-format json").json
     assert (plan["rows"], plan["replaces_rows"], plan["new_columns"]) == (2, 3, [{"name": "note", "type": "string"}])
     assert "would create the table and load 2 rows" in cli("load db.new a.csv --dry-run").out
