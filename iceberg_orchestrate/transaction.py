@@ -9,13 +9,12 @@ from typing import Any
 from .catalog.base import Handle
 from .catalog.pinned import require_writable
 from .commit.loop import Scratch, commit
-from .commit.rerun import ON_RERUN
 from .errors import InvalidArgument, UnsafeOperation, require_choice
 from .spec.binding import bind
 from .spec.expressions import Expression
 from .spec.filter_parser import as_expression
 from .spec.partitioning import as_list
-from .spec.run import Run
+from .spec.run import ON_RERUN, Run
 from .write.alterations import Alterations
 from .write.audit import Check, commit_audited
 from .write.conform import require_timezone

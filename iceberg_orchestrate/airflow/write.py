@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..errors import ConsumerGap, InvalidArgument, NoMatchingFiles, require_choice
-from ..spec.run import Run
+from ..spec.run import MODES, ON_RERUN, Run
 from . import mapped
 from .assets import TableAddress, announcement_label
 from .base import MAIN, TableOperator, as_flag, as_names, bound_filter
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from ..pipeline.writing import Destination, Written
     from ..spec.expressions import Expression
     from ..table import Audit
-
-_MODES = ("append", "overwrite", "overwrite_partitions", "upsert")
 
 
 class IcebergWriteOperator(TableOperator):
@@ -112,14 +110,16 @@ class IcebergWriteOperator(TableOperator):
         if self.consumes is not None and self.time_column:
             raise InvalidArgument("What is new in a table is not a data interval. Drop time_column, or consumes.")
         require_choice("value for if_no_files", self.if_no_files, ("fail", "skip"))
-        require_choice("value for on_rerun", self.on_rerun, ("skip", "append", "error"))
+        require_choice("value for on_rerun", self.on_rerun, ON_RERUN)
         if isinstance(self.mode, str) and "{" not in self.mode:
             self._chosen_mode()
 
     def _chosen_mode(self) -> str:
         if self.mode is None:
-            return "upsert" if self.on else "overwrite" if self.time_column or self.reads == "partitions" else "append"
-        require_choice("write mode", self.mode, _MODES)
+            from ..pipeline.incremental import default_mode
+
+            return "upsert" if self.on else "overwrite" if self.time_column else default_mode([self.reads])
+        require_choice("write mode", self.mode, MODES)
         if self.time_column and self.mode == "append":
             raise InvalidArgument(
                 "time_column replaces the data interval, which an append cannot do. Drop one of them."

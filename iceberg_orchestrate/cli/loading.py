@@ -11,6 +11,7 @@ import click
 
 from ..errors import CommitUnknown
 from ..files.options import ReadOptions
+from ..spec.run import MODES, ON_RERUN, Run
 from .options import (
     Session,
     branch_option,
@@ -28,9 +29,7 @@ from .terminal import can_ask, confirm, progress_bar
 if TYPE_CHECKING:
     from ..pipeline.rehearsal import Rehearsal
     from ..pipeline.writing import Destination, Written
-    from ..spec.run import Run
 
-MODES = ("append", "overwrite", "overwrite_partitions", "upsert")
 _READ_FIELDS = dataclasses.fields(ReadOptions)
 
 
@@ -56,7 +55,7 @@ def _read_option(field: dataclasses.Field[Any]) -> Callable[[Any], Any]:
 @click.option("--generation", type=click.IntRange(0), default=0, metavar="N", help="Raise it to redo a run on purpose.")
 @click.option(
     "--on-rerun",
-    type=click.Choice(["skip", "append", "error"]),
+    type=click.Choice(ON_RERUN),
     default="skip",
     help="What an append does in a new generation: by default, skip.",
 )
@@ -127,8 +126,6 @@ def load(
 
 def new_run(run_id: str | None = None, job: str | None = None, step: str | None = None, generation: int = 0) -> Run:
     """Work that was given no id gets one of its own, so that `history` can show it and `undo` can name it."""
-    from ..spec.run import Run
-
     chosen = os.urandom(8).hex() if run_id is None else run_id
     return Run(chosen, orchestrator="cli", job=job, step=step, generation=generation)
 

@@ -13,8 +13,6 @@ from ..storage.state import TableState
 
 logger = logging.getLogger("iceberg_orchestrate")
 
-ON_RERUN = ("skip", "append", "error")
-
 
 def key_tags(run: Run, mode: str) -> dict[str, str]:
     return {WRITE_KEY: run.write_key, GENERATION: str(run.generation), WRITE_MODE: mode}

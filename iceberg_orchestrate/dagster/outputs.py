@@ -10,12 +10,13 @@ import dagster as dg
 
 from ..errors import IcebergError, InvalidArgument, UnknownColumn, UnsafeOperation
 from ..pipeline.declarations import apply_declarations
+from ..pipeline.incremental import default_mode, destination_for
 from ..pipeline.versions import last_write, readable_branch
 from ..pipeline.writing import Destination, Written, write
 from ..write.results import WriteResult
 from . import internals, reports, settings
 from .audits import audits_of
-from .inputs import FULL_REFRESH_TAG, is_full_refresh
+from .inputs import FULL_REFRESH_TAG
 from .partitions import partitions_of
 from .runs import output_name, run_of
 from .settings import Place
@@ -35,8 +36,8 @@ def store(context: dg.OutputContext, place: Place, data: object, preview_rows: i
         internals.warn(context, message)
     preview_rows = settings.preview_rows(metadata, preview_rows)
     partitioning, keys = partitions_of(context, metadata) or (None, [])
-    if step and reads.incremental:
-        to = _incremental_destination(place, metadata, step)
+    if reads.incremental:
+        to = _incremental_destination(place, metadata, reads)
     else:
         to = settings.destination(place, metadata, "overwrite")
         to = replace(to, slices=partitioning.slices(keys) if partitioning else ())
@@ -73,18 +74,9 @@ def _merged(declared: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
     return merged
 
 
-def _incremental_destination(place: Place, metadata: Mapping[str, Any], step: internals.Step) -> Destination:
-    reads = step.reads
-    by_partition = "partitions" in reads.incremental
-    to = settings.destination(place, metadata, "overwrite" if by_partition else "append")
-    if is_full_refresh(step):
-        return replace(to, mode="overwrite", on=())
-    if by_partition and len(reads.incremental) > 1:
-        raise InvalidArgument("An input that reads 'partitions' must be the asset's only incremental input.")
-    if by_partition and to.mode == "append":
-        raise InvalidArgument("Appending whole partitions again would double their rows. Remove write_mode.")
-    if by_partition and to.mode == "overwrite" and reads.batches:
-        return replace(to, where=reads.batches[0].where)
+def _incremental_destination(place: Place, metadata: Mapping[str, Any], reads: internals.Reads) -> Destination:
+    declared = settings.destination(place, metadata, default_mode(reads.incremental))
+    to = destination_for(declared, reads.incremental, reads.batches)
     if to.mode == "append" and reads.batches and not reads.resumed and _has_rows(place):
         raise UnsafeOperation(
             f"{place.name} has rows, but no record of what they were made from, so appending the whole input could "

@@ -10,11 +10,11 @@ from typing import Any
 import dagster as dg
 
 from ..catalogs import Catalog
-from ..commit.rerun import ON_RERUN
 from ..errors import InvalidArgument, require_choice
-from ..pipeline.writing import MODES, Destination
+from ..pipeline.writing import Destination
 from ..spec.metadata import MAIN
 from ..spec.partitioning import as_list
+from ..spec.run import MODES, ON_RERUN
 from ..table import Table
 from .resources import IcebergCatalogResource
 

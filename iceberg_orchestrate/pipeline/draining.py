@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from ..catalogs import Catalog
 from ..consume.consumer import Batch, Consumer
 from ..errors import IcebergError
 from ..scan.changes import Changes
-from ..spec.expressions import all_of
-from ..spec.filter_parser import as_expression
 from ..spec.metadata import Snapshot
 from ..spec.run import GENERATION, WRITE_KEY, Run
 from ..table import Audit
 from ..write.results import result_of
+from .incremental import destination_for
 from .reruns import history_of
 from .writing import Destination, Written, write
 
@@ -45,7 +44,7 @@ def drain(
     goal = consumer._source.load().metadata.head(consumer.branch)
     last: Written | None = None
     while batch := consumer.poll(full_refresh and last is None):
-        to = _destination_for(batch, consumer, destination)
+        to = destination_for(destination, [consumer.reads], [batch])
         last = write(catalog, to, transform(batch), run=run, consumed=batch, audit=audit)
         if last.table is None or goal is None or batch._end.position >= goal.position:
             break
@@ -56,11 +55,3 @@ def drain(
         return last
     table = catalog.table(destination.table)
     return _Batches(table.name, table, destination.branch, result_of(own, own[0], skipped=last is None), tuple(own))
-
-
-def _destination_for(batch: Batch, consumer: Consumer, to: Destination) -> Destination:
-    if batch.advance.restarts:
-        return replace(to, mode="overwrite", on=())
-    if consumer.reads == "partitions" and to.mode == "overwrite":
-        return replace(to, where=all_of([as_expression(to.where), batch.where]))
-    return to

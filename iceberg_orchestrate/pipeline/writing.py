@@ -19,7 +19,7 @@ from ..spec.expressions import TRUE, Expression, all_of
 from ..spec.filter_parser import as_expression
 from ..spec.metadata import MAIN
 from ..spec.partitioning import as_list
-from ..spec.run import Run
+from ..spec.run import MODES, Run
 from ..table import Audit, Consumed, Table
 from ..write.new_rows import confine
 from ..write.results import WriteResult
@@ -27,8 +27,6 @@ from ..write.sources import RemoteRows, is_in_memory, is_instance, tables_of
 from ..write.upsert import key_columns
 from .slices import Slice, slices_filter
 from .spark import SparkRows
-
-MODES = ("append", "overwrite", "overwrite_partitions", "upsert")
 
 _MAX_LISTED_PARTITIONS = 100
 

@@ -23,6 +23,10 @@ WRITE_MODE = "orchestrate.write-mode"
 GENERATION = "orchestrate.generation"
 INPUTS = "orchestrate.inputs"
 
+# What a step may choose. They are here so that --help and the parsing of a DAG can have them without Arrow.
+MODES = ("append", "overwrite", "overwrite_partitions", "upsert")
+ON_RERUN = ("skip", "append", "error")
+
 _RESERVED = ("orchestrate.", "added-", "deleted-", "removed-", "total-", "changed-", "source-snapshot-id")
 
 

@@ -149,6 +149,10 @@ def test_what_cannot_be_incremental_is_refused(source):
     with pytest.raises(InvalidArgument, match="exactly one"):
         run(SOURCE, two)
 
+    appended = dg.asset(name="appended", ins=new_in("partitions"), metadata={"write_mode": "append"})
+    with pytest.raises(InvalidArgument, match="would double their rows"):
+        run(SOURCE, appended(lambda source: source))
+
     @dg.op(ins={"source": dg.In(metadata={"incremental": True})}, out=dg.DynamicOut())
     def split(source):
         yield dg.DynamicOutput(source, "all")

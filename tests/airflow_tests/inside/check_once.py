@@ -219,3 +219,21 @@ def test_a_consumer_whose_start_another_engine_expired_is_offered_a_full_refresh
     assert judged(catalog.load_table("db.t")) == [1, 2]
     assert run(dag, refresh=True).state == "success"
     assert judged(catalog.load_table("db.t")) == [1, 2, 3, 4, 5]
+
+
+def test_changed_partitions_are_replaced_and_never_appended(catalog):
+    source = catalog.create_table("db.s", pa.schema([("day", pa.int64()), *IDS]), ["day"])
+    source.append([{"day": 1, "id": 1}, {"day": 2, "id": 2}])
+
+    def copy(**options):
+        with new_dag() as dag:
+            IcebergWriteOperator(
+                task_id="copy", table="db.t", consumes="db.s", consumer="c", reads="partitions", **options
+            )
+        return run(dag)
+
+    copy()
+    source.append([{"day": 1, "id": 3}])
+    assert "would double their rows" in copy(mode="append").error("copy", InvalidArgument)
+    assert copy().state == "success"
+    assert judged(catalog.load_table("db.t"), "id") == [1, 2, 3]
