@@ -25,7 +25,7 @@ def test_the_readmes_dagster_project(catalog):
     (defs,) = [value for value in names if isinstance(value, dg.Definitions)]  # Dagster loads only one
     for _ in range(2):
         defs.resolve_implicit_global_asset_job_def().execute_in_process(partition_key="2026-03-02")
-    assert rows(pyiceberg_rows(catalog.load_table("shop.orders"))) == [(date(2026, 3, 2), 42)]
+    assert rows(pyiceberg_rows(catalog.load_table("demo.orders"))) == [(date(2026, 3, 2), 42)]
     assert defs.resolve_job_def("iceberg_maintenance").execute_in_process().success
 
 

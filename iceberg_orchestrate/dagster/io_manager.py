@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from ..errors import InvalidArgument
+from ..errors import InvalidArgument, NoSuchTable
 from . import inputs, internals, outputs, settings
 from .partitions import partitions_of
 from .resources import IcebergCatalogResource, require_known_fields
@@ -39,10 +39,16 @@ class IcebergIOManager(dg.ConfigurableIOManager):
         else:
             source = place_of(self, [upstream.name if upstream else context.name], declared)
         step = internals.Step.of(context)
-        if step is None or metadata.get("incremental") in (None, False):
-            return inputs.load(context, source, declared)
-        manager, output = _only_output(step)
-        return inputs.load_new(context, step, source, _output_place(manager, output), output_name(output))
+        try:
+            if step is None or metadata.get("incremental") in (None, False):
+                return inputs.load(context, source, declared)
+            manager, output = _only_output(step)
+            return inputs.load_new(context, step, source, _output_place(manager, output), output_name(output))
+        except NoSuchTable:
+            raise NoSuchTable(
+                f"This input is the table {source.name!r}, which the catalog {source.catalog.name!r} does not have. "
+                "Materialize its asset first. If others write it, check the asset's metadata 'schema' and 'table'."
+            ) from None
 
 
 def place_of(manager: IcebergIOManager, path: list[str], metadata: Mapping[str, Any]) -> Place:

@@ -153,7 +153,9 @@ def _expand(source: Any, storage_options: Mapping[str, Any]) -> list[InputFile]:
             paths = [] if is_web and not filesystem.isfile(path) else [path] if is_web else _matches(filesystem, path)
             urls = [_url_of(match, url, path) for match in paths]
     if not paths:
-        raise NoMatchingFiles(f"No file matches {name}. Check the path, and that the files have arrived.")
+        is_relative = "://" not in url and not os.path.isabs(os.path.expanduser(url))
+        start = f" in {os.getcwd()}" if is_relative else ""  # a worker's folder is seldom the one that people expect
+        raise NoMatchingFiles(f"No file matches {name}{start}. Check the path, and that the files have arrived.")
     return [InputFile(address, filesystem, match) for address, match in zip(urls, paths, strict=True)]
 
 

@@ -1,5 +1,9 @@
 """The snippets of docs/dagster.md, run as one project."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import dagster as dg
@@ -24,16 +28,17 @@ def tick(defs, name, instance):
         return defs.resolve_sensor_def(name).evaluate_tick(context)
 
 
-def test_the_python_snippets(catalog, instance, guide):
+def test_the_python_snippets(catalog, instance, guide, tmp_path):
     (defs,) = [value for value in vars(guide).values() if isinstance(value, dg.Definitions)]  # Dagster loads only one
     dg.Definitions.validate_loadable(defs)
-    catalog.create_table("raw.clicks", CLICKS.schema).append(CLICKS)
-    catalog.create_table("raw.prices", CLICKS.schema)
+    _, *loads = snippets("docs/dagster.md", "sh")[0].splitlines()  # the first line chooses a catalog; we have one
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.defpath])
+    subprocess.run(["sh", "-ec", "\n".join(loads)], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
 
     everything = defs.resolve_implicit_global_asset_job_def().execute_in_process(QUIET, partition_key="2026-03-29")
 
     assert judged(catalog, "shop.revenue") == [("north", 30), ("south", 12)]
-    assert judged(catalog, "shop.purchases") == ["buy"]
+    assert judged(catalog, "shop.purchases") == [(2, "buy")]
     assert {e.check_name for e in everything.get_asset_check_evaluations() if e.passed} == {
         "no_refunds",
         "iceberg_health",

@@ -91,7 +91,7 @@ def test_an_external_table_is_a_source(catalog):
         return people
 
     source = dg.AssetSpec("people", metadata={"schema": "raw"})
-    with pytest.raises(NoSuchTable, match="raw.people"):
+    with pytest.raises(NoSuchTable, match="raw.people.*Materialize its asset first"):
         run(source, copy)
     catalog.create_namespace("raw")
     pyiceberg_catalog(catalog).create_table("raw.people", PEOPLE.schema).append(PEOPLE)

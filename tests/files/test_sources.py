@@ -50,6 +50,13 @@ def test_every_source_must_match(root, missing):
         find_files([f"{root}/a.csv", f"{root}/{missing}"])
 
 
+def test_a_relative_path_that_matches_nothing_names_the_folder_it_starts_from(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(NoMatchingFiles) as caught:
+        find_files("landing/*.csv")
+    assert f"landing/*.csv in {tmp_path}." in str(caught.value)
+
+
 def test_path_objects(files, root):
     assert files.load(upath.UPath(root) / "a.csv").to_pydict() == {"n": [1]}
 

@@ -2,6 +2,7 @@
 
 import runpy
 import sqlite3
+import subprocess
 import sys
 from pathlib import Path
 
@@ -38,13 +39,16 @@ def test_the_readmes_dags_run(catalog, tmp_path, monkeypatch):
     dags = dags_in(snippets("README.md")[1:], tmp_path, monkeypatch)
     Path("landing/2026-03-02").mkdir(parents=True)
     Path("landing/2026-03-02/a.csv").write_text("id,amount\n1,50\n2,150\n")
-    assert run(dags["load_orders"], pendulum.datetime(2026, 3, 2)).state == "success"
-    assert run(dags["find_big_orders"]).state == "success"
-    assert judged(catalog.load_table("shop.big_orders")) == [(2, 150)]
+    assert run(dags["load_payments"], pendulum.datetime(2026, 3, 2)).state == "success"
+    assert run(dags["find_big_payments"]).state == "success"
+    assert judged(catalog.load_table("demo.big_payments")) == [(2, 150)]
 
 
 def test_every_block_runs(catalog, tmp_path, monkeypatch, connection):
     dags = dags_in(snippets("docs/airflow.md"), tmp_path, monkeypatch)
+
+    (make_files,) = [block for block in snippets("docs/airflow.md", "sh") if "landing/" in block]
+    subprocess.run(["sh", "-ec", make_files], check=True)
 
     def succeeds(dag_id, when=None):
         assert run(dags.pop(dag_id), when).state == "success"
@@ -53,9 +57,6 @@ def test_every_block_runs(catalog, tmp_path, monkeypatch, connection):
         return judged(catalog.load_table(f"shop.{name}"), columns)
 
     # A run that is triggered by hand has the last whole interval before its logical date.
-    Path("landing/2026-03-02").mkdir(parents=True)
-    orders = "id,amount,ordered_at\n1,50,2026-03-01T08:00:00Z\n2,150,2026-03-01T09:00:00Z\n"
-    Path("landing/2026-03-02/a.csv").write_text(orders)
     succeeds("load_orders", pendulum.datetime(2026, 3, 2))
     succeeds("find_big_orders")
     succeeds("wait_for_orders")
@@ -67,7 +68,6 @@ def test_every_block_runs(catalog, tmp_path, monkeypatch, connection):
     succeeds("load_customers")
     assert (rows_of("customers"), rows_of("targets")) == ([(1, "Ltd")], [("eu", 100)])
 
-    Path("landing/prices.csv").write_text("item,price\ntea,3\n")
     succeeds("publish_prices")
     assert rows_of("prices") == [("tea", 3)]
 
