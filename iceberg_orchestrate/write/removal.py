@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from ..commit.loop import Scratch
 from ..scan.deletes import deleted_positions
@@ -17,6 +18,7 @@ from ..scan.table_scan import count_rows
 from ..spec.arrays import Indices
 from ..spec.binding import Bound
 from ..spec.manifests import DataFile
+from ..spec.metadata import TableMetadata
 from ..spec.types import ROW_POSITION
 from ..storage.metadata_files import data_folder
 from ..storage.parallel import in_parallel
@@ -28,6 +30,13 @@ from .data_files import Layout, rewritten_fields, write_files
 class Hit(NamedTuple):
     task: FileTask
     positions: Indices | None  # sorted; None for every row that is still live
+    survivors: pa.Table | None = None  # the file's other live rows, if the caller has had to read them anyway
+
+
+class _Partial(NamedTuple):
+    task: FileTask
+    gone: Indices  # with the rows that were deleted before
+    survivors: pa.Table | None
 
 
 @dataclass(frozen=True)
@@ -50,29 +59,33 @@ def find_rows(state: TableState, tasks: Sequence[FileTask], bound: Bound) -> lis
     return [hit for hit in in_parallel(search, tasks, threads) if hit]
 
 
-def remove_rows(state: TableState, hits: Sequence[Hit], scratch: Scratch, mode_property: str | None) -> Removal:
+def uses_vectors(metadata: TableMetadata, mode_property: str | None) -> bool:
     """`mode_property` may ask for merge-on-read, which is honoured in format v3: we write no position delete files."""
+    return metadata.format_version > 2 and metadata.properties.get(mode_property or "", "").lower() == "merge-on-read"
+
+
+def remove_rows(state: TableState, hits: Sequence[Hit], scratch: Scratch, mode_property: str | None) -> Removal:
     metadata = state.metadata
     count = sum(
         count_rows(state, task._replace(all_match=True)) if positions is None else len(positions)
-        for task, positions in hits
+        for task, positions, _ in hits
     )
-    partial: list[tuple[FileTask, Indices]] = []
-    removed = [file for task, _ in hits for file in own_deletes(task)]
-    for task, positions in hits:
+    partial: list[_Partial] = []
+    removed = [file for hit in hits for file in own_deletes(hit.task)]
+    for task, positions, survivors in hits:
         gone = None if positions is None else np.union1d(positions, deleted_positions(state, task))
         if gone is None or len(gone) == task.record_count:
             removed.append(task.file)
         else:
-            partial.append((task, gone))
+            partial.append(_Partial(task, gone, survivors))
     if not partial:
         return Removal((), tuple(removed), count)
-    if metadata.format_version > 2 and metadata.properties.get(mode_property or "", "").lower() == "merge-on-read":
+    if uses_vectors(metadata, mode_property):
         location = scratch.add(f"{data_folder(metadata)}/00000-0-{uuid.uuid4()}-00001-deletes.puffin")
-        vectors = write_deletion_vectors(state.storage, location, [(task.file, gone) for task, gone in partial])
+        vectors = write_deletion_vectors(state.storage, location, [(part.task.file, part.gone) for part in partial])
         return Removal(tuple(vectors), tuple(removed), count)
     rewritten = _rewrite_without(Layout.of(state, scratch, rewritten_fields(metadata)), partial)
-    return Removal(tuple(rewritten), (*removed, *(task.file for task, _ in partial)), count)
+    return Removal(tuple(rewritten), (*removed, *(part.task.file for part in partial)), count)
 
 
 def own_deletes(task: FileTask) -> list[DataFile]:
@@ -80,13 +93,14 @@ def own_deletes(task: FileTask) -> list[DataFile]:
     return [delete.file for delete in task.deletes if target_of(delete.file) == task.path]
 
 
-def _rewrite_without(layout: Layout, partial: list[tuple[FileTask, Indices]]) -> list[DataFile]:
+def _rewrite_without(layout: Layout, partial: list[_Partial]) -> list[DataFile]:
     threads = min(layout.threads, len(partial))
     each = layout.shared_by(threads)
 
-    def rewrite(item: tuple[FileTask, Indices]) -> list[DataFile]:
-        file = item[0].file
-        survivors = read_task(layout.state, item[0], layout.fields, without=item[1])
+    def rewrite(part: _Partial) -> list[DataFile]:
+        task, gone, held = part
+        file = task.file
+        survivors = read_task(layout.state, task, layout.fields, without=gone) if held is None else [held]
         if file.spec_id != layout.state.metadata.spec.id:
             return write_files(each, survivors)
         in_order = file.sort_order_id == layout.sort_order_id

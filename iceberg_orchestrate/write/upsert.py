@@ -21,15 +21,18 @@ from ..spec.arrow_types import arrow_schema
 from ..spec.binding import AllOf, Bound, Test
 from ..spec.metadata import Snapshot
 from ..spec.row_keys import KeyIndex, dense_codes
-from ..spec.types import LAST_UPDATED, OPAQUE, ROW_POSITION, Column, Primitive, Schema
+from ..spec.types import LAST_UPDATED, OPAQUE, ROW_POSITION, Column, Field, Primitive, Schema
 from ..storage.parallel import in_parallel
 from ..storage.state import TableState
+from .chunks import weight
 from .conform import conform
 from .data_files import Layout, rewritten_fields, write_files
 from .new_rows import describe_row
-from .removal import Hit, remove_rows
+from .removal import Hit, remove_rows, uses_vectors
 from .results import row_counts
 
+_MODE_PROPERTY = "write.merge.mode"
+_USUAL_COMPRESSION = 4
 _MAX_LISTED_KEYS = 100_000  # beyond this many distinct values, files are pruned by the keys' range alone
 
 
@@ -71,12 +74,18 @@ def plan_upsert(state: TableState, head: Snapshot | None, upsert: Upsert, scratc
     given = {name for table in upsert.tables for name in table.column_names}
     bound = AllOf(tuple(_could_hold(values_of(rows, key), key) for key in keys))
     tasks = plan_files(state, head, bound)
+    # A file that is read to compare rows, and then written again, is decoded only once if it fits in memory.
+    room = 0 if uses_vectors(state.metadata, _MODE_PROPERTY) else layout.memory_bytes // (2 * max(len(tasks), 1))
 
     def match(task: FileTask) -> _Match:
         positions, matched = _find_keys(state, task, keys, index)
         if not upsert.update or not len(matched):
             return _Match(matched, None, None)
-        old = pa.concat_tables(read_task(state, task, layout.fields, only=positions))
+        whole = _whole_file(state, task, layout.fields, room)
+        if whole is None:
+            old = pa.concat_tables(read_task(state, task, layout.fields, only=positions))
+        else:
+            old = whole.filter(_marked(positions, whole.num_rows))
         new = rows.take(matched)
         changed = _differ(old, new, [name for name in schema.names if name in given])
         if not changed.any():
@@ -86,7 +95,9 @@ def plan_upsert(state: TableState, head: Snapshot | None, upsert: Upsert, scratc
             pa.nulls(len(matched), pa.int64()) if f == LAST_UPDATED else old.column(f.name)
             for f in layout.fields[len(columns) :]
         ]
-        return _Match(matched, Hit(task, positions[changed]), pa.table(columns, schema=old.schema).filter(changed))
+        gone = positions[changed]
+        survivors = None if whole is None else whole.filter(~_marked(gone, whole.num_rows))
+        return _Match(matched, Hit(task, gone, survivors), pa.table(columns, schema=old.schema).filter(changed))
 
     matches = list(in_parallel(match, tasks, layout.threads))
     is_new = np.full(rows.num_rows, upsert.insert)
@@ -96,7 +107,7 @@ def plan_upsert(state: TableState, head: Snapshot | None, upsert: Upsert, scratc
     lineage = [pa.nulls(inserted.num_rows, pa.int64())] * (len(layout.fields) - len(schema.fields))
     fresh = [found.updated for found in matches if found.updated is not None]
     fresh.append(pa.table([*inserted.columns, *lineage], schema=arrow_schema(layout.fields)))
-    removal = remove_rows(state, [found.hit for found in matches if found.hit], scratch, "write.merge.mode")
+    removal = remove_rows(state, [found.hit for found in matches if found.hit], scratch, _MODE_PROPERTY)
     return Change(
         added=(*removal.added, *write_files(layout, fresh, in_memory=True)),
         removed=removal.removed,
@@ -139,6 +150,24 @@ def _find_keys(state: TableState, task: FileTask, keys: list[Column], index: Key
         positions.append(rows.columns[-1].to_numpy()[own])
         matched.append(theirs)
     return np.concatenate(positions), np.concatenate(matched)
+
+
+def _whole_file(state: TableState, task: FileTask, fields: tuple[Field, ...], room: int) -> pa.Table | None:
+    """None if the rows take more than `room` bytes, or if deletes keep a row's index from being its position."""
+    if task.deletes or task.size_bytes * _USUAL_COMPRESSION > room:
+        return None
+    parts = []
+    for rows in read_task(state, task, fields):
+        parts.append(rows)
+        if (room := room - weight(rows)) < 0:
+            return None
+    return pa.concat_tables(parts)
+
+
+def _marked(positions: Indices, length: int) -> np.ndarray:
+    mask = np.zeros(length, bool)
+    mask[positions] = True
+    return mask
 
 
 def _differ(old: pa.Table, new: pa.Table, names: list[str]) -> np.ndarray:
