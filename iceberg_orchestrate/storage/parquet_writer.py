@@ -24,7 +24,7 @@ from .parquet_variants import VariantSink
 
 _CODECS = {"zstd": "zstd", "gzip": "gzip", "snappy": "snappy", "brotli": "brotli", "lz4_raw": "lz4", "lz4": "lz4"}
 _CODECS |= {"uncompressed": "none"}
-_SAMPLED_FILE_ROWS, _SAMPLE_ROWS = range(200, 250_000), 4096
+_TINY_FILE_ROWS, _SMALL_FILE_ROWS, _SAMPLE_ROWS = 200, 250_000, 4096
 _FOOTER_BYTES_PER_CHUNK = 100
 
 
@@ -60,19 +60,17 @@ class ParquetFormat:
         return ParquetFormat(arrow_schema(fields, for_file=True), leaves, options)
 
     def dictionary_columns(self, rows: pa.Table) -> bool | list[str]:
-        """In a small file a dictionary of nearly distinct values only adds time and bytes, and Arrow keeps it anyway.
-
-        A sample decides, once for all files of about one size.
-        """
-        if rows.num_rows not in _SAMPLED_FILE_ROWS:
+        """Arrow keeps a dictionary even where it only adds time and bytes. A sample decides, once for each size."""
+        if rows.num_rows < _TINY_FILE_ROWS:
             return True
-        size_class = rows.num_rows.bit_length() // 2
+        is_small = rows.num_rows < _SMALL_FILE_ROWS
+        size_class = rows.num_rows.bit_length() // 2 if is_small else -1
         if size_class not in self._dictionaries:
             sample = rows.slice(0, _SAMPLE_ROWS)
             self._dictionaries[size_class] = [
                 _path_in_file(leaf.column)
                 for leaf in self.leaves
-                if not leaf.measured or len(values_of(sample, leaf.column).unique()) < 0.9 * sample.num_rows
+                if not leaf.measured or _suits_dictionary(values_of(sample, leaf.column), is_small)
             ]
         return self._dictionaries[size_class]
 
@@ -108,6 +106,17 @@ def write_parquet(
         size = sink.tell()
     file = DataFile(location, "PARQUET", spec_id, partition, footers[0].num_rows, size)
     return metrics.describe(file, footers[0])
+
+
+def _suits_dictionary(sample: pa.Array, is_small_file: bool) -> bool:
+    distinct = len(sample.unique()) / len(sample)
+    if is_small_file and distinct >= 0.9:  # in a large file they may yet repeat
+        return False
+    if distinct < 0.02 or not pa.types.is_integer(sample.type):
+        return True
+    # Rising ids and times share their high bytes, which the codec sees only in plain values.
+    numbers = sample.drop_null().to_numpy()
+    return bool((numbers[1:] < numbers[:-1]).any())
 
 
 def _path_in_file(column: Column) -> str:

@@ -199,6 +199,36 @@ def test_an_upsert_reads_only_files_that_can_hold_a_key_and_rewrites_only_those_
     assert holds not in live and {could_hold, cannot} <= live
 
 
+@pytest.mark.parametrize(("memory_bytes", "reads_of_the_file"), [(256 << 20, 2), (100_000, 4), (1000, 3)])
+def test_an_upsert_decodes_a_file_once_for_comparing_and_rewriting_if_it_fits(
+    catalog, calls, memory_bytes, reads_of_the_file
+):
+    """The first read is of the keys. The middle budget is above the file's size, and below that of its rows."""
+    schema = pa.schema([("k", pa.int64()), ("v", pa.string())])
+    table = catalog.create_table("db.t", schema, properties={"write.parquet.row-group-limit": 700})
+    table.append({"k": range(2000), "v": ["old " * 20] * 2000})
+    table.set_properties({"orchestrate.write.memory-bytes": memory_bytes})
+    calls.clear()
+    result = table.upsert({"k": [1999, 5, 700, 2000], "v": ["new", "old " * 20, "new", "new"]}, on=["k"])
+    assert (result.added_rows, result.updated_rows) == (1, 2)
+    assert len(calls.paths("open_input")) == reads_of_the_file
+    assert rows(duckdb_query(table)) == [(k, "new" if k in (700, 1999, 2000) else "old " * 20) for k in range(2001)]
+
+
+def test_rising_and_distinct_values_get_no_dictionary(catalog):
+    numbers = range(3000)
+    data = pa.table({"rising": [n // 4 for n in numbers], "distinct": [str(n) for n in numbers]})
+    data = data.append_column("few", [[n // 1000 for n in numbers]]).append_column(
+        "cyclic", [[n % 99 for n in numbers]]
+    )
+    table = catalog.create_table("db.t", data.schema)
+    table.append(data)
+    (task,) = table.scan().plan_files()
+    group = pq.read_metadata(local_path(task.path)).row_group(0)
+    assert [group.column(index).has_dictionary_page for index in range(4)] == [False, False, True, True]
+    assert rows(duckdb_query(table)) == rows(data)
+
+
 EVERY_TYPE = pa.table(
     {
         "flag": [True, None],
