@@ -35,6 +35,7 @@ MEMORY_PROPERTY = "orchestrate.write.memory-bytes"
 TARGET_SIZE_PROPERTY = "write.target-file-size-bytes"
 
 _SPLIT_FROM_BYTES = 96 << 20  # of rows in memory: enough to be worth a file, and a core, of their own
+_TURNS_PER_THREAD = 32
 _FOLDER_NAME_LIMIT = 200  # file systems allow 255 bytes; readers take partition values from manifests, not paths
 
 
@@ -114,8 +115,14 @@ def _write_unflushed(
         partitions = shuffle.fill(tables, split, hold_all=in_memory)
         threads = max(1, min(layout.threads, len(partitions)))
         each = layout if in_memory else layout.shared_by(threads)
-        written = in_parallel(lambda key: _roll(each, key, shuffle.rows_of(key)), partitions, threads)
-        return [file for files in written for file in files]
+
+        def write(keys: list[Partition]) -> list[DataFile]:
+            return [file for key in keys for file in _roll(each, key, shuffle.rows_of(key))]
+
+        # Many partitions go to a thread several at a time: waking a thread costs much of what a tiny file does.
+        step = max(1, len(partitions) // (threads * _TURNS_PER_THREAD))
+        turns = [partitions[start : start + step] for start in range(0, len(partitions), step)]
+        return [file for files in in_parallel(write, turns, threads) for file in files]
 
 
 def _write_shares(layout: Layout, partition: Partition, tables: list[pa.Table]) -> list[DataFile]:
