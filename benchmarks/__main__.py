@@ -8,7 +8,7 @@ import sys
 
 import pyarrow as pa
 
-from benchmarks import scale, services
+from benchmarks import profiles, scale, services
 from benchmarks.chart import chart
 from benchmarks.harness import FOLDER, duration, print_table, scratch_folder
 from benchmarks.peers import BARE, OURS, PEER, RACES, Arena
@@ -43,12 +43,14 @@ def race(names, repeats, with_spark):
 
 def main():
     parts = {
+        "profile": lambda _: profiles.profile(),
         "backfill": services.backfill,
         "latency": services.latency,
         "tenfold": scale.tenfold,
         "year": lambda _: scale.print_year(),
         "memory": lambda _: scale.memory(),
     }
+    os.environ["POLARS_ICEBERG_PLANNER"] = "pyiceberg"  # its other planner is a package of its own
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("parts", nargs="*", help=f"of {', '.join([*RACES, *parts])}; by default all")
     parser.add_argument("--repeats", type=int, default=3)

@@ -57,17 +57,17 @@ def digest(rows):
     return rows.num_rows, *sums, pc.sum(pc.binary_length(rows["l_comment"])).as_py()
 
 
-def in_turn(contenders, repeats):
+def in_turn(contenders, turns):
     """Median seconds by name. A contender sets itself up, and returns the work and a function from its result to a
     value. Only the work is timed, and every contender's value must be the same."""
     seconds, values = defaultdict(list), {}
-    for _ in range(repeats):
-        for name, prepare in contenders.items():
-            work, check = prepare()
+    for turn in range(max(turns.values())):
+        for name in (name for name in contenders if turn < turns[name]):
+            work, check = contenders[name]()
             gc.collect()
             elapsed, result = timed(work)
             seconds[name].append(elapsed)
-            values[name] = check(result)
+            values[name, turn] = check(result)
             del work, check, result
     if len(set(values.values())) > 1:
         raise AssertionError(f"The contenders disagree: {values}")

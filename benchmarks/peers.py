@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from benchmarks.harness import digest, in_turn, lineitem, timed
 from iceberg_orchestrate.storage.cache import clear_caches
 from iceberg_orchestrate.storage.locations import local_path
-from tests.support import duckdb_query, pyiceberg_catalog
+from tests.support import duckdb_connection, duckdb_query, pyiceberg_catalog
 
 KEY = ["l_orderkey", "l_linenumber"]
 OURS, PEER, BARE = "ours", "peer", "bare pyarrow"
@@ -40,8 +40,10 @@ class Arena:
         """As DuckDB reads them, whoever wrote them."""
         return digest(duckdb_query(table, "SELECT l_orderkey, l_quantity, l_comment FROM t"))
 
-    def race(self, contenders):
-        return in_turn({name: c for name, c in contenders.items() if name != "Spark" or self.spark}, self.repeats)
+    def race(self, contenders, is_brief=False):
+        """Brief work varies most, so it gets three times the turns. Spark's is never brief."""
+        turns = dict.fromkeys(contenders, self.repeats * (3 if is_brief else 1))
+        return in_turn(contenders, turns | {"Spark": self.repeats if self.spark else 0})
 
     def writer(self, work_on, partition_by=(), base=None):
         """A contender that works on a new table, which is checked and then dropped."""
@@ -88,13 +90,18 @@ def bare_contents(paths):
 
 def small_appends(arena):
     """One table each, and one commit each in turn."""
-    ours, other = arena.new_table(), arena.new_table()
-    theirs, seconds = arena.theirs.load_table(other.name), {OURS: [], PEER: []}
-    for number in range(510):
-        rows = lineitem().slice(number * 100, 100)
-        seconds[OURS].append(timed(lambda: ours.append(rows))[0])  # noqa: B023
-        seconds[PEER].append(timed(lambda: theirs.append(rows))[0])  # noqa: B023
-    assert arena.contents(ours) == arena.contents(other)
+    tables = {name: arena.new_table() for name in (OURS, PEER, "Polars", *(["Spark"] if arena.spark else []))}
+    theirs, polars = (arena.theirs.load_table(tables[name].name) for name in (PEER, "Polars"))
+    prepared = {
+        OURS: lambda rows: partial(tables[OURS].append, rows),
+        PEER: lambda rows: partial(theirs.append, rows),
+        "Polars": lambda rows: partial(pl.from_arrow(rows).lazy().sink_iceberg, polars.refresh(), mode="append"),
+        "Spark": lambda rows: arena.spark.createDataFrame(rows).coalesce(1).writeTo(tables["Spark"].name).append,
+    }
+    seconds = {name: [] for name in tables}
+    for number, name in itertools.product(range(510), tables):
+        seconds[name].append(timed(prepared[name](lineitem().slice(number * 100, 100)))[0])
+    assert len(set(map(arena.contents, tables.values()))) == 1
     for work, reach, part in (("first 100 snapshots", 4, slice(100)), ("at 500 snapshots", 15, slice(490, 510))):
         yield Row(f"100-row append, {work}", reach, {name: statistics.median(s[part]) for name, s in seconds.items()})
 
@@ -124,6 +131,13 @@ def _append(arena, rows, unit):
         theirs, lazy = arena.theirs.load_table(table.name), pl.from_arrow(rows).lazy()
         return lambda: lazy.sink_iceberg(theirs, mode="append")
 
+    def duckdb():
+        """It writes a new table outside any catalog, with Snappy and no partitions, whatever it is asked for."""
+        folder, connection = arena.folder / f"duckdb{next(arena.numbers)}", duckdb_connection()
+        connection.register("given", rows)
+        copy = partial(connection.execute, "COPY given TO ? (FORMAT iceberg)", [str(folder)])
+        return copy, lambda _: bare_contents(list(folder.rglob("*.parquet")))
+
     frame = arena.spark and arena.cached_in_spark(rows)
     terms = [f"{unit}(l_shipdate)"] if unit else []
     return arena.race(
@@ -131,6 +145,7 @@ def _append(arena, rows, unit):
             OURS: arena.writer(lambda table: lambda: table.append(rows), terms),
             PEER: arena.writer(pyiceberg, terms),
             BARE: lambda: (lambda: arena.bare_write(split()), bare_contents),
+            **({} if unit else {"DuckDB": duckdb}),
             "Polars": arena.writer(polars, terms),
             "Spark": arena.writer(lambda table: frame.writeTo(table.name).append, terms),
         }
@@ -151,20 +166,26 @@ def scan(arena):
         "Spark": lambda: arena.spark.table(table.name).toArrow(),
     }
 
-    def warmed(read):
-        """Fresh memory from the system can cost more than the scan, and only the first contender would pay for it."""
-        read()
+    def warmed(name, read):
+        """Fresh memory from the system can cost more than the scan, and chance decides who pays for it."""
+        for _ in range(1 if name == "Spark" else 2):
+            read()
         return read, lambda rows: digest(rows.to_arrow() if isinstance(rows, pl.DataFrame) else rows)
 
-    seconds = arena.race({name: partial(warmed, read) for name, read in readers.items()})
+    seconds = arena.race({name: partial(warmed, name, read) for name, read in readers.items()}, is_brief=True)
     yield Row("Scan 3M rows", 1.8, seconds)
 
 
-def upsert(arena):
+def upsert_rows():
+    """A table's rows, and 500 that change some of them and 500 that are new."""
     base = lineitem().slice(0, 200_000)
     changed = base.take(np.random.default_rng(0).choice(len(base), 500, replace=False))
     changed = changed.set_column(15, "l_comment", pa.repeat("changed", 500))
-    rows = pa.concat_tables([changed, lineitem().slice(200_000, 500)])
+    return base, pa.concat_tables([changed, lineitem().slice(200_000, 500)])
+
+
+def upsert(arena):
+    base, rows = upsert_rows()
 
     def pyiceberg(table):
         theirs = arena.theirs.load_table(table.name)
@@ -181,7 +202,8 @@ def upsert(arena):
         return lambda: arena.bare_write([pa.concat_tables([kept(), rows])]), bare_contents
 
     contenders = {OURS: lambda table: lambda: table.upsert(rows, on=KEY), PEER: pyiceberg, "Spark": spark}
-    seconds = arena.race({name: arena.writer(work, base=base) for name, work in contenders.items()} | {BARE: bare})
+    writers = {name: arena.writer(work, base=base) for name, work in contenders.items()}
+    seconds = arena.race(writers | {BARE: bare}, is_brief=True)
     yield Row("Upsert 1,000 rows, two-column key, into 200,000", 10, seconds)
 
 
@@ -229,6 +251,14 @@ def plan(arena):
         table.append(lineitem().slice(start, 100_000))
     assert table.snapshot().count("total-data-files") > 30_000
 
+    def in_java():
+        iceberg = arena.spark._jvm.org.apache.iceberg
+        loaded = iceberg.spark.Spark3Util.loadIcebergTable(arena.spark._jsparkSession, table.name)
+        tasks = loaded.newScan().filter(iceberg.expressions.Expressions.greaterThan("l_orderkey", 100000)).planFiles()
+        return iceberg.relocated.com.google.common.collect.Iterables.toArray(
+            tasks, arena.spark._jvm.Object._java_lang_class
+        )
+
     def contenders(cold):
         def prepare(work, path_of):
             if cold:
@@ -242,6 +272,7 @@ def plan(arena):
         return {
             OURS: lambda: prepare(lambda: table.scan(where).plan_files(), lambda task: task.path),
             PEER: lambda: prepare(theirs, lambda task: task.file.file_path),
+            "Spark": lambda: prepare(in_java, lambda task: task.file().location()),
         }
 
     yield Row("Plan a scan over 30,000 files, cold", 0.7, arena.race(contenders(cold=True)))

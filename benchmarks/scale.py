@@ -22,6 +22,8 @@ def _by_rows(catalog, factor):
     rows = lineitem().slice(0, 290_000 * factor)
     table = catalog.create_table("db.t", rows.schema, ["year(l_shipdate)"])
     yield "append", lambda: table.append(rows)
+    for _ in range(2):  # as in the race of scans, or this would measure the system's cost of fresh memory
+        table.scan().to_arrow()
     yield "scan", lambda: table.scan().to_arrow()
     new = rows.take(list(range(0, len(rows), 100)))
     new = new.set_column(15, "l_comment", pa.repeat("changed", len(new)))
