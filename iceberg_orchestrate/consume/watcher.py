@@ -164,8 +164,10 @@ class Watcher:
             if changes_rows(snapshot)
             and snapshot.operation in self.operations
             and not (self.ignore and self.ignore(snapshot))
-            and (self.where is None or Changes(state, (snapshot,)).may_touch(self.where))
         )
+        if self.where is not None:
+            each = Changes(state, wanted)._one_by_one()
+            wanted = tuple(one.snapshots[0] for one in each if one.may_touch(self.where))
         if not wanted:
             return Poll(None, str(new))
         if sum(snapshot.count("added-records") for snapshot in wanted) < self.min_rows:  # they count towards the next

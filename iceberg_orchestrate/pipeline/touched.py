@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 import pyarrow as pa
@@ -35,8 +34,8 @@ def touched_by(changes: Changes, keys: Sequence[str], slices_of: SlicesOf) -> di
     """Each key whose rows changed, with the newest snapshot that changed them."""
     found: dict[str, int] = {}
     left, budget = may_be_touched(changes, keys, slices_of), _MAX_BYTES_READ
-    for snapshot in reversed(changes.snapshots):
-        one = replace(changes, snapshots=(snapshot,))
+    for one in reversed(changes._one_by_one()):
+        (snapshot,) = one.snapshots
         suspects = may_be_touched(one, left, slices_of)
         size = snapshot.count("added-files-size") + snapshot.count("removed-files-size")
         # A file may span keys that it has no rows of, and a rewrite carries over rows that did not change.

@@ -127,6 +127,13 @@ class Changes:
 
         return list(dict.fromkeys(tuple(bounds_of(file, name) for name in columns) for file in self._files))
 
+    def _one_by_one(self) -> list[Changes]:
+        """Each snapshot by itself, oldest first. What has been read is not read again."""
+        parts = [Changes(self._state, (snapshot,)) for snapshot in self.snapshots]
+        for part, entries in zip(parts, self._entries, strict=True):
+            vars(part)["_entries"] = [entries]
+        return parts
+
     @cached_property
     def _entries(self) -> list[list[Entry]]:
         return changed_entries(self._state, self.snapshots)

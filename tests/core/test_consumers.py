@@ -109,6 +109,7 @@ def test_a_backlog_of_appends_is_found_without_reading_every_list(
     clear_caches()
     calls.clear()
     assert rows(table.changes().appended()) == expected
+    assert table.watcher(where="day = 4").poll().event.added_rows == 6 * 5
     assert len(calls.paths("read", "/snap-")) <= most_lists_read
     table.delete("day = 4")
     table.append(day(9, 99))
