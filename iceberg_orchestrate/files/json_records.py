@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import chain, repeat
+from itertools import accumulate, chain, repeat
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ _CHUNK_CELLS = 1 << 20
 _SHAPE_KEYS = 500
 _TOKEN = re.compile(r"[^ \t\r\n\ufeff]")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_ALL_BUT_BRACKETS = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^"{}\[\]]++)++')
 _ARROW_ONLY = r"[:,\[]\s*(-?Inf[^i]|-NaN)"  # not JSON, even to Python
 _TOO_DEEP = f"values are nested deeper than the limit of {MAX_NESTING} levels"
 # For each state of the top level, the state that a character leads to. "{" stands for a whole object.
@@ -58,19 +59,23 @@ def decode(text: str, start: int = 0) -> tuple[Any, int]:
         value, end = _DECODER.raw_decode(text, start)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
-    if text.count("{", start, end) + text.count("[", start, end) > MAX_NESTING:
-        level = [value]
-        for _ in range(MAX_NESTING):
-            children = chain.from_iterable(v.values() if isinstance(v, dict) else v for v in level)
-            level = [child for child in children if isinstance(child, dict | list)]
-        if level:
-            raise ValueError(_TOO_DEEP)
+    except json.JSONDecodeError as error:  # how deep the parser gets before it gives up depends on Python's version
+        _require_shallow(text, start, error.pos)
+        raise
+    _require_shallow(text, start, end)
     if _SURROGATE.search(text, start, end):
         try:
             as_json(value)
         except orjson.JSONEncodeError:
             raise ValueError("a string holds half of a surrogate pair") from None
     return value, end
+
+
+def _require_shallow(text: str, start: int, end: int) -> None:
+    if text.count("{", start, end) + text.count("[", start, end) > MAX_NESTING:
+        brackets = _ALL_BUT_BRACKETS.sub("", text[start:end])
+        if max(accumulate(1 if bracket in "{[" else -1 for bracket in brackets), default=0) > MAX_NESTING:
+            raise ValueError(_TOO_DEEP) from None
 
 
 def as_json(value: Any) -> str:

@@ -188,8 +188,10 @@ class TestJson:
             ("null", "expected '{'"),
             ('{"a":' + "[" * 64 + "]" * 64 + "}", "limit of 64"),
             ('{"a":' + "[" * 5000, "limit of 64"),
+            ('{"a":' + "[" * 100, "limit of 64"),
+            ('{"s": "\\"' + "[" * 100 + '", "a": [1],}', "not valid JSON"),
         ],
-        ids=range(12),
+        ids=range(14),
     )
     def test_a_bad_record_is_refused_with_its_line(self, files, bad, words):
         good = '{"a": [1], "s": "x"}\n' * 50
