@@ -47,7 +47,7 @@ def main():
         "backfill": services.backfill,
         "latency": services.latency,
         "tenfold": scale.tenfold,
-        "year": lambda _: scale.print_year(),
+        "year": lambda _: scale.year(),
         "memory": lambda _: scale.memory(),
     }
     os.environ["POLARS_ICEBERG_PLANNER"] = "pyiceberg"  # its other planner is a package of its own

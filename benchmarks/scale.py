@@ -1,9 +1,11 @@
 """Whether cost follows the change: ten times the size, a year of commits, and streams larger than memory."""
 
+import itertools
 import multiprocessing
 import os
 import statistics
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,6 +18,7 @@ from iceberg_orchestrate.storage.cache import clear_caches
 from iceberg_orchestrate.storage.locations import local_path
 
 NOW = timedelta(0)
+WEEK = 7 * 24
 
 
 def _by_rows(catalog, factor):
@@ -74,27 +77,37 @@ def tenfold(repeats):
     print_table(["Ten times the", "Operation", "Before", "After", "Growth (at most 12x)"], lines)
 
 
-def year():
-    """The clock cannot be sped up, so five days of retention are given as that many snapshots."""
+def _hours(catalog, name):
+    """An append for each hour and maintenance for each day, as the seconds that they took and the metadata's size.
+
+    The clock cannot be sped up, so five days of retention are given as that many snapshots.
+    """
     policy = MaintenancePolicy(older_than=NOW, retain_last=5 * 25)
+    rows, start = lineitem().slice(0, 100), datetime(2026, 1, 1, tzinfo=UTC)
+    table = catalog.create_table(name, rows.schema.append(pa.field("at", pa.timestamp("us", "UTC"))), ["day(at)"])
+    for hour in itertools.count():
+        batch = rows.append_column("at", pa.repeat(start + timedelta(hours=hour), 100))
+        commit = timed(partial(table.append, batch, run=Run(str(hour))))[0]
+        size = os.path.getsize(local_path(table.metadata_location))
+        yield commit, size, timed(partial(table.maintain, policy))[0] if hour % 24 == 23 else None
+
+
+def _figures_of_a_week(table, week):
+    commits, sizes, upkeep = zip(*week, strict=True)
+    folder = sum(path.stat().st_size for path in Path(local_path(table.location), "metadata").iterdir())
+    return statistics.median(commits), max(sizes), folder, statistics.median(filter(None, upkeep))
+
+
+def year():
+    """One table's second week takes turns with another's last, since a machine's speed drifts over minutes."""
     with scratch_catalog() as catalog:
-        rows, start = lineitem().slice(0, 100), datetime(2026, 1, 1, tzinfo=UTC)
-        table = catalog.create_table("db.t", rows.schema.append(pa.field("at", pa.timestamp("us", "UTC"))), ["day(at)"])
-        commits, sizes, upkeep = [], [], []
-        for hour in range(8760):
-            batch = rows.append_column("at", pa.repeat(start + timedelta(hours=hour), 100))
-            commits.append(timed(lambda: table.append(batch, run=Run(str(hour))))[0])  # noqa: B023
-            sizes.append(os.path.getsize(local_path(table.metadata_location)))
-            if hour % 24 == 23:
-                upkeep.append(timed(lambda: table.maintain(policy))[0])
-            if hour + 1 in (336, 8760):
-                folder = sum(path.stat().st_size for path in Path(local_path(table.location), "metadata").iterdir())
-                yield statistics.median(commits[-168:]), max(sizes[-168:]), folder, statistics.median(upkeep[-7:])
-        assert table.scan().count() == 876_000
-
-
-def print_year():
-    early, late = year()
+        ages = {"db.young": 2 * WEEK, "db.old": 8760}
+        lives = [_hours(catalog, name) for name in ages]
+        for life, hours in zip(lives, ages.values(), strict=True):
+            list(itertools.islice(life, hours - WEEK))
+        weeks = zip(*([next(life) for life in lives] for _ in range(WEEK)), strict=True)
+        early, late = map(_figures_of_a_week, map(catalog.table, ages), weeks)
+        assert [catalog.table(name).scan().count() for name in ages] == [100 * hours for hours in ages.values()]
     names = ("Commit time", "Metadata file", "Metadata folder", "Daily maintenance")
     show = (duration, lambda n: f"{n / 1024:.0f} KiB", lambda n: f"{n / 2**20:.1f} MiB", duration)
     lines = [[name, f(a), f(b), f"{b / a:.2f}x"] for name, f, a, b in zip(names, show, early, late, strict=True)]
