@@ -124,11 +124,8 @@ def airflow_writes(site):
     site.run("airflow", "dags", "test", "installed")
 
 
-@pytest.mark.parametrize(
-    ("make_url", "extra", "orchestrate"),
-    [(wheel_url, "airflow", airflow_writes), (git_url, "dagster", dagster_writes)],
-    ids=["wheel-airflow", "git-dagster"],
-)
+@pytest.mark.parametrize("make_url", [wheel_url, git_url])
+@pytest.mark.parametrize(("extra", "orchestrate"), [("airflow", airflow_writes), ("dagster", dagster_writes)])
 def test_with_no_extras_and_then_with_one(tmp_path, make_url, extra, orchestrate):
     site = Site(tmp_path, make_url(tmp_path))
     subprocess.run([UV, "venv", "--quiet", "--python", sys.executable, tmp_path / "env"], check=True)
