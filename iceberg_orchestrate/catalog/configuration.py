@@ -57,9 +57,10 @@ def _backend_path(name: str, properties: Mapping[str, str]) -> str:
 
 
 def _embedded_properties() -> dict[str, str]:
+    from .sql import sqlite_uri  # only here, since it brings SQLAlchemy
+
     home = Path(os.environ.get(HOME_VARIABLE) or "~/.iceberg_orchestrate").expanduser().absolute()
-    database = str(home / "catalog.db").replace("%", "%25").replace("?", "%3F")
-    return {"type": "sql", "uri": f"sqlite:///{database}", "warehouse": f"file://{home / 'warehouse'}"}
+    return {"type": "sql", "uri": sqlite_uri(str(home / "catalog.db")), "warehouse": f"file://{home / 'warehouse'}"}
 
 
 def _file_settings() -> dict[str, Any]:

@@ -223,6 +223,14 @@ class SqlBackend(Backend):
             )
 
 
+def sqlite_uri(path: str) -> str:
+    """SQLAlchemy decodes a path only from version 2.1, and the catalog must be the same file under every version."""
+    for spelling in (path, path.replace("%", "%25").replace("?", "%3F")):
+        if sa.engine.make_url(uri := f"sqlite:///{spelling}").database == path:
+            return uri
+    raise ConfigurationError(f"SQLAlchemy {sa.__version__} cannot open {path}. Choose a path with no '?' in it.")
+
+
 def _name_columns(identifier: Identifier) -> dict[str, str]:
     return {"table_namespace": dotted(identifier[:-1]), "table_name": identifier[-1]}
 

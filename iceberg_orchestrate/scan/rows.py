@@ -58,7 +58,21 @@ def pandas_frame(table: pa.Table) -> Any:
 
 
 def polars_frame(table: pa.Table) -> Any:
+    """A UUID becomes its bytes, which is all that Polars makes of it. Older versions refuse Arrow's type."""
+    if "arrow.uuid" in str(pa.struct(table.schema)):
+        table = table.cast(pa.schema(map(_uuids_as_bytes, table.schema)))
     return import_extra("polars", "polars").from_arrow(table, rechunk=False)
+
+
+def _uuids_as_bytes(field: pa.Field) -> pa.Field:
+    kind = field.type
+    if pa.types.is_map(kind):
+        return field.with_type(pa.map_(_uuids_as_bytes(kind.key_field), _uuids_as_bytes(kind.item_field)))
+    if pa.types.is_list(kind):
+        return field.with_type(pa.list_(_uuids_as_bytes(kind.value_field)))
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct(map(_uuids_as_bytes, kind)))
+    return field.with_type(kind.storage_type) if kind == pa.uuid() else field
 
 
 def _nests_null_long(column: pa.ChunkedArray) -> bool:

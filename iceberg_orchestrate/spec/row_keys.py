@@ -149,4 +149,4 @@ def sort_indices(keys: Sequence[tuple[pa.Array, bool, bool]]) -> pa.Array:
         columns.append((values, descending))
     table = pa.table({str(index): values for index, (values, _) in enumerate(columns)})
     order = [(str(index), "descending" if down else "ascending") for index, (_, down) in enumerate(columns)]
-    return pc.sort_indices(table, sort_keys=order)
+    return pc.sort_indices(table, sort_keys=order).view(pa.int64())  # NumPy 1 computes with unsigned ones as floats

@@ -117,7 +117,7 @@ def _merged(runs: list[Iterator[pa.Table]], ordering: Ordering) -> Iterator[pa.T
         limiting = waiting[order[cut] - len(fronts)]
         involved = [waiting[index] for index in order[:cut] if waiting[index] is not limiting] + [limiting]
         rows = pa.concat_tables([fronts[run] for run in involved])
-        ranked = ordering.indices(rows).to_numpy().astype(np.int64)
+        ranked = ordering.indices(rows).to_numpy()
         final = ranked[: int(np.flatnonzero(ranked == rows.num_rows - 1)[0]) + 1]
         yield rows.take(final)
         starts = np.cumsum([fronts[run].num_rows for run in involved])

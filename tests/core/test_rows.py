@@ -272,6 +272,17 @@ def test_what_a_scan_gives_can_be_written_again(catalog, convert):
     assert table.scan().to_arrow().to_pylist() == EVERY_TYPE.to_pylist() * 2
 
 
+def test_polars_gets_uuids_as_bytes_at_any_depth(catalog):
+    value, kind = uuid.UUID(int=7), pa.uuid()
+    schema = pa.schema({"id": kind, "inner": pa.struct({"ids": pa.list_(kind), "named": pa.map_(pa.string(), kind)})})
+    table = catalog.create_table("db.t", schema)
+    table.append([{"id": value.bytes, "inner": {"ids": [value.bytes], "named": {"a": value.bytes}}}, {"id": None}])
+    frame = table.scan().to_polars()
+    assert (frame["id"].to_list(), frame["inner"][0]["ids"]) == ([value.bytes, None], [value.bytes])
+    table.append(frame)
+    assert table.scan().to_arrow().to_pylist()[2:] == table.scan().to_arrow().to_pylist()[:2]
+
+
 def test_parquet_files_have_field_ids_and_the_physical_types_of_the_spec(catalog):
     (task,) = loaded(catalog, EVERY_TYPE).scan().plan_files()
     schema = pq.ParquetFile(local_path(task.path)).schema
