@@ -1,4 +1,4 @@
-"""Where the time goes in the two kinds of work that come closest to Arrow's own speed."""
+"""Where the time goes in the kinds of work that come closest to Arrow's own speed."""
 
 import cProfile
 import pstats
@@ -33,6 +33,7 @@ def profile():
     base, rows = upsert_rows()
     with scratch_catalog() as catalog:
         large, small = (catalog.create_table(name, base.schema) for name in ("db.large", "db.small"))
+        daily = catalog.create_table("db.daily", base.schema, ["day(l_shipdate)"])
         large.append(lineitem())
         small.append(base)
         for _ in range(2):
@@ -40,5 +41,6 @@ def profile():
         lines = [
             ["Scan 3M rows", *largest_costs(large.scan().to_arrow)],
             ["Upsert 1,000 rows into 200,000", *largest_costs(lambda: small.upsert(rows, on=KEY))],
+            ["Append 1M rows into 2,526 partitions", *largest_costs(lambda: daily.append(lineitem().slice(0, 10**6)))],
         ]
     print_table(["Work", "On one core", "Largest shares"], lines)
