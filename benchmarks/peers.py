@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from benchmarks.harness import digest, in_turn, lineitem, timed
 from iceberg_orchestrate.storage.cache import clear_caches
 from iceberg_orchestrate.storage.locations import local_path
+from tests.engines.spark.judging import java_table
 from tests.support import duckdb_connection, duckdb_query, pyiceberg_catalog
 
 KEY = ["l_orderkey", "l_linenumber"]
@@ -253,7 +254,7 @@ def plan(arena):
 
     def in_java():
         iceberg = arena.spark._jvm.org.apache.iceberg
-        loaded = iceberg.spark.Spark3Util.loadIcebergTable(arena.spark._jsparkSession, table.name)
+        loaded = java_table(arena.spark, table)
         tasks = loaded.newScan().filter(iceberg.expressions.Expressions.greaterThan("l_orderkey", 100000)).planFiles()
         return iceberg.relocated.com.google.common.collect.Iterables.toArray(
             tasks, arena.spark._jvm.Object._java_lang_class

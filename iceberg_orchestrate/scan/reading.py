@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..spec.arrays import Indices, table_of, values_of
+from ..spec.arrays import Indices, marked, table_of, values_of
 from ..spec.arrow_types import arrow_schema
 from ..spec.binding import ALWAYS, Bound, columns_of
 from ..spec.pruning import NONE, Bounds, judge_bounds
@@ -54,9 +54,7 @@ def read_task(
         if bound is not ALWAYS or len(gone) or keys or only is not None:
             keep = matches(bound, rows)
             if only is not None:
-                chosen = np.zeros_like(keep)
-                chosen[_within(only, start, len(keep))] = True
-                keep = keep & chosen
+                keep = keep & marked(_within(only, start, len(keep)), len(keep))
             keep = np.require(keep, requirements="W")
             keep[_within(gone, start, len(keep))] = False
             for columns, index in keys:

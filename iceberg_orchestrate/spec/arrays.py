@@ -53,6 +53,13 @@ def values_of(rows: pa.Table, column: Column) -> pa.Array:
     return stored(array)
 
 
+def marked(positions: Indices, length: int) -> npt.NDArray[np.bool_]:
+    """A mask that is true at these positions."""
+    mask = np.zeros(length, np.bool_)
+    mask[positions] = True
+    return mask
+
+
 def repeated(one: pa.Array, length: int) -> pa.Array:
     return one.take(np.zeros(length, np.int32))
 

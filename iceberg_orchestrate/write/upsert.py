@@ -16,7 +16,7 @@ from ..errors import InvalidArgument, InvalidRows
 from ..scan.deletes import key_fields
 from ..scan.planning import FileTask, plan_files
 from ..scan.reading import read_task
-from ..spec.arrays import Indices, single, values_of
+from ..spec.arrays import Indices, marked, single, values_of
 from ..spec.arrow_types import arrow_schema
 from ..spec.binding import AllOf, Bound, Test
 from ..spec.metadata import Snapshot
@@ -85,7 +85,7 @@ def plan_upsert(state: TableState, head: Snapshot | None, upsert: Upsert, scratc
         if whole is None:
             old = pa.concat_tables(read_task(state, task, layout.fields, only=positions))
         else:
-            old = whole.filter(_marked(positions, whole.num_rows))
+            old = whole.filter(marked(positions, whole.num_rows))
         new = rows.take(matched)
         changed = _differ(old, new, [name for name in schema.names if name in given])
         if not changed.any():
@@ -96,7 +96,7 @@ def plan_upsert(state: TableState, head: Snapshot | None, upsert: Upsert, scratc
             for f in layout.fields[len(columns) :]
         ]
         gone = positions[changed]
-        survivors = None if whole is None else whole.filter(~_marked(gone, whole.num_rows))
+        survivors = None if whole is None else whole.filter(~marked(gone, whole.num_rows))
         return _Match(matched, Hit(task, gone, survivors), pa.table(columns, schema=old.schema).filter(changed))
 
     matches = list(in_parallel(match, tasks, layout.threads))
@@ -162,12 +162,6 @@ def _whole_file(state: TableState, task: FileTask, fields: tuple[Field, ...], ro
         if (room := room - weight(rows)) < 0:
             return None
     return pa.concat_tables(parts)
-
-
-def _marked(positions: Indices, length: int) -> np.ndarray:
-    mask = np.zeros(length, bool)
-    mask[positions] = True
-    return mask
 
 
 def _differ(old: pa.Table, new: pa.Table, names: list[str]) -> np.ndarray:
