@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -26,7 +25,10 @@ from ..storage.metadata_files import read_metadata
 from ..storage.redaction import raise_alone, redact
 from ..storage.state import TableState
 from .base import Backend, Identifier, NewTable, dotted, folder_name, is_known
+from .sql_transaction import SqliteConnection, in_transaction
 from .succession import next_metadata, unlogged, write_numbered
+
+R = TypeVar("R")
 
 _LAYOUT = sa.MetaData()
 _TABLES = sa.Table(
@@ -56,7 +58,6 @@ class SqlBackend(Backend):
         super().__init__(name, properties)
         self._engine = _create_engine(self.required_property("uri", "sqlite:////data/catalog.db"))
         self._process = os.getpid()
-        self._preparing = threading.Lock()
         self._statements: dict[Identifier, tuple[Any, Any]] = {}
         self._typed: bool | None = None  # whether the layout has iceberg_type; known after the first connection
 
@@ -77,10 +78,8 @@ class SqlBackend(Backend):
         return TableState(base.identifier, metadata, location, self.storage)
 
     def _swap(self, base: TableState, location: str) -> bool:
-        with self._transaction(CommitUnknown) as connection:
-            swap = self._pointer_statements(base.identifier)[1]
-            changed: int = connection.execute(swap, {"old": base.metadata_location, "new": location}).rowcount
-        return changed == 1  # only now, after COMMIT
+        pointers = {"old": base.metadata_location, "new": location}
+        return self._change(lambda: self._pointer_statements(base.identifier)[1], pointers, CommitUnknown) == 1
 
     def create_table(self, identifier: Identifier, table: NewTable) -> TableState:
         location = absolute_location(table.location) if table.location else self._default_location(identifier)
@@ -93,26 +92,25 @@ class SqlBackend(Backend):
 
     def register_table(self, identifier: Identifier, metadata_location: str) -> TableState:
         metadata = read_metadata(self.storage, metadata_location)
-        with self._transaction(taken=self.table_exists(identifier)) as connection:
-            row = {"catalog_name": self.name, **_name_columns(identifier), "metadata_location": metadata_location}
-            connection.execute(_TABLES.insert().values(row | ({"iceberg_type": "TABLE"} if self._typed else {})))
+        row = {"catalog_name": self.name, **_name_columns(identifier), "metadata_location": metadata_location}
+        self._change(
+            lambda: _TABLES.insert().values(row | ({"iceberg_type": "TABLE"} if self._typed else {})),
+            taken=self.table_exists(identifier),
+        )
         return TableState(identifier, metadata, metadata_location, self.storage)
 
     def rename_table(self, identifier: Identifier, new_identifier: Identifier) -> None:
-        with self._transaction(taken=self.table_exists(new_identifier)) as connection:
-            rename = _TABLES.update().where(self._is(identifier)).values(_name_columns(new_identifier))
-            if connection.execute(rename).rowcount != 1:
-                raise self.no_such_table(identifier)
+        rename = _TABLES.update().values(_name_columns(new_identifier))
+        if self._change(lambda: rename.where(self._is(identifier)), taken=self.table_exists(new_identifier)) != 1:
+            raise self.no_such_table(identifier)
 
     def drop_table(self, identifier: Identifier) -> None:
-        with self._transaction() as connection:
-            if connection.execute(_TABLES.delete().where(self._is(identifier))).rowcount != 1:
-                raise self.no_such_table(identifier)
+        if self._change(lambda: _TABLES.delete().where(self._is(identifier))) != 1:
+            raise self.no_such_table(identifier)
 
     def list_tables(self, namespace: Identifier) -> list[Identifier]:
-        with self._transaction() as connection:
-            query = sa.select(_TABLES.c.table_name).where(self._in(namespace))
-            names = sorted(connection.execute(query).scalars())
+        found = self._rows(lambda: sa.select(_TABLES.c.table_name).where(self._in(namespace)))
+        names = sorted(name for (name,) in found)
         if not names:
             self.list_namespaces(namespace)  # raises if there is no such namespace
         return [(*namespace, name) for name in names]
@@ -120,8 +118,7 @@ class SqlBackend(Backend):
     def list_namespaces(self, parent: Identifier) -> list[Identifier]:
         declared = sa.select(_NAMESPACES.c.namespace).where(_NAMESPACES.c.catalog_name == self.name)
         implied = sa.select(_TABLES.c.table_namespace).where(_TABLES.c.catalog_name == self.name)
-        with self._transaction() as connection:
-            every = [tuple(name.split(".")) for name in connection.execute(sa.union(declared, implied)).scalars()]
+        every = [tuple(name.split(".")) for (name,) in self._rows(lambda: sa.union(declared, implied))]
         within = [namespace for namespace in every if namespace[: len(parent)] == parent]
         if parent and not within:
             raise self.no_such_namespace(parent)
@@ -136,23 +133,20 @@ class SqlBackend(Backend):
             return
         owner = {"catalog_name": self.name, "namespace": dotted(namespace)}
         rows = [owner | {"property_key": k, "property_value": v} for k, v in {"exists": "true", **properties}.items()]
-        with contextlib.suppress(AlreadyExists), self._transaction(taken=AlreadyExists()) as connection:
-            connection.execute(_NAMESPACES.insert(), rows)
+        with contextlib.suppress(AlreadyExists):
+            self._change(_NAMESPACES.insert, rows, taken=AlreadyExists())
 
     def drop_namespace(self, namespace: Identifier) -> None:
-        inner = self.list_namespaces(namespace)
-        with self._transaction() as connection:
-            held = sa.select(_TABLES.c.table_name).where(self._in(namespace, views=True))
-            if inner or connection.execute(held).first():
-                raise self.namespace_not_empty(namespace)
-            connection.execute(_NAMESPACES.delete().where(self._is_namespace(namespace)))
+        held = sa.select(_TABLES.c.table_name).where(self._in(namespace, views=True)).limit(1)
+        if self.list_namespaces(namespace) or self._rows(lambda: held):
+            raise self.namespace_not_empty(namespace)
+        self._change(lambda: _NAMESPACES.delete().where(self._is_namespace(namespace)))
 
     def _pointer(self, identifier: Identifier) -> str:
-        with self._transaction() as connection:
-            location = connection.execute(self._pointer_statements(identifier)[0]).scalar()
-        if not location:
+        found = self._rows(lambda: self._pointer_statements(identifier)[0])
+        if not found or not found[0][0]:
             raise self.no_such_table(identifier)
-        return str(location)
+        return str(found[0][0])
 
     def _pointer_statements(self, identifier: Identifier) -> tuple[Any, Any]:
         """The statements that read and swap a table's pointer. Building one takes longer than running it."""
@@ -182,8 +176,7 @@ class SqlBackend(Backend):
 
     def _namespace_properties(self, namespace: Identifier) -> dict[str, str]:
         query = sa.select(_NAMESPACES.c.property_key, _NAMESPACES.c.property_value).where(self._is_namespace(namespace))
-        with self._transaction() as connection:
-            return {row[0]: row[1] for row in connection.execute(query)}
+        return {row[0]: row[1] for row in self._rows(lambda: query)}
 
     def _is_namespace(self, namespace: Identifier) -> Any:
         return sa.and_(_NAMESPACES.c.catalog_name == self.name, _NAMESPACES.c.namespace == dotted(namespace))
@@ -197,20 +190,31 @@ class SqlBackend(Backend):
     def _is(self, identifier: Identifier) -> Any:
         return sa.and_(self._in(identifier[:-1]), _TABLES.c.table_name == identifier[-1])
 
-    @contextlib.contextmanager
+    def _rows(self, query: Callable[[], Any]) -> Sequence[Any]:
+        """Statements are given as functions, since they depend on the layout, which the first connection finds."""
+        return self._transaction(lambda connection: list(connection.execute(query()).all()))
+
+    def _change(
+        self,
+        statement: Callable[[], Any],
+        values: Any = None,
+        failure: type[IcebergError] = CatalogError,
+        taken: IcebergError | None = None,
+    ) -> int:
+        """The number of rows that it changed, given only after COMMIT."""
+        return int(self._transaction(lambda c: c.execute(statement(), values or {}).rowcount, failure, taken))
+
     def _transaction(
-        self, failure: type[IcebergError] = CatalogError, taken: IcebergError | None = None
-    ) -> Iterator[Any]:
-        """A committed transaction. `taken` is what a duplicate key means, and `failure` what any other error does."""
+        self, work: Callable[[Any], R], failure: type[IcebergError] = CatalogError, taken: IcebergError | None = None
+    ) -> R:
+        """`taken` is what a duplicate key means, and `failure` what any other error does."""
         try:
             if self._process != os.getpid():  # a forked child must not use its parent's connections
                 self._engine.dispose(close=False)
-                self._process, self._preparing = os.getpid(), threading.Lock()
-            with self._preparing:
-                if self._typed is None:
-                    self._typed = _prepare_layout(self._engine)
-            with self._engine.begin() as connection:
-                yield connection
+                self._process = os.getpid()
+            if self._typed is None:
+                self._typed = _prepare_layout(self._engine)
+            return in_transaction(self._engine, work)
         except sa.exc.SQLAlchemyError as error:
             if taken is not None and isinstance(error, sa.exc.IntegrityError):
                 raise_alone(taken)
@@ -244,6 +248,7 @@ def _create_engine(uri: str) -> Any:
                 url = url.set(query={"connect_timeout": str(_CONNECT_SECONDS), **url.query})
             return sa.create_engine(url, pool_pre_ping=True)
         options: dict[str, Any] = {"connect_args": {"timeout": _SQLITE_BUSY_SECONDS, "check_same_thread": False}}
+        options["connect_args"]["factory"] = SqliteConnection
         if url.database in (None, "", ":memory:"):
             options["poolclass"] = sa.pool.StaticPool
         elif not str(url.database).startswith("file:"):
@@ -271,10 +276,14 @@ def _postgres_driver(named: str) -> str:
 
 
 def _prepare_layout(engine: Any) -> bool:
-    for table in (_TABLES, _NAMESPACES):
+    def create(table: Any) -> None:
         try:
-            table.create(engine, checkfirst=True)
-        except sa.exc.DBAPIError:
-            if not sa.inspect(engine).has_table(table.name):  # otherwise a racer made it first
+            in_transaction(engine, lambda connection: table.create(connection, checkfirst=True))
+        except sa.exc.DBAPIError:  # a racer may have made it first
+            if not in_transaction(engine, lambda connection: sa.inspect(connection).has_table(table.name)):
                 raise
-    return any(column["name"].lower() == "iceberg_type" for column in sa.inspect(engine).get_columns(_TABLES.name))
+
+    create(_TABLES)
+    create(_NAMESPACES)
+    columns = in_transaction(engine, lambda connection: sa.inspect(connection).get_columns(_TABLES.name))
+    return any(column["name"].lower() == "iceberg_type" for column in columns)

@@ -14,7 +14,10 @@ _CACHES: list[Cache[Any]] = []
 
 
 class Cache(Generic[V]):
-    """Drops what was used least recently once the weights add up to more than `capacity`."""
+    """Drops what was used least recently once the weights add up to more than `capacity`.
+
+    Each `with` is on one line: a tracer that raises, as a debugger does on quitting, could stop the line that ends it.
+    """
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -27,20 +30,24 @@ class Cache(Generic[V]):
         self._weight = 0
 
     def get(self, key: Hashable) -> V | None:
-        with self._lock:
-            if key not in self._items:
-                return None
-            self._items.move_to_end(key)
-            return self._items[key][0]
+        with self._lock: return self._get(key)  # fmt: skip  # noqa: E701
 
     def put(self, key: Hashable, value: V, weight: int) -> None:
-        with self._lock:
-            if key in self._items or weight > self._capacity:
-                return
-            self._items[key] = value, weight
-            self._weight += weight
-            while self._weight > self._capacity:
-                self._weight -= self._items.popitem(last=False)[1][1]
+        with self._lock: self._put(key, value, weight)  # fmt: skip  # noqa: E701
+
+    def _get(self, key: Hashable) -> V | None:
+        if key not in self._items:
+            return None
+        self._items.move_to_end(key)
+        return self._items[key][0]
+
+    def _put(self, key: Hashable, value: V, weight: int) -> None:
+        if key in self._items or weight > self._capacity:
+            return
+        self._items[key] = value, weight
+        self._weight += weight
+        while self._weight > self._capacity and self._items:
+            self._weight -= self._items.popitem(last=False)[1][1]
 
 
 def clear_caches() -> None:
