@@ -13,6 +13,7 @@ import pyarrow as pa
 from .catalog.base import Backend, Handle, Identifier, NewTable, dotted, parse_identifier
 from .catalog.configuration import open_backend
 from .catalog.pinned import pin
+from .catalog.registration import require_unregistered
 from .errors import AlreadyExists, IcebergError, InvalidArgument, NoSuchTable, UnsupportedFeature
 from .maintenance.compaction import Executor
 from .maintenance.expiry import require_gc
@@ -125,10 +126,12 @@ class Catalog:
         return sorted(dotted(table) for inside in namespaces if inside for table in self._backend.list_tables(inside))
 
     def register_table(self, name: Name, metadata_location: str | os.PathLike[str]) -> Table:
-        """Adopt a table's files. No other catalog may go on writing to them."""
-        identifier = parse_identifier(name)
+        """Adopt a table's files. Refused if this catalog has them already; no other may go on writing to them."""
+        identifier, location = parse_identifier(name), absolute_location(metadata_location)
+        tables = (table for inside in self._below(()) if inside for table in self._backend.list_tables(inside))
+        require_unregistered(self._backend, location, (table for table in tables if table != identifier))
         self._backend.ensure_namespace(identifier[:-1], {})
-        self._backend.register_table(identifier, absolute_location(metadata_location))
+        self._backend.register_table(identifier, location)
         return self.table(identifier)
 
     def rename_table(self, name: Name, new_name: Name) -> Table:
