@@ -12,8 +12,10 @@ import pyarrow as pa
 from .catalog.base import Handle, parse_identifier
 from .catalog.pinned import require_writable
 from .commit import refs
-from .commit.loop import Attempt, commit
-from .commit.publish import publish
+from .commit.attempt import Attempt
+from .commit.bookkeeping import shown_properties
+from .commit.loop import commit
+from .commit.publish import Publication
 from .consume.consumer import Batch, Consumer
 from .consume.watcher import OPERATIONS, Watcher
 from .errors import NoSuchSnapshot, did_you_mean
@@ -92,7 +94,7 @@ class Table(Alterations):
 
     @property
     def properties(self) -> Mapping[str, str]:
-        return dict(self._handle.load().metadata.properties)
+        return shown_properties(self._handle.load().metadata)
 
     @property
     def inspect(self) -> Inspect:
@@ -149,6 +151,7 @@ class Table(Alterations):
             if not (found := [lease for lease, owner in owners.items() if name in (lease, owner)]):
                 raise NoSuchSnapshot(f"{self.name} has no lease of {name!r}. {did_you_mean(name, owners.values())}")
             attempt.apply(map(remove_ref, found))
+            attempt.needs_receipt = True
 
         commit(self._writable, operation)
 
@@ -252,7 +255,11 @@ class Table(Alterations):
         return write.result
 
     def _alter(self, alteration: Alteration) -> None:
-        commit(self._writable, lambda attempt: attempt.apply(alteration(attempt.metadata)))
+        def operation(attempt: Attempt) -> None:
+            attempt.apply(alteration(attempt.metadata))
+            attempt.needs_receipt = True
+
+        commit(self._writable, operation)
 
     # Branches and tags
 
@@ -298,7 +305,7 @@ class Table(Alterations):
 
     def publish(self, branch: str, *, into: str = MAIN, snapshot_id: int | str | None = None) -> WriteResult:
         """Bring a branch's new snapshots to `into`. With `snapshot_id`, only if the branch is still at that one."""
-        done = commit(self._writable, lambda attempt: publish(attempt, branch, into, snapshot_id))
+        done = commit(self._writable, Publication(branch, into, snapshot_id).stage)
         return result_of(done.result, done.state.metadata.head(into), skipped=not done.result)
 
     def rollback(self, snapshot_id: int | str, *, branch: str = MAIN) -> int:

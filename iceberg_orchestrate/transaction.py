@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
 from typing import Any
@@ -19,11 +20,13 @@ from .write.alterations import Alterations
 from .write.audit import Check, commit_audited
 from .write.conform import require_timezone
 from .write.new_rows import Conversion, NewRows, evolution_for, write_new_rows
+from .write.patches import patches_of
 from .write.results import WriteResult
-from .write.sources import tables_of
 from .write.steps import Append, Delete, Merge, Overwrite, WriteStep, partitions_written
 from .write.unit_of_work import Alteration, Consumed, UnitOfWork
 from .write.upsert import Upsert, key_columns
+
+logger = logging.getLogger("iceberg_orchestrate")
 
 
 class Transaction(Alterations):
@@ -70,6 +73,7 @@ class Transaction(Alterations):
             if kind is None:
                 self._require_open()
                 self.result = self._done_before or self._commit()
+                self._warn_if_emptied()
                 for batch in self._work.consumed if self._work.writes or self._done_before else ():
                     batch.acknowledge()
         finally:
@@ -118,14 +122,12 @@ class Transaction(Alterations):
             if not update and not insert:
                 raise InvalidArgument("An upsert with update=False and insert=False can do nothing. Allow one of them.")
             require_timezone(timezone)
-            conversion, tables = (
-                Conversion(evolve_schema, timezone),
-                tuple(tables_of(data, self._preview.metadata.schema)),
-            )
-            for schema in dict.fromkeys(rows.schema for rows in tables) if evolve_schema else ():
+            conversion = Conversion(evolve_schema, timezone)
+            patches = tuple(patches_of(data, self._preview.metadata.schema))
+            for schema in dict.fromkeys(patch.rows.schema for patch in patches) if evolve_schema else ():
                 self._preview = self._preview.after(evolution_for(self._preview.metadata, schema, conversion))
             key_columns(self._preview.metadata.schema, as_list(on))
-            return Merge(self._scratch, Upsert(tables, tuple(as_list(on)), update, insert, timezone), conversion)
+            return Merge(self._scratch, Upsert(patches, tuple(as_list(on)), update, insert, timezone), conversion)
 
         self._add(step)
 
@@ -175,6 +177,18 @@ class Transaction(Alterations):
         if self._checks and self._work.writes:
             return commit_audited(self._handle, self._work, self._checks, self._scratch, table_uuid)
         return commit(self._handle, self._work.stage, self._scratch, table_uuid).result
+
+    def _warn_if_emptied(self) -> None:
+        """An extract that came back empty is more often a fault upstream than the truth."""
+        emptied = any(isinstance(step, Overwrite) and not step.rows.files for step in self._work.writes)
+        if emptied and self.result.deleted_rows and not (self.result.skipped or self.result.added_rows):
+            logger.warning(
+                "The data has no rows, so this overwrite of %s replaced %s row(s) with nothing. If that was not meant, "
+                "roll back to the snapshot before %d.",
+                self._handle.name,
+                f"{self.result.deleted_rows:,}",
+                self.result.snapshot_id,
+            )
 
     def _require_open(self) -> None:
         if not self._open:

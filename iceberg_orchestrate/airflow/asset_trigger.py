@@ -106,6 +106,7 @@ class _Commits:
 
     def _poll(self, state: Json) -> tuple[list[Json], Json]:
         from ..consume.watcher import TableEvent
+        from ..spec.row_counts import rows_changed
 
         to = self._address
         self._watcher = self._watcher or iceberg_catalog(to.conn_id).table(to.table).watcher(branch=to.branch)
@@ -120,7 +121,8 @@ class _Commits:
                 return False
             event = TableEvent(to.table, to.branch, snapshot.id, "").to_json()
             event |= {"snapshot_count": 1, "operations": [snapshot.operation], "run_ids": [summary[RUN_ID]]}
-            promised[str(snapshot.id)] = {"by": by, "event": event | {"added_rows": snapshot.count("added-records")}}
+            event |= {f"{kind}_rows": count for kind, count in rows_changed([snapshot])._asdict().items()}
+            promised[str(snapshot.id)] = {"by": by, "event": event}
             return True
 
         poll = replace(self._watcher, ignore=is_promised).poll(state["cursor"])

@@ -117,7 +117,8 @@ def _show_event(event: Record, output_format: str, is_first: bool) -> bool:
         return output.show_csv([event], list(event), header=is_first)
     facts = [f"reset ({event['reset']})" if event["reset"] else ", ".join(event["operations"]) or "whole table"]
     facts += [f"snapshot {event['snapshot_id']}"] if event["snapshot_id"] else []
-    facts += [f"{counted(event['added_rows'], 'record')} written"] if event["added_rows"] else []
+    counts = {"written": event["added_rows"] + event["updated_rows"], "deleted": event["deleted_rows"]}
+    facts += [f"{counted(count, 'record')} {verb}" for verb, count in counts.items() if count]
     facts += [counted(event["partition_count"], "partition")] if any(event["partitions"] or ()) else []
     facts += [f"run {', '.join(event['run_ids'])}"] if event["run_ids"] else []
     return output.say(f"{event['table']}: {'; '.join(facts)}")

@@ -5,53 +5,31 @@ from __future__ import annotations
 import logging
 import random
 import time
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from ..catalog.base import MAX_REREADS, Handle
 from ..errors import CatalogError, CommitConflict, CommitUnknown, IcebergError, MissingFile, StorageError
-from ..spec.manifests import Manifest
+from ..spec.history import clock_problem
 from ..spec.metadata import TableMetadata
-from ..spec.updates import Update, cannot_land, may_have_expired, requirements_for, took_effect
 from ..storage.files import Storage
 from ..storage.redaction import raise_alone, redact
 from ..storage.state import TableState
+from .attempt import Attempt
+from .outcome import Sent
 
 R = TypeVar("R")
 
 logger = logging.getLogger("iceberg_orchestrate")
 
 
-class Attempt:
-    """One try at a commit. An operation reads `state`, and adds its updates with `apply`."""
-
-    def __init__(self, base: TableState, manifests: dict[Hashable, Manifest]) -> None:
-        self.base = base
-        # Written by any attempt so far, by content. A slow retry would lose to faster writers every time.
-        self.manifests = manifests
-        self.updates: list[Update] = []
-        self.read_refs: set[str] = set()  # refs that must not move, beyond those that the updates set
-        self.metadata_files: list[str] = []  # the new manifests and manifest lists of its snapshots
-        self.content_files: set[str] = set()  # data and delete files that its snapshots add
-        self._state, self._applied = base, 0
-
-    def apply(self, updates: Iterable[Update]) -> None:
-        self.updates += updates
-
-    @property
-    def state(self) -> TableState:
-        """The table with the updates so far."""
-        self._state, self._applied = self._state.after(self.updates[self._applied :]), len(self.updates)
-        return self._state
-
-    @property
-    def metadata(self) -> TableMetadata:
-        return self.state.metadata
-
-
 class Scratch:
-    """Data and delete files that no snapshot owns yet. Each is entered before its first byte is written."""
+    """Data and delete files that no commit can have taken, so that deleting them is safe at any moment.
+
+    Each is entered before its first byte is written. It leaves before a commit that names it is sent, and comes back
+    only once that commit is proven to have failed. So an interrupt can leave an orphan, and never lose a file.
+    """
 
     def __init__(self) -> None:
         self.files: set[str] = set()
@@ -60,8 +38,8 @@ class Scratch:
         self.files.add(location)
         return location
 
-    def discard(self, storage: Storage, keep: Iterable[str] = ()) -> None:
-        doomed, self.files = self.files.difference(keep), set()
+    def discard(self, storage: Storage) -> None:
+        doomed, self.files = self.files, set()
         storage.delete_all(doomed)
 
 
@@ -100,7 +78,7 @@ def commit(
 ) -> Committed[R]:
     """Run `operation` on the fresh table and commit its updates, again and again until no other writer interferes.
 
-    Afterwards the files in `scratch` belong to the table or are deleted, unless the outcome is unknown.
+    Afterwards `scratch` holds the files that the table surely does not own. Its owner discards them.
     """
     return _Loop(handle, operation, scratch or Scratch(), table_uuid).run()
 
@@ -109,8 +87,8 @@ class _Loop(Generic[R]):
     def __init__(self, handle: Handle, operation: Callable[[Attempt], R], scratch: Scratch, uuid: str | None) -> None:
         self.handle, self.operation, self.scratch, self.table_uuid = handle, operation, scratch, uuid
         self.attempts: list[Attempt] = []
-        # Sent, and not known to have failed. While there is one, nothing may be deleted.
-        self.in_doubt: list[tuple[Attempt, R]] = []
+        self.in_doubt: list[Sent[R]] = []  # not known to have failed. While there is one, nothing may be deleted
+        self.handed_over: set[str] = set()  # taken from the scratch
 
     def run(self) -> Committed[R]:
         try:
@@ -119,13 +97,11 @@ class _Loop(Generic[R]):
             if not self.in_doubt:
                 self._clean_up(None)
                 raise
-            self.scratch.files = set()
             if isinstance(error, CommitUnknown) or not isinstance(error, Exception):
                 raise
             raise_alone(self._unknown(error))
         if winner.updates or not self.in_doubt:
             self._clean_up(winner)
-        self.scratch.files = set()
         return committed
 
     def _retry(self, state: TableState) -> tuple[Attempt, Committed[R]]:
@@ -145,13 +121,13 @@ class _Loop(Generic[R]):
                     raise
                 if landed := self._find_landed(state):
                     return landed
+                self._settle(state, None)
                 continue
             if not attempt.updates:
                 return attempt, Committed(state, result)
-            requirements = requirements_for(state.metadata, attempt.updates, attempt.read_refs)
-            self.in_doubt.append((attempt, result))
+            sent = self._hand_over(attempt, result)
             try:
-                return attempt, Committed(self.handle.backend.commit(state, requirements, attempt.updates), result)
+                return attempt, Committed(self.handle.backend.commit(state, sent.requirements, attempt.updates), result)
             except Exception as error:
                 failure = error
             failures += 1
@@ -167,16 +143,18 @@ class _Loop(Generic[R]):
             state = self._reload(patience)
             if landed := self._find_landed(state):
                 return landed
-            self.in_doubt = [
-                (earlier, outcome)
-                for earlier, outcome in self.in_doubt
-                if (unknown or earlier is not attempt)
-                and not cannot_land(earlier.base.metadata, earlier.updates, state.metadata)
-            ]
-            if any(may_have_expired(a.base.metadata, a.updates, state.metadata) for a, _ in self.in_doubt):
-                raise self._unknown(failure)
+            self._settle(state, None if unknown or sent.left_traces(state) else sent, failure)
             if not again:
                 raise self._gave_up(failure, failures)
+
+    def _hand_over(self, attempt: Attempt, result: R) -> Sent[R]:
+        if len(self.attempts) == 1 and (problem := clock_problem(attempt.base.metadata)):
+            logger.warning("%s: %s", self.handle.name, problem)
+        sent = Sent.of(attempt, result)
+        self.in_doubt.append(sent)
+        self.handed_over |= self.scratch.files & attempt.content_files
+        self.scratch.files -= attempt.content_files
+        return sent
 
     def _reload(self, patience: _Patience) -> TableState:
         for checks in range(patience.status_checks):
@@ -187,17 +165,21 @@ class _Loop(Generic[R]):
         return self.handle.load()
 
     def _find_landed(self, state: TableState) -> tuple[Attempt, Committed[R]] | None:
-        for attempt, result in self.in_doubt:
-            if took_effect(attempt.base.metadata, attempt.updates, state.metadata):
-                return attempt, Committed(state, result)
-        return None
+        landed = next((sent for sent in self.in_doubt if sent.has_landed(state.metadata)), None)
+        return (landed.attempt, Committed(state, landed.result)) if landed else None
+
+    def _settle(self, state: TableState, refused: Sent[R] | None, failure: Exception | None = None) -> None:
+        """Forget the attempts that have surely failed. Going on after one that may be hidden could repeat it."""
+        self.in_doubt = [s for s in self.in_doubt if s is not refused and not s.cannot_land(state.metadata)]
+        if any(sent.may_be_hidden(state.metadata) for sent in self.in_doubt):
+            raise self._unknown(failure or "its snapshot may have been expired")
 
     def _clean_up(self, winner: Attempt | None) -> None:
         """Once one attempt has landed no other can, since each requires the branch to be where it no longer is."""
-        if self.attempts:
-            self.scratch.files.update(path for attempt in self.attempts for path in attempt.metadata_files)
-            keep = (*winner.content_files, *winner.metadata_files) if winner else ()
-            self.scratch.discard(self.attempts[-1].base.storage, keep)
+        self.scratch.files |= self.handed_over.difference(winner.content_files if winner else ())
+        written = {path for attempt in self.attempts for path in attempt.metadata_files}
+        if unused := written.difference(winner.metadata_files if winner else ()):
+            self.attempts[-1].base.storage.delete_all(unused)
 
     def _gave_up(self, failure: Exception, failures: int) -> Exception:
         if isinstance(failure, CommitUnknown) or not isinstance(failure, IcebergError):
@@ -211,7 +193,7 @@ class _Loop(Generic[R]):
             "Try again, or raise the table's commit.retry.num-retries and commit.retry.total-timeout-ms."
         )
 
-    def _unknown(self, cause: Exception) -> CommitUnknown:
+    def _unknown(self, cause: Exception | str) -> CommitUnknown:
         return CommitUnknown(
             f"It is not known whether the commit to {self.handle.name} happened "
             f"({redact(cause, self.handle.backend.properties)}). No file was deleted. "

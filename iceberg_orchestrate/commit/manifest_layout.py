@@ -5,22 +5,33 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from ..errors import CommitConflict
 from ..scan.planning import holds_any_of
-from ..spec.manifests import ADDED, DATA, DELETED, EXISTING, DataFile, Entry, Manifest
+from ..spec.manifests import ADDED, DATA, DELETED, EXISTING, Entry, FileKey, Manifest
 from ..spec.metadata import TableMetadata
 from ..storage.manifest_reader import live_entries, read_all_entries, read_entries
 from ..storage.state import TableState
 from .change import Change
 
-Draft = list[Entry]
-
 # We count an entry as this much of commit.manifest.target-size-bytes, about ten times its real size. Python decodes
 # entries far more slowly than Java, and removing one file means rewriting its whole manifest.
 _BYTES_PER_ENTRY = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """A manifest that is yet to be written."""
+
+    entries: Sequence[Entry]
+
+    @cached_property
+    def content(self) -> frozenset[object]:
+        """Equal for drafts that give the same file. A frozenset, since that keeps its hash."""
+        return frozenset((index, *e[:4], e.file.key, e.file.first_row_id) for index, e in enumerate(self.entries))
 
 
 def entries_per_manifest(metadata: TableMetadata) -> int:
@@ -33,15 +44,16 @@ def lay_out(
     """The manifests to write, and those to keep. An append reads none of the old ones, unless it merges them."""
     metadata, limit = state.metadata, entries_per_manifest(state.metadata)
     kept = [_with_counts(state, m) for m in manifests if m.may_have_live_files]
-    numbers = change.sequence_numbers
-    drafts = _clustered((Entry(ADDED, snapshot_id, numbers.get(f.path), None, f) for f in change.added), limit)
+    added = (Entry(ADDED, snapshot_id, change.sequence_numbers.get(f.path), None, f) for f in change.added)
+    drafts = list(change.once(("added", snapshot_id, limit), lambda: _clustered(added, limit)))
     if change.removed:
-        rewritten = _without(state, kept, change.removed, snapshot_id)
+        rewritten = _without(state, kept, change, snapshot_id)
         drafts += rewritten.values()
         kept = [m for m in kept if m.path not in rewritten]
-    merged = scattered(metadata, kept) if change.recluster else _crowded(metadata, kept)
-    if merged:
-        drafts += _clustered((e._replace(status=EXISTING) for e in live_entries(state, reversed(merged))), limit)
+    chosen = (m for m in kept if m.path in change.recluster)
+    if merged := scattered(metadata, chosen) if change.recluster else _crowded(metadata, kept):
+        carried = (e._replace(status=EXISTING) for e in live_entries(state, reversed(merged)))
+        drafts += change.once(("merged", limit, *merged), lambda: _clustered(carried, limit))
         paths = {m.path for m in merged}
         kept = [m for m in kept if m.path not in paths]
     return drafts, kept
@@ -87,35 +99,37 @@ def _clustered(entries: Iterable[Entry], limit: int) -> list[Draft]:
     for entry in entries:
         groups[entry.file.spec_id, entry.file.content == DATA].append(entry)
     ordered = (sorted(group, key=_partition_order) if len(group) > limit else group for group in groups.values())
-    return [group[start : start + limit] for group in ordered for start in range(0, len(group), limit)]
+    return [Draft(group[start : start + limit]) for group in ordered for start in range(0, len(group), limit)]
 
 
 def _partition_order(entry: Entry) -> list[tuple[Any, ...]]:
     return [(0,) if value is None else (2,) if value != value else (1, value) for value in entry.file.partition]
 
 
-def _without(
-    state: TableState, manifests: list[Manifest], removed: Sequence[DataFile], snapshot_id: int
-) -> dict[str, Draft]:
-    keys = {file.key for file in removed}
-    kinds = {file.content == DATA for file in removed}
-    holds = holds_any_of(state.metadata, (file.partition_key for file in removed))
-    drafts, found = {}, set()
-    for manifest, entries in read_all_entries(
-        state, (m for m in manifests if (m.content == DATA) in kinds and holds(m))
-    ):
+def _without(state: TableState, manifests: list[Manifest], change: Change, snapshot_id: int) -> dict[str, Draft]:
+    removed = change.removed
+    keys = change.once("removed keys", lambda: {file.key for file in removed})
+    kinds = change.once("removed kinds", lambda: {file.content == DATA for file in removed})
+    holds = holds_any_of(state.metadata, change.once("removed partitions", lambda: {f.partition_key for f in removed}))
+    seen: dict[Manifest, tuple[set[FileKey], Draft] | None] = change.once(("without", snapshot_id), dict)
+    unseen = [m for m in manifests if m not in seen]
+    examined: dict[Manifest, tuple[set[FileKey], Draft] | None] = dict.fromkeys(unseen)
+    for manifest, entries in read_all_entries(state, (m for m in unseen if (m.content == DATA) in kinds and holds(m))):
         live = [entry for entry in entries if entry.status != DELETED]
         if hits := keys.intersection(entry.file.key for entry in live):
-            found |= hits
-            drafts[manifest.path] = [
+            marked = [
                 e._replace(status=DELETED, snapshot_id=snapshot_id)
                 if e.file.key in hits
                 else e._replace(status=EXISTING)
                 for e in live
             ]
+            examined[manifest] = hits, Draft(marked)
+    seen |= examined
+    holding = {m.path: outcome for m in manifests if (outcome := seen[m])}
+    found = set().union(*(hits for hits, _ in holding.values()))
     if missing := keys - found:  # the last defence: replacing a file that is already gone would double its rows
         raise CommitConflict(f"{min(missing)[0]} is no longer part of {state.name}. Run the operation again.")
-    return drafts
+    return {path: draft for path, (_, draft) in holding.items()}
 
 
 def _with_counts(state: TableState, manifest: Manifest) -> Manifest:

@@ -1,24 +1,28 @@
-"""Publishing a branch: all of its new snapshots reach the target in one commit, or none does."""
+"""Publishing a branch. The target ends up as if the staged writes ran on it now, in one commit, or this raises."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-import orjson
+from ..errors import CommitConflict, HistoryExpired, InvalidArgument, UnsafeOperation
+from ..spec.history import ancestry
+from ..spec.metadata import MAIN, Snapshot
+from ..spec.run import GENERATION, ON_RERUN_KEY, RUN_ID, WRITE_KEY, WRITE_MODE, Run
+from ..storage.state import TableState
+from .attempt import Attempt
+from .replay import Replayer
+from .rerun import earlier_write, is_append, own_key
+from .restage import awaiting_restage
+from .snapshots import move_branch, write_base
+from .staged import AUDIT_BRANCH_PREFIX, Divergence, commits_in, is_write, origin_of, origins
+from .undone import end_restoring, kept_out, undone_on
+from .watermarks import mirror_updates
 
-from ..errors import CommitConflict, HistoryExpired, InvalidArgument, UnsupportedFeature
-from ..scan.changed_files import changed_entries
-from ..scan.planning import plan_files, plan_partitions
-from ..spec.history import FIRST_SNAPSHOT, PREVIOUS_WRITE, ancestry, is_first
-from ..spec.manifests import ADDED, EQUALITY_DELETES, Entry
-from ..spec.metadata import Snapshot
-from ..spec.run import GENERATION, WRITE_KEY, WRITE_MODE
-from .change import Change
-from .loop import Attempt
-from .snapshots import move_branch, new_snapshot_id, stage_snapshot, write_base
-from .watermarks import PREFIX, Watermark, mirror_snapshot, mirror_updates, stored_watermark
+logger = logging.getLogger("iceberg_orchestrate")
 
-SOURCE_SNAPSHOT = "source-snapshot-id"
+Commit = Sequence[Snapshot]  # one write, or all snapshots of one transaction
 
 
 def fast_forward(attempt: Attempt, branch: str, into: str) -> None:
@@ -30,86 +34,155 @@ def fast_forward(attempt: Attempt, branch: str, into: str) -> None:
     move_branch(attempt, into, head.id)
 
 
-def publish(attempt: Attempt, branch: str, into: str, expected_id: int | str | None) -> list[Snapshot]:
-    """Returns the snapshots that the target gained, newest first."""
-    metadata, name = attempt.metadata, attempt.base.name
-    if branch == into:
-        raise InvalidArgument(f"{branch!r} cannot be published into itself. Name the branch that was staged.")
-    source = list(ancestry(metadata, metadata.existing_head(branch)))
-    if expected_id is not None and (not source or str(source[0].id) != str(expected_id)):
-        raise CommitConflict(f"{branch!r} has moved on from snapshot {expected_id}. Check it again before publishing.")
-    target = list(ancestry(metadata, write_base(metadata, into)))
-    shared = {snapshot.id for snapshot in target}
-    staged = [snapshot for snapshot in source if snapshot.id not in shared]
-    if not staged:
-        return []
-    if not target or any(snapshot.id == target[0].id for snapshot in source):
-        fast_forward(attempt, branch, into)
-        return staged
-    fork = staged[-1].parent_id
-    unrelated = is_first(metadata, staged[-1]) and is_first(metadata, target[-1])
-    if not unrelated and (fork is None or (fork not in shared and fork != target[-1].parent_id)):
-        raise HistoryExpired(
-            f"The snapshot where {branch!r} left {into!r} in {name} was expired, so it is not known what is new on "
-            "the branch. Stage the work again on a new branch."
+@dataclass(frozen=True)
+class Publication:
+    """`stage` is the operation. With `expected_id`, the branch must still point to that snapshot."""
+
+    branch: str
+    into: str
+    expected_id: int | str | None = None
+    _replayer: Replayer = field(default_factory=Replayer)
+
+    def stage(self, attempt: Attempt) -> list[Snapshot]:
+        """Returns the snapshots that the target gains, newest first."""
+        state, metadata = attempt.base, attempt.metadata
+        sides = self._divergence(state)
+        undone = kept_out(metadata, self.branch, self.into) if sides.staged else set()
+        # An empty target has no history to meet, so only a write that was undone there can make that matter.
+        if not sides.is_known and (sides.target or undone):
+            raise HistoryExpired(
+                f"The snapshot where {self.branch!r} left {self.into!r} in {state.name} was expired, so it is not "
+                "known what is new on the branch. Stage the work again on a new branch."
+            )
+        commits = commits_in(sides.staged)
+        wanted = self._without_undone(state, commits, undone)
+        wanted = self._not_on_target(state, sides, wanted) if sides.gained else wanted
+        self._require_all_staged(state, wanted)
+        groups = self._grouped(state, wanted)
+        if sides.gained or len(wanted) < len(commits) or len(groups) < len(sides.staged):
+            gained = [copy for group in groups for copy in self._replay(attempt, group)]
+        elif gained := list(sides.staged):
+            fast_forward(attempt, self.branch, self.into)
+        if gained:
+            attempt.read_refs.add(self.branch)
+            attempt.apply(end_restoring(metadata, self.branch))
+            attempt.needs_receipt = True
+        return gained[::-1]
+
+    def _divergence(self, state: TableState) -> Divergence:
+        metadata, branch = state.metadata, self.branch
+        if branch == self.into:
+            raise InvalidArgument(f"{branch!r} cannot be published into itself. Name the branch that was staged.")
+        head = metadata.existing_head(branch)
+        if self.expected_id is not None and (head is None or str(head.id) != str(self.expected_id)):
+            raise CommitConflict(
+                f"{branch!r} has moved on from snapshot {self.expected_id}. Check it again before publishing."
+            )
+        if head and branch.startswith(AUDIT_BRANCH_PREFIX):
+            raise UnsafeOperation(
+                f"{branch!r} holds a write to {state.name} that has not passed its audit. Correct the data and write "
+                f"it again; or, to accept it as it is, make a branch at snapshot {head.id} and publish that."
+            )
+        return Divergence.of(metadata, head, write_base(metadata, self.into))
+
+    def _without_undone(self, state: TableState, commits: Sequence[Commit], undone: set[str]) -> list[Commit]:
+        left_out = [commit for commit in commits if not undone.isdisjoint(origins(state.metadata, commit))]
+        kept = [commit for commit in commits if commit not in left_out]
+        if left_out:
+            last = left_out[-1][-1]
+            situation = f"{self.branch!r} has {len(left_out)} write(s) that were undone on {self.into!r}"
+            remedy = f"To bring them back, make a branch at snapshot {last.id} and publish that."
+            if not any(is_write(snapshot) for commit in kept for snapshot in commit):
+                raise UnsafeOperation(f"{situation} of {state.name}, and no others. Nothing was published. {remedy}")
+            logger.warning("%s of %s, so they are not published. %s", situation, state.name, remedy)
+        return kept
+
+    def _not_on_target(self, state: TableState, sides: Divergence, commits: Sequence[Commit]) -> list[Commit]:
+        """A write is on the target if a copy of it is, or its files are, or its key would make it skip there."""
+        present = origins(state.metadata, sides.target)
+        arrived = self._replayer.files_added_by(state, sides.gained)
+
+        def is_there(snapshot: Snapshot, commit: Commit) -> bool:
+            if origin_of(state.metadata, snapshot) in present or _key_is_taken(state, sides, snapshot, commit):
+                return True
+            files = {file.key in arrived for file in self._replayer.change_of(state, [snapshot]).added}
+            return self._all_or_none(state, snapshot, files)
+
+        return [c for c in commits if not self._all_or_none(state, c[0], {is_there(snapshot, c) for snapshot in c})]
+
+    def _all_or_none(self, state: TableState, snapshot: Snapshot, present: set[bool]) -> bool:
+        if len(present) > 1:
+            raise self._conflict(state, f"already has a part of what snapshot {snapshot.id} wrote")
+        return True in present
+
+    def _require_all_staged(self, state: TableState, commits: Sequence[Commit]) -> None:
+        if keys := list(awaiting_restage([snapshot for commit in commits for snapshot in commit])):
+            raise CommitConflict(
+                f"The write {keys[0]!r} no longer fitted when {self.branch!r} of {state.name} was staged again, and "
+                "has not been run since. Nothing was published. Run that step again first."
+            )
+
+    def _grouped(self, state: TableState, wanted: Sequence[Commit]) -> list[list[Snapshot]]:
+        """Each snapshot by itself, but for a write and its later tries, which main gets as one with all between."""
+        snapshots = [snapshot for commit in wanted for snapshot in commit]
+        if self.into != MAIN:
+            return [[snapshot] for snapshot in snapshots]
+        groups: list[list[Snapshot]] = []
+        ends = _last_tries(wanted, undone_on(state.metadata, MAIN), state)
+        until = -1
+        for index, snapshot in enumerate(snapshots):
+            if index > until:
+                groups.append([])
+            elif snapshot.parent_id != groups[-1][-1].id:
+                raise self._conflict(state, "has, or has undone, a write staged between two tries of one step")
+            groups[-1].append(snapshot)
+            until = max(until, ends.get(snapshot.id, index))
+        return groups
+
+    def _replay(self, attempt: Attempt, group: Sequence[Snapshot]) -> list[Snapshot]:
+        state = attempt.state
+        is_maintenance = not any(map(is_write, group))
+        if is_maintenance and self._replayer.change_of(state, group).is_empty:
+            return []
+        if not self._replayer.is_disturbed(state, write_base(state.metadata, self.into), group):
+            return self._replayer.replay(attempt, self.into, group)
+        if is_maintenance:  # it changes no row. A later write that needs its files conflicts by itself
+            return []
+        raise self._conflict(state, f"has changed in the rows that {_who(group[0])} read or replaced")
+
+    def _conflict(self, state: TableState, problem: str) -> CommitConflict:
+        return CommitConflict(
+            f"{self.into!r} of {state.name} {problem}. Nothing was published. Stage the work again: re-run its step, "
+            f"or write to a new branch from {self.into!r}."
         )
-    attempt.read_refs.add(branch)
-    return [_replay(attempt, into, s) for s in reversed(staged) if not _is_published(s, target)][::-1]
 
 
-def _is_published(staged: Snapshot, target: Sequence[Snapshot]) -> bool:
-    summary = staged.summary
-    key = None if any(name.startswith(PREFIX) for name in summary) else summary.get(WRITE_KEY)
-    return any(
-        other.get(SOURCE_SNAPSHOT) == str(staged.id)
-        or (
-            key is not None
-            and other.get(WRITE_KEY) == key
-            and (other.get(GENERATION) == summary.get(GENERATION) or summary.get(WRITE_MODE) == "append")
-        )
-        for other in (snapshot.summary for snapshot in target)
-    )
+def _who(snapshot: Snapshot) -> str:
+    run_id = snapshot.summary.get(RUN_ID)
+    return f"snapshot {snapshot.id}" + (f" (run {run_id!r})" if run_id else "")
 
 
-def _replay(attempt: Attempt, into: str, staged: Snapshot) -> Snapshot:
-    """Make the same change on the target's head, if the target has not touched what the change depends on."""
-    state = attempt.state
-    head, (entries,) = write_base(state.metadata, into), changed_entries(state, [staged])
-    if any(e.status == ADDED and e.file.content == EQUALITY_DELETES for e in entries):
-        raise UnsupportedFeature(f"Snapshot {staged.id} adds equality deletes, which can only be fast-forwarded.")
-    if staged.operation != "append" or staged.summary.get(WRITE_MODE, "append") != "append":
-        _require_undisturbed(attempt, head, staged, entries, into)
-    for key in (key for key in staged.summary if key.startswith(PREFIX)):
-        previous = orjson.loads(staged.summary[key])["previous"]
-        if stored_watermark(state.metadata, into, head, key) != (previous and Watermark.from_json(previous)):
-            raise CommitConflict(f"The consumer has also advanced on {into!r}. Stage its batch again from there.")
-    change = Change(
-        # Row ids are given out again, by the commit that the rows reach the target in.
-        added=tuple(e.file._replace(first_row_id=None) for e in entries if e.status == ADDED),
-        removed=tuple(e.file for e in entries if e.status != ADDED),
-        keeps_rows=staged.operation == "replace",
-    )
-    recomputed: tuple[str, ...] = ("operation", "added-", "deleted-", "removed-", "total-", "changed-", "manifests-")
-    recomputed += (PREVIOUS_WRITE, FIRST_SNAPSHOT)
-    tags = {key: value for key, value in staged.summary.items() if not key.startswith(recomputed)}
-    snapshot = stage_snapshot(attempt, into, change, new_snapshot_id(), tags | {SOURCE_SNAPSHOT: str(staged.id)})
-    attempt.apply(mirror_snapshot(attempt.metadata, into, snapshot))
-    return snapshot
+def _key_is_taken(state: TableState, sides: Divergence, snapshot: Snapshot, commit: Commit) -> bool:
+    if (key := own_key(snapshot, commit)) is None:
+        return False
+    summary = snapshot.summary
+    run = Run(summary.get(RUN_ID) or key, key=key, generation=summary.get(GENERATION, "0"))
+    # Format 1 did not record the choice. A key that its own branch had already was appended again on purpose.
+    again = any(s.summary.get(WRITE_KEY) == key for s in ancestry(state.metadata, snapshot) if s not in commit)
+    on_rerun = summary.get(ON_RERUN_KEY, "append" if again else "skip")
+    mode = summary.get(WRITE_MODE, "append")
+    return bool(earlier_write(state, sides.target[0], run, mode, is_append(snapshot), on_rerun))
 
 
-def _require_undisturbed(
-    attempt: Attempt, head: Snapshot | None, staged: Snapshot, entries: list[Entry], into: str
-) -> None:
-    state = attempt.state
-    parent = state.metadata.snapshots.get(staged.parent_id or -1)
-    if parent is None and not is_first(state.metadata, staged):
-        raise HistoryExpired(f"The snapshot that {staged.id} was staged on was expired. Stage the work again.")
-    keys = {entry.file.partition_key for entry in entries}
-    # An upsert's keys may be in any partition, and so may the same rows under another spec.
-    everywhere = staged.summary.get(WRITE_MODE) in ("upsert", "transaction") or len(state.metadata.specs) > 1
-    then, now = (plan_files(state, s) if everywhere else plan_partitions(state, s, keys) for s in (parent, head))
-    if {(t.path, t.fingerprint[2]) for t in then} != {(t.path, t.fingerprint[2]) for t in now}:
-        raise CommitConflict(
-            f"{into!r} of {state.name} has changed in the partitions that snapshot {staged.id} ({staged.operation}) "
-            f"depends on. Nothing was published. Stage the work again on a new branch from {into!r}."
-        )
+def _last_tries(commits: Sequence[Commit], once_on_main: set[str], state: TableState) -> dict[int, int]:
+    """For each snapshot whose write was run again later, the index of the last snapshot of the last try."""
+    keyed = [(s, own_key(s, commit)) for commit in commits for s in commit]
+    last = {key: (index, s.summary.get(GENERATION)) for index, (s, key) in enumerate(keyed)}
+    return {
+        s.id: last[key][0]
+        for s, key in keyed
+        if key is not None
+        and not is_append(s)
+        and last[key][1] != s.summary.get(GENERATION)
+        and origin_of(state.metadata, s) not in once_on_main
+    }

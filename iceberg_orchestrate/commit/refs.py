@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 from datetime import timedelta
 
 from ..errors import AlreadyExists, HistoryExpired, InvalidArgument, NoSuchSnapshot, UnsafeOperation
-from ..spec.history import ancestry, changes_rows, is_first
+from ..spec.history import COMMIT, ancestry, changes_rows, is_first, same_commit
 from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata
 from ..spec.run import RUN_ID, WRITE_KEY, Run
 from ..spec.updates import remove_ref, set_ref
+from .attempt import Attempt
 from .change import Change
-from .loop import Attempt
 from .snapshots import move_branch, new_snapshot_id, require_ref_name, stage_snapshot, write_base
+from .undone import forget_branch, record_undone, start_branch
 from .watermarks import PREFIX, mirror_updates
 
 
@@ -50,6 +52,9 @@ def create_ref(
         target = stage_snapshot(attempt, name, Change(), new_snapshot_id(), {})  # a ref needs something to point to
     elif kind == "branch":
         attempt.apply(mirror_updates(metadata, name, target, _branch_with(metadata, target)))
+        attempt.apply(forget_branch(metadata, name) if not existing or existing.snapshot_id != target.id else ())
+        attempt.apply(start_branch(attempt.metadata, name, None if at is None else target))
+    attempt.needs_receipt = True
     if (ref := Ref(target.id, kind, **limits)) != attempt.metadata.refs.get(name):
         attempt.apply([set_ref(name, ref)])
     return target.id
@@ -62,7 +67,8 @@ def drop_ref(attempt: Attempt, name: str, kind: str) -> None:
     metadata.existing_head(name)
     if (actual := metadata.refs[name].type) != kind:
         raise InvalidArgument(f"{name!r} is a {actual}, not a {kind}. Use drop_{actual}().")
-    attempt.apply([remove_ref(name), *mirror_updates(metadata, name, None, name)])
+    attempt.apply([remove_ref(name), *mirror_updates(metadata, name, None, name), *forget_branch(metadata, name)])
+    attempt.needs_receipt = True
 
 
 def roll_back(attempt: Attempt, branch: str, snapshot_id: int | str) -> int:
@@ -75,9 +81,15 @@ def roll_back(attempt: Attempt, branch: str, snapshot_id: int | str) -> int:
             "or, to go forward again, make a branch at it and publish that."
         )
     if head != target:
-        attempt.apply(mirror_updates(metadata, branch, target, branch))
-        move_branch(attempt, branch, target.id)
+        _move_back(attempt, branch, target)
     return target.id
+
+
+def _move_back(attempt: Attempt, branch: str, target: Snapshot | None) -> None:
+    metadata = attempt.metadata
+    dropped = itertools.takewhile(lambda snapshot: snapshot != target, ancestry(metadata, metadata.head(branch)))
+    attempt.apply([*mirror_updates(metadata, branch, target, branch), *record_undone(metadata, branch, dropped)])
+    move_branch(attempt, branch, target.id if target else None)
 
 
 def undo_run(attempt: Attempt, branch: str, run: Run | str) -> int | None:
@@ -97,17 +109,22 @@ def undo_run(attempt: Attempt, branch: str, run: Run | str) -> int | None:
             "Undo those first, or use rollback()."
         )
     if first.parent_id in metadata.snapshots:
+        if COMMIT in first.summary and same_commit(history[own[-1] + 1], first):
+            raise UnsafeOperation(
+                f"The rows of {value!r} were published to {name} in one snapshot with those of other runs, so they "
+                "cannot be undone alone. Use rollback(), or delete the run's rows."
+            )
         return roll_back(attempt, branch, history[own[-1] + 1].id)
     if not is_first(metadata, first):
         raise HistoryExpired(f"The snapshot of {name} before {value!r} was expired. Delete the run's rows instead.")
-    attempt.apply([remove_ref(branch), *mirror_updates(metadata, branch, None, branch)])
+    _move_back(attempt, branch, None)
     if branch != MAIN and metadata.head():  # without a ref the branch would start from main again
         raise UnsafeOperation(f"{value!r} made the first snapshot of {branch!r}. Drop the branch instead.")
     return None
 
 
 def _matters(snapshot: Snapshot) -> bool:
-    return changes_rows(snapshot) or any(key.startswith(PREFIX) for key in snapshot.summary)
+    return changes_rows(snapshot) or any(key.startswith(PREFIX) or key == COMMIT for key in snapshot.summary)
 
 
 def _existing_branch(metadata: TableMetadata, branch: str) -> Snapshot | None:

@@ -4,18 +4,41 @@ from __future__ import annotations
 
 import itertools
 import logging
+from collections.abc import Sequence
+
+import orjson
 
 from ..errors import AlreadyWritten, HistoryExpired
 from ..spec.history import ancestry, is_first
 from ..spec.metadata import Snapshot, to_ms
-from ..spec.run import GENERATION, WRITE_KEY, WRITE_MODE, Run
+from ..spec.run import GENERATION, ON_RERUN_KEY, REPLACES, WRITE_KEY, WRITE_MODE, Run
 from ..storage.state import TableState
+from .expired_keys import was_expired
+from .watermarks import PREFIX
 
 logger = logging.getLogger("iceberg_orchestrate")
 
 
 def key_tags(run: Run, mode: str) -> dict[str, str]:
     return {WRITE_KEY: run.write_key, GENERATION: str(run.generation), WRITE_MODE: mode}
+
+
+def own_key(snapshot: Snapshot, commit: Sequence[Snapshot]) -> str | None:
+    """None also for a consumer's write: its watermark decides, and one key serves batch after batch."""
+    key = snapshot.summary.get(WRITE_KEY)
+    alike = (other for other in commit if other.summary.get(WRITE_KEY) == key)
+    return None if any(name.startswith(PREFIX) for other in alike for name in other.summary) else key
+
+
+def is_append(snapshot: Snapshot) -> bool:
+    """Whether its write follows the rules of an append, as a transaction that holds one does."""
+    return snapshot.summary.get(WRITE_MODE) == "append" or ON_RERUN_KEY in snapshot.summary
+
+
+def generations_of(snapshot: Snapshot) -> list[str]:
+    """Its own, and those of the tries that it took the place of on a staging branch."""
+    replaced = orjson.loads(snapshot.summary[REPLACES]) if REPLACES in snapshot.summary else []
+    return [snapshot.summary.get(GENERATION, ""), *replaced]
 
 
 def earlier_write(
@@ -28,7 +51,7 @@ def earlier_write(
     key, generation = run.write_key, str(run.generation)
     history = list(ancestry(state.metadata, head))
     same_key = [snapshot for snapshot in history if snapshot.summary.get(WRITE_KEY) == key]
-    if retried := [snapshot for snapshot in same_key if snapshot.summary.get(GENERATION) == generation]:
+    if retried := [snapshot for snapshot in same_key if generation in generations_of(snapshot)]:
         if (first_mode := retried[0].summary.get(WRITE_MODE, mode)) != mode:
             raise AlreadyWritten(
                 f"The write key {key!r} was already used on {state.name} for another kind of write ({first_mode}), so "
@@ -46,14 +69,29 @@ def earlier_write(
         logger.warning("%s. This re-run appends nothing; pass on_rerun='append' to add them again.", situation)
         newest = same_key[0].summary.get(GENERATION)
         return list(itertools.takewhile(lambda snapshot: snapshot.summary.get(GENERATION) == newest, same_key))
-    if run.first_attempt_at and history:
-        oldest = history[-1]
-        if oldest.timestamp_ms >= to_ms(run.first_attempt_at, "first_attempt_at") and not is_first(
-            state.metadata, oldest
-        ):
-            raise HistoryExpired(
-                f"Snapshots of {state.name} were expired after {key!r} was first tried, at "
-                f"{run.first_attempt_at.isoformat()}, so it is not known whether its rows were appended. Look for them "
-                "in the table; if they are missing, write them under a new run."
-            )
+    if history and not is_first(state.metadata, history[-1]):
+        _require_not_expired(state, history[-1], run, on_rerun)
     return []
+
+
+def _require_not_expired(state: TableState, oldest: Snapshot, run: Run, on_rerun: str) -> None:
+    """For an append whose key is not in a history that has lost its beginning."""
+    key, started = run.write_key, run.first_attempt_at
+    if started and oldest.timestamp_ms >= to_ms(started, "first_attempt_at"):
+        raise HistoryExpired(
+            f"Snapshots of {state.name} were expired after {key!r} was first tried, at {started.isoformat()}, so it is "
+            "not known whether its rows were appended. Look for them in the table; if they are missing, write them "
+            "under a new run."
+        )
+    if on_rerun == "append":
+        return
+    if was_expired(state.metadata, key):
+        raise HistoryExpired(
+            f"{key!r} was appended to {state.name} before, in a snapshot that has been expired. Nothing was written. "
+            "Overwrite its rows instead or, to add them again, pass on_rerun='append'."
+        )
+    if started is None and isinstance(run.generation, int) and run.generation > 0:
+        doubt = f"Snapshots of {state.name} have been expired, so it is not known whether {key!r} was appended before"
+        if on_rerun == "error":
+            raise HistoryExpired(f"{doubt}. Look for its rows; if they are missing, pass on_rerun='append'.")
+        logger.warning("%s. This re-run appends its rows; on_rerun='error' would refuse to.", doubt)

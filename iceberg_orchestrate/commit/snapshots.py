@@ -13,13 +13,13 @@ from ..spec.manifests import DATA, Manifest
 from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata, now_ms
 from ..spec.run import VERSION
 from ..spec.types import Json
-from ..spec.updates import Update, add_snapshot, set_ref
+from ..spec.updates import Update, add_snapshot, remove_ref, set_ref
 from ..storage.manifest_reader import read_manifest_list, remember_entries, remember_manifest_list
 from ..storage.manifest_writer import encode_manifest, encode_manifest_list
 from ..storage.metadata_files import metadata_folder
 from ..version import __version__
+from .attempt import Attempt
 from .change import Change
-from .loop import Attempt
 from .manifest_layout import lay_out
 from .summary import summarize
 from .watermarks import mirror_updates
@@ -45,9 +45,10 @@ def write_base(metadata: TableMetadata, branch: str) -> Snapshot | None:
     return metadata.head(branch) or metadata.head(MAIN)
 
 
-def move_branch(attempt: Attempt, branch: str, snapshot_id: int) -> None:
-    """Point a branch at a snapshot, and keep its retention settings."""
-    attempt.apply([_moved(attempt.metadata, branch, snapshot_id)])
+def move_branch(attempt: Attempt, branch: str, snapshot_id: int | None) -> None:
+    """Point a branch at a snapshot, and keep its retention settings. A branch without snapshots has no ref."""
+    attempt.needs_receipt = True
+    attempt.apply([remove_ref(branch) if snapshot_id is None else _moved(attempt.metadata, branch, snapshot_id)])
 
 
 def _moved(metadata: TableMetadata, branch: str, snapshot_id: int) -> Update:
@@ -70,10 +71,11 @@ def stage_snapshot(
     fresh: dict[Hashable, Manifest] = {}
     manifests = []
     for index, draft in enumerate(drafts):
-        content = (snapshot_id, version, metadata.spec, *((*e[:4], e.file.key, e.file.first_row_id) for e in draft))
+        content = (snapshot_id, version, metadata.spec, draft.content)
         if (manifest := attempt.manifests.get(content)) is None:
             path = f"{folder}/{commit_id}-m{index}.avro"
-            manifest, files[path] = encode_manifest(metadata, path, draft, snapshot_id, sequence_number)
+            manifest, files[path] = encode_manifest(metadata, path, draft.entries, snapshot_id, sequence_number)
+            remember_entries(path, draft.entries)
             fresh[content] = manifest
         manifests.append(_numbered(manifest, sequence_number))
     manifests += kept
@@ -100,12 +102,10 @@ def stage_snapshot(
 
     files[location] = encode_manifest_list(version, document, manifests)
     attempt.metadata_files += [location, *(manifest.path for manifest in manifests[: len(drafts)])]
-    attempt.content_files.update(file.path for file in change.added)
+    attempt.content_files |= change.once("added paths", lambda: {file.path for file in change.added})
     for _ in state.storage.overlapped(lambda path: state.storage.write(path, files[path]), files, folder):
         pass
     attempt.manifests.update(fresh)
-    for manifest, draft in zip(manifests, drafts, strict=False):
-        remember_entries(manifest, draft)
     remember_manifest_list(location, manifests)
 
     if branch not in metadata.refs and branch != MAIN:

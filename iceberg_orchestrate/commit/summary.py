@@ -36,10 +36,11 @@ def totals_of(state: TableState, snapshot: Snapshot | None) -> Counter[str]:
 
 
 def summarize(state: TableState, parent: Snapshot | None, change: Change) -> dict[str, str]:
-    added, removed, before = measure(change.added), measure(change.removed), totals_of(state, parent)
-    counters = {f"added-{name}": count for name, count in added.items()}
+    added, removed = change.once("measures", lambda: (measure(change.added), measure(change.removed)))
+    partitions = change.once("partitions", lambda: {file.partition_key for file in change.added + change.removed})
+    counters, before = {f"added-{name}": count for name, count in added.items()}, totals_of(state, parent)
     for name, count in removed.items():
         counters[f"{'deleted' if name in ('data-files', 'records') else 'removed'}-{name}"] = count
-    counters["changed-partition-count"] = len({file.partition_key for file in change.added + change.removed})
+    counters["changed-partition-count"] = len(partitions)
     counters |= {f"total-{name}": before[name] + added[name] - removed[name] for name in TOTALS}
     return {name: str(count) for name, count in counters.items()}

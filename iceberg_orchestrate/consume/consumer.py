@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,7 +13,8 @@ from typing import Any
 import pyarrow as pa
 
 from ..catalog.base import Handle
-from ..commit.loop import Attempt, commit
+from ..commit.attempt import Attempt
+from ..commit.loop import commit
 from ..commit.snapshots import write_base
 from ..commit.watermarks import Advance, Watermark, mirrored_watermarks, stored_watermark, watermark_key
 from ..errors import ConsumerGap, IcebergError, InvalidArgument, NoSuchTable, require_choice
@@ -20,9 +22,11 @@ from ..scan.changes import Changes, changelog_schema, labelled
 from ..scan.rows import Rows
 from ..scan.table_scan import Scan, bind_filter, select
 from ..spec.expressions import TRUE, Expression
-from ..spec.history import ancestry, changes_rows, snapshots_after
+from ..spec.history import ancestry, changes_rows, same_commit, snapshots_after
 from ..spec.leases import lease_at, lease_name
 from ..spec.metadata import MAIN, Snapshot, TableMetadata
+from ..spec.row_counts import rows_changed
+from ..spec.run import WRITE_MODE
 from ..spec.updates import remove_ref, set_ref
 from ..storage.state import TableState
 
@@ -93,7 +97,7 @@ class Consumer:
             )
         if start.snapshot_id in metadata.snapshots or since:  # mends a lease that a crash left behind, or was released
             self._hold(attempt, start.snapshot_id if start.snapshot_id in metadata.snapshots else since[0].id)
-        taken = self._within_limit(since)
+        taken = self._within_limit(metadata, since)
         if not any(map(changes_rows, taken)):
             return None
         changes = Changes(state, tuple(filter(changes_rows, taken)))
@@ -101,15 +105,19 @@ class Consumer:
         batch._rows()  # raises now if the range cannot be read as asked
         return batch
 
-    def _within_limit(self, snapshots: list[Snapshot]) -> list[Snapshot]:
-        """Whole snapshots only, and always one, since a watermark cannot point into a snapshot."""
+    def _within_limit(self, metadata: TableMetadata, snapshots: list[Snapshot]) -> list[Snapshot]:
+        """Whole commits only, and always one, since the table's readers never saw the state inside a commit."""
+        if self.max_rows is None:
+            return snapshots
+        taken: list[Snapshot] = []
         rows = 0
-        for count, snapshot in enumerate(snapshots):
-            more = snapshot.count("added-records") if changes_rows(snapshot) else 0
-            if self.max_rows is not None and rows and more and rows + more > self.max_rows:
-                return snapshots[:count]
+        for whole in _whole_commits(metadata, self.branch, snapshots):
+            more = rows_changed(whole).written
+            if rows and more and rows + more > self.max_rows:
+                break
+            taken += whole
             rows += more
-        return snapshots
+        return taken
 
     def _hold(self, attempt: Attempt, snapshot_id: int) -> None:
         if attempt.metadata.refs.get(self.lease) != lease_at(snapshot_id):
@@ -145,6 +153,21 @@ class Consumer:
                 raise
             return None
         return stored
+
+
+def _whole_commits(metadata: TableMetadata, branch: str, snapshots: list[Snapshot]) -> Iterator[list[Snapshot]]:
+    """Main's log has only the last snapshot of a publish or of a transaction, whichever engine made it."""
+    log = metadata.entries("snapshot-log") if branch == MAIN else []
+    logged, since = {entry["snapshot-id"] for entry in log}, log and metadata.snapshots.get(log[0]["snapshot-id"])
+    start = 0
+    for end, (earlier, later) in enumerate(itertools.pairwise(snapshots), 1):
+        passed_through = since and earlier.position > since.position and earlier.id not in logged
+        # PyIceberg's overwrite is a delete and then an append, with nothing to say that they belong together.
+        removes = WRITE_MODE not in earlier.summary and earlier.operation in ("delete", "overwrite")
+        if not (same_commit(earlier, later) or passed_through or (removes and later.operation == "append")):
+            yield snapshots[start:end]
+            start = end
+    yield snapshots[start:]
 
 
 @dataclass(frozen=True, repr=False)

@@ -15,6 +15,7 @@ from ..scan.changes import Changes
 from ..spec.expressions import Expression
 from ..spec.history import ancestry, changes_rows, last_write_id, snapshots_after
 from ..spec.metadata import MAIN, Snapshot
+from ..spec.row_counts import rows_changed
 from ..spec.run import RUN_ID
 from ..storage.state import TableState
 
@@ -68,11 +69,13 @@ class TableEvent:
 
     @property
     def added_rows(self) -> int:
-        return sum(snapshot.count("added-records") for snapshot in self.snapshots)
+        """Without the rows that a rewritten file only carried over."""
+        return rows_changed(self.snapshots).added
 
     def to_json(self) -> dict[str, Any]:
         partitions = self.changes.partitions() if self.changes else None
         runs = dict.fromkeys(s.summary[RUN_ID] for s in self.snapshots if RUN_ID in s.summary)
+        rows = rows_changed(self.snapshots)
         return {
             "table": self.table,
             "branch": self.branch,
@@ -80,10 +83,12 @@ class TableEvent:
             "reset": self.reset,
             "snapshot_count": len(self.snapshots),
             "operations": list(dict.fromkeys(snapshot.operation for snapshot in self.snapshots)),
-            "added_rows": self.added_rows,
+            "added_rows": rows.added,
             "run_ids": list(runs)[-_MAX_LISTED:],
             "partition_count": None if partitions is None else len(partitions),
             "partitions": partitions and partitions[:_MAX_LISTED],
+            "updated_rows": rows.updated,
+            "deleted_rows": rows.deleted,
         }
 
 
@@ -170,7 +175,7 @@ class Watcher:
             wanted = tuple(one.snapshots[0] for one in each if one.may_touch(self.where))
         if not wanted:
             return Poll(None, str(new))
-        if sum(snapshot.count("added-records") for snapshot in wanted) < self.min_rows:  # they count towards the next
+        if rows_changed(wanted).written < self.min_rows:  # they count towards the next
             return Poll(None, str(replace(old, table_uuid=metadata.uuid, metadata_location=state.metadata_location)))
         changes = Changes(state, wanted)
         changes.partitions()  # read now, while the snapshots are there

@@ -6,19 +6,22 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from ..catalog.base import Handle
+from ..commit.attempt import Attempt
 from ..commit.change import Change
-from ..commit.loop import Attempt, Scratch, commit
+from ..commit.loop import Scratch, commit
 from ..commit.snapshots import new_snapshot_id, stage_snapshot, write_base
 from ..errors import MissingFile
+from ..scan.changed_files import data_difference
 from ..scan.planning import DeleteIndex, FileTask, holds_any_of, plan_files, plan_partitions, target_of
 from ..scan.table_scan import bind_filter
 from ..spec.expressions import Expression
-from ..spec.manifests import ADDED, DATA, EQUALITY_DELETES, DataFile, Entry
+from ..spec.manifests import ADDED, DATA, EQUALITY_DELETES, DataFile, Entry, Manifest
 from ..spec.metadata import Snapshot
 from ..spec.run import Run
+from ..storage.files import Storage
 from ..storage.manifest_reader import live_entries, read_manifest_list
 from ..storage.state import TableState
 from ..write.data_files import Layout
@@ -80,7 +83,8 @@ def compact(
             counted = partial(
                 _overall, progress, sum(u.file_count for u in units[:start]), sum(u.file_count for u in units)
             )
-            outcome, outputs = _run_and_commit(handle, units[start : start + per_commit], executor, run, counted)
+            share = units[start : start + per_commit]
+            outcome, outputs = _run_and_commit(handle, state.storage, share, executor, run, counted)
             result = result.then(outcome)
             written.update(outputs)
         # Files that moved to the current spec, or came from several groups of one partition, may combine further.
@@ -100,7 +104,12 @@ def _overall(progress: Progress, done_before: int, total: int, stage: str, done:
 
 
 def _run_and_commit(
-    handle: Handle, units: Sequence[CompactionUnit], executor: Executor | None, run: Run | None, progress: Progress
+    handle: Handle,
+    storage: Storage,
+    units: Sequence[CompactionUnit],
+    executor: Executor | None,
+    run: Run | None,
+    progress: Progress,
 ) -> tuple[MaintenanceResult, list[str]]:
     scratch, done = Scratch(), []
     try:
@@ -110,11 +119,10 @@ def _run_and_commit(
             progress("rewriting files", sum(result.unit.file_count for result in done), 0)
         for unit in () if executor else units:
             done.append(handle.read(partial(run_unit, unit=unit, scratch=scratch, progress=progress)))
-    except BaseException:
-        scratch.discard(handle.load().storage)
-        raise
-    outputs = list(scratch.files)
-    return commit_units(handle, done, units[0].options.branch, run, scratch), outputs
+        outputs = list(scratch.files)
+        return commit_units(handle, done, units[0].options.branch, run, scratch), outputs
+    finally:
+        scratch.discard(storage)
 
 
 def commit_units(
@@ -122,14 +130,18 @@ def commit_units(
 ) -> MaintenanceResult:
     """Without `scratch` the outputs are never deleted here: an earlier try of the caller may have committed them."""
     groups = [group for unit in done for group in unit.rewritten]
-    snapshot_id = new_snapshot_id()
+    snapshot_id, decided = new_snapshot_id(), None
 
     def operation(attempt: Attempt) -> MaintenanceResult:
+        nonlocal decided
         state = attempt.base
         head, before = state.metadata.existing_head(branch), Figures.of(state, branch)
-        change, valid = _change(state, head, groups)
-        if scratch is None:
-            _require_present(state, change.added)
+        manifests = read_manifest_list(state, head)
+        if decided is None or not _still_holds(state, decided, manifests):
+            decided = _decide(state, head, groups)
+            _require_present(state, () if scratch else decided.change.added)
+        decided = decided._replace(manifests=manifests)
+        change = decided.change
         if not change.is_empty:
             stage_snapshot(attempt, branch, change, snapshot_id, run.tags() if run else {})
         return MaintenanceResult(
@@ -141,15 +153,25 @@ def commit_units(
             snapshot_ids=() if change.is_empty else (snapshot_id,),
             rewritten_files=len(change.removed),
             added_files=len(change.added),
-            skipped_files=sum(unit.unit.file_count for unit in done) - sum(len(group.inputs) for group in valid),
+            skipped_files=sum(unit.unit.file_count for unit in done) - len(decided.inputs),
         )
 
     return commit(handle, operation, scratch, done[0].unit.table_uuid if done else None).result
 
 
-def _change(
-    state: TableState, head: Snapshot | None, groups: Sequence[RewrittenGroup]
-) -> tuple[Change, list[RewrittenGroup]]:
+class _Decision(NamedTuple):
+    change: Change
+    inputs: frozenset[str]  # the data files that it replaces
+    manifests: Sequence[Manifest]  # of the head that it is known to be right on
+
+
+def _still_holds(state: TableState, decided: _Decision, manifests: Sequence[Manifest]) -> bool:
+    """From only what other writers have changed since, so that a retry takes no longer than their commits do."""
+    changed = data_difference(state, decided.manifests, manifests)
+    return changed is not None and decided.inputs.isdisjoint(entry.file.path for entry in changed.gone)
+
+
+def _decide(state: TableState, head: Snapshot | None, groups: Sequence[RewrittenGroup]) -> _Decision:
     live = {t.path: t for t in plan_partitions(state, head, (g.group.partition_key(state.metadata) for g in groups))}
     valid, removed = [], []
     for group in groups:
@@ -159,7 +181,8 @@ def _change(
     numbers = {file.path: group.sequence_number for group in valid for file in group.outputs}
     added = tuple(file for group in valid for file in group.outputs)
     dangling = _dangling_deletes(state, head, removed, [Entry(ADDED, 0, numbers[f.path], 1 << 62, f) for f in added])
-    return Change(added, (*removed, *dangling), keeps_rows=True, sequence_numbers=numbers), valid
+    change = Change(added, (*removed, *dangling), keeps_rows=True, sequence_numbers=numbers)
+    return _Decision(change, frozenset(file.path for file in removed), read_manifest_list(state, head))
 
 
 def _is_untouched(group: RewrittenGroup, live: dict[str, FileTask]) -> bool:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from ..catalog.base import Handle
-from ..commit.loop import Attempt, commit
+from ..commit.attempt import Attempt
+from ..commit.expired_keys import remember_keys
+from ..commit.loop import commit
+from ..commit.rerun import is_append, own_key
+from ..commit.undone import forget_branch
 from ..commit.watermarks import mirror_updates
 from ..errors import CatalogError, CorruptFile, InvalidArgument, StorageError, UnsafeOperation
 from ..spec.history import ancestry
@@ -48,7 +53,14 @@ class Expiry:
             # The mirrors are about to become the only record, so mend any that another engine's rollback left wrong.
             if ref.type == "branch" and (self.snapshots or self.refs):
                 updates += mirror_updates(metadata, name, None if name in self.refs else metadata.head(name), name)
-        return updates + ([remove_snapshots(s.id for s in self.snapshots)] if self.snapshots else [])
+        updates += [update for name in self.refs for update in forget_branch(metadata, name)]
+        if not self.snapshots:
+            return updates
+        # A snapshot that a tag keeps is cut off from main too, once a newer one is gone.
+        expired = {snapshot.id for snapshot in self.snapshots}
+        lost = list(itertools.dropwhile(lambda s: s.id not in expired, ancestry(metadata, metadata.head())))
+        keys = (key for s in reversed(lost) if is_append(s) and (key := own_key(s, [s])))
+        return [*updates, *remember_keys(metadata, keys), remove_snapshots(expired)]
 
 
 def choose_expired(metadata: TableMetadata, older_than: timedelta | datetime | None, retain_last: int | None) -> Expiry:

@@ -12,9 +12,10 @@ import orjson
 from ..commit.manifest_layout import scattered
 from ..errors import UnsupportedFeature
 from ..scan.planning import FileTask, plan_files
-from ..spec.history import changes_rows, snapshots_after
+from ..spec.history import changes_rows, clock_problem, snapshots_after
 from ..spec.leases import leases_of, parse_lease_name
 from ..spec.metadata import TableMetadata, now_ms
+from ..spec.row_counts import rows_changed
 from ..storage.manifest_reader import read_manifest_list
 from ..storage.state import TableState
 from .compaction_plan import CompactionOptions, choose_groups, is_small
@@ -29,7 +30,7 @@ _LARGE_METADATA_BYTES = 16 << 20
 class Finding:
     kind: str
     message: str
-    action: str  # the method of Table that would help
+    action: str  # the method of Table that would help, if one would
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,8 @@ def assess(state: TableState, given: MaintenancePolicy) -> Health:
     if metadata_bytes > _LARGE_METADATA_BYTES:
         message = f"Every commit writes {human_bytes(metadata_bytes)} of metadata. Keep less history."
         findings.append(Finding("metadata_size", message, "set_properties"))
+    if problem := clock_problem(metadata):
+        findings.append(Finding("clock", problem, ""))
     consumers = consumer_lags(metadata, policy)
     findings += [
         Finding(
@@ -150,7 +153,7 @@ def consumer_lags(metadata: TableMetadata, policy: MaintenancePolicy) -> tuple[C
         unread = [snapshot for snapshot in since or () if changes_rows(snapshot)]
         seconds = max(0, now_ms() - unread[0].timestamp_ms) / 1000 if unread else 0.0
         consumer, target, _ = parse_lease_name(name)
-        rows = sum(snapshot.count("added-records") for snapshot in unread)
+        rows = sum(rows_changed([snapshot]).changed for snapshot in unread)
         stale = since is None or (bool(unread) and seconds >= policy.stale_lease_after.total_seconds())
         behind = None if since is None else len(unread)
         lags.append(ConsumerLag(consumer, target, name, lease.snapshot_id, behind, rows, seconds, stale))

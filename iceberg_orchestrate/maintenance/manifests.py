@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..catalog.base import Handle
+from ..commit.attempt import Attempt
 from ..commit.change import Change
-from ..commit.loop import Attempt, commit
+from ..commit.loop import commit
 from ..commit.manifest_layout import lay_out, scattered
 from ..commit.snapshots import new_snapshot_id, stage_snapshot
 from ..spec.run import Run
@@ -17,12 +18,16 @@ from .results import Figures, MaintenanceResult, Progress
 def rewrite_manifests(
     handle: Handle, branch: str, dry_run: bool, run: Run | None, progress: Progress
 ) -> MaintenanceResult:
-    snapshot_id, change = new_snapshot_id(), Change(keeps_rows=True, recluster=True)
+    snapshot_id, change = new_snapshot_id(), None
 
     def operation(attempt: Attempt) -> MaintenanceResult:
+        nonlocal change
         state = attempt.base
         manifests = read_manifest_list(state, state.metadata.existing_head(branch))
-        before, replaced = Figures.of(state, branch), len(scattered(state.metadata, manifests))
+        # Manifests that arrive during the rewrite are left, or each would make it start again.
+        change = change or Change(keeps_rows=True, recluster=frozenset(m.path for m in manifests))
+        chosen = [m for m in manifests if m.path in change.recluster]
+        before, replaced = Figures.of(state, branch), len(scattered(state.metadata, chosen))
         result = MaintenanceResult(state.name, "rewrite_manifests", dry_run, before, before, rewritten_files=replaced)
         if not replaced:
             return result

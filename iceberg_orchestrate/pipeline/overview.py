@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from ..catalogs import Catalog
+from ..commit.bookkeeping import shown_properties
 from ..errors import NoSuchNamespace, NoSuchTable, did_you_mean
 from ..inspect.timeline import runs
 from ..maintenance.health import ConsumerLag, consumer_lags
@@ -18,11 +19,11 @@ from ..spec.leases import leases_of
 from ..spec.manifests import DATA, EQUALITY_DELETES, POSITION_DELETES
 from ..spec.metadata import TableMetadata
 from ..spec.partitioning import describe_sort_order, describe_spec
+from ..spec.row_counts import rows_changed
 from ..storage.manifest_reader import live_entries, read_manifest_list
 from ..storage.redaction import redact, secrets_in
 from ..storage.state import TableState
 from ..table import Table
-from ..write.results import result_of
 
 _CONTENTS = {DATA: "data", POSITION_DELETES: "position_deletes", EQUALITY_DELETES: "equality_deletes"}
 
@@ -117,7 +118,7 @@ def _describe(state: TableState) -> dict[str, Any]:
             for f in schema.fields
         ],
         "refs": [vars(ref) for ref in _refs(metadata)],
-        "properties": {key: _without_secret(key, value) for key, value in sorted(metadata.properties.items())},
+        "properties": {key: _without_secret(key, value) for key, value in sorted(shown_properties(metadata).items())},
     }
 
 
@@ -158,15 +159,15 @@ def commits_of(metadata: TableMetadata) -> dict[int, Commit]:
     commits = {}
     for run in runs(metadata).select(["snapshot_id", *writer]).to_pylist():
         snapshot = metadata.snapshots[run.pop("snapshot_id")]
-        counts = result_of([] if snapshot.operation == "replace" else [snapshot], None)
+        counts = rows_changed([snapshot])
         commits[snapshot.id] = Commit(
             snapshot_id=str(snapshot.id),
             parent_id=None if snapshot.parent_id is None else str(snapshot.parent_id),
             committed_at=snapshot.committed_at,
             operation=snapshot.operation,
-            added_rows=counts.added_rows,
-            updated_rows=counts.updated_rows,
-            deleted_rows=counts.deleted_rows,
+            added_rows=counts.added,
+            updated_rows=counts.updated,
+            deleted_rows=counts.deleted,
             on_main=snapshot.id in on_main,
             refs=tuple(names.get(snapshot.id, ())),
             **run,

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..catalogs import Catalog
-from ..commit.loop import Attempt
+from ..commit.attempt import Attempt
 from ..commit.refs import create_ref
 from ..commit.snapshots import write_base
 from ..errors import NoSuchTable

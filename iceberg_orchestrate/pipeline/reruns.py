@@ -5,14 +5,19 @@ from __future__ import annotations
 from datetime import datetime
 
 from ..catalogs import Catalog
-from ..commit.publish import SOURCE_SNAPSHOT
+from ..commit.attempt import Attempt
+from ..commit.loop import commit
+from ..commit.publish import Publication
+from ..commit.refs import drop_ref
 from ..commit.snapshots import write_base
+from ..commit.staged import is_write, origin_of, origins
+from ..commit.undone import undone_on
 from ..errors import NoSuchTable, UnsafeOperation
 from ..spec.history import ancestry, changes_rows, snapshots_after
 from ..spec.metadata import Snapshot, to_ms
 from ..spec.run import RUN_ID, Run
 from ..table import Table
-from ..write.results import result_of
+from ..write.results import WriteResult, result_of
 from ..write.unit_of_work import UnitOfWork
 from .writing import Destination, Written
 
@@ -39,17 +44,22 @@ def written_before(catalog: Catalog, to: Destination, run: Run) -> Written | Non
 
 def publish_once(table: Table, branch: str, into: str, snapshot_id: int | str | None, drop: bool) -> Written:
     """With `snapshot_id`, a branch that is gone is no error if that snapshot has been published."""
-    metadata = table._handle.load().metadata
-    if snapshot_id is not None and branch not in metadata.refs:
-        for snapshot in ancestry(metadata, metadata.head(into)):
-            if str(snapshot_id) in (str(snapshot.id), snapshot.summary.get(SOURCE_SNAPSHOT)):
-                return Written(table.name, table, into, result_of([snapshot], snapshot, skipped=True))
-    staged = metadata.existing_head(branch)
-    result = table.publish(branch, into=into, snapshot_id=snapshot_id)
-    # A branch that has been written to meanwhile may hold rows that were not published.
-    if drop and table.snapshot(ref=branch) == staged:
-        table.drop_branch(branch)
-    return Written(table.name, table, into, result)
+    publication = Publication(branch, into, snapshot_id)
+
+    def operation(attempt: Attempt) -> WriteResult:
+        metadata = attempt.metadata
+        if snapshot_id is not None and branch not in metadata.refs:
+            staged = metadata.snapshots.get(int(snapshot_id)) if str(snapshot_id).isdecimal() else None
+            origin = origin_of(metadata, staged) if staged else str(snapshot_id)
+            for snapshot in ancestry(metadata, metadata.head(into)):
+                if origin in (str(snapshot.id), origin_of(metadata, snapshot)):
+                    return result_of([snapshot], snapshot, skipped=True)
+        gained = publication.stage(attempt)
+        if drop:  # in the same commit, so that no write to the branch can come in between
+            drop_ref(attempt, branch, "branch")
+        return result_of(gained, attempt.metadata.head(into), skipped=not gained)
+
+    return Written(table.name, table, into, commit(table._writable, operation).result)
 
 
 def roll_back_once(table: Table, branch: str, snapshot_id: int | str, first_attempt_at: datetime | None) -> None:
@@ -72,7 +82,7 @@ def roll_back_once(table: Table, branch: str, snapshot_id: int | str, first_atte
 def undo_once(table: Table, branch: str, run_id: str) -> None:
     """A run whose writes the table still knows of, but no longer has on the branch, is undone already."""
     metadata = table._handle.load().metadata
-    own = {s.id for s in metadata.snapshots.values() if s.summary.get(RUN_ID) == run_id and changes_rows(s)}
-    held = {s.id for name in metadata.refs for s in ancestry(metadata, metadata.head(name))}
-    if not own or own & held:
+    own = origins(metadata, (s for s in metadata.snapshots.values() if s.summary.get(RUN_ID) == run_id and is_write(s)))
+    held = origins(metadata, (s for name in metadata.branches for s in ancestry(metadata, metadata.head(name))))
+    if not own or (own & held) - undone_on(metadata, branch):
         table.undo(run_id, branch=branch)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from ..catalog.base import Handle
 from ..commit import refs
-from ..commit.loop import Attempt, commit
+from ..commit.attempt import Attempt
+from ..commit.loop import commit
 from ..errors import CommitConflict
 from ..spec.history import ancestry
 from ..table import Table

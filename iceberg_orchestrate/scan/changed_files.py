@@ -1,14 +1,44 @@
-"""The files that snapshots added and removed, from only the manifests that they wrote."""
+"""The files that came and went between snapshots, from only the manifests that differ."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+from ..errors import MissingFile
 from ..spec.manifests import DATA, EXISTING, Entry, Manifest
 from ..spec.metadata import Snapshot
-from ..storage.manifest_reader import read_all_entries, read_manifest_list
+from ..storage.manifest_reader import live_entries, read_all_entries, read_manifest_list
 from ..storage.state import TableState
+
+
+class Difference(NamedTuple):
+    gone: list[Entry]
+    new: list[Entry]
+
+
+def data_difference(state: TableState, before: Sequence[Manifest], after: Sequence[Manifest]) -> Difference | None:
+    """The live data files that only one side has, for a retry that need not plan everything again.
+
+    None if that is not the whole story: delete files differ too, or may apply to a new file, or an expiry has deleted
+    a manifest that would tell.
+    """
+    shared = {(m.path, m.first_row_id) for m in before} & {(m.path, m.first_row_id) for m in after}
+
+    def own_files(manifests: Sequence[Manifest]) -> dict[object, Entry]:
+        entries = live_entries(state, (m for m in reversed(manifests) if (m.path, m.first_row_id) not in shared))
+        return {(entry.file.key, entry.file.first_row_id): entry for entry in entries}
+
+    try:
+        old, new = own_files(before), own_files(after)
+    except MissingFile:
+        return None
+    found = Difference([old[key] for key in old if key not in new], [new[key] for key in new if key not in old])
+    newest_delete = max((m.sequence_number for m in after if m.content != DATA), default=-1)
+    if any(entry.file.content != DATA for entry in (*found.gone, *found.new)):
+        return None
+    return None if any((entry.sequence_number or 0) <= newest_delete for entry in found.new) else found
 
 
 def changed_entries(state: TableState, snapshots: Sequence[Snapshot]) -> list[list[Entry]]:

@@ -18,7 +18,7 @@ from ..spec.expressions import FALSE, TRUE, Expression, InPartitions, any_of
 from ..spec.history import changes_rows, is_first, snapshots_after
 from ..spec.manifests import ADDED, DATA, EQUALITY_DELETES, DataFile, Entry
 from ..spec.metadata import Snapshot
-from ..spec.pruning import ALL, NONE, file_bounds, judge_files, partition_bounds
+from ..spec.pruning import file_bounds, partition_bounds
 from ..spec.row_filter import matches
 from ..spec.row_keys import dense_codes
 from ..spec.transforms import VOID
@@ -26,7 +26,7 @@ from ..spec.types import ROW_POSITION, Field
 from ..spec.values import to_python
 from ..storage.state import TableState
 from .changed_files import changed_entries
-from .planning import FileTask, plan_files, plan_partitions
+from .planning import FileTask, matching, plan_files, plan_partitions
 from .projection import narrow
 from .reading import read_task, read_tasks
 from .rows import Rows
@@ -74,7 +74,7 @@ class Changes:
         bound, tasks = bind_filter(where, schema), []
         for snapshot, entries in zip(self.snapshots, self._entries, strict=True):
             if all(entry.status == ADDED and entry.file.content == DATA for entry in entries):
-                tasks += _matching(state, [FileTask(entry) for entry in entries], bound)
+                tasks += matching(state, [FileTask(entry) for entry in entries], bound)
             elif not skip_others:
                 raise NotAppendOnly(
                     f"Snapshot {snapshot.id} of {state.name} ({snapshot.operation}) removes rows, so the appended rows "
@@ -112,7 +112,7 @@ class Changes:
     def may_touch(self, where: str | Expression | None) -> bool:
         """False only if metadata proves that no changed row passes the filter."""
         bound = bind_filter(where, self._state.metadata.schema)
-        return bool(_matching(self._state, [FileTask(Entry(ADDED, 0, 0, 0, file)) for file in self._files], bound))
+        return bool(matching(self._state, [FileTask(Entry(ADDED, 0, 0, 0, file)) for file in self._files], bound))
 
     def value_ranges(self, *columns: str) -> list[tuple[tuple[Any, Any], ...]]:
         """For each changed file, inclusive (least, greatest) bounds on each column. None is no known bound."""
@@ -177,12 +177,6 @@ def labelled(columns: Sequence[Any], schema: pa.Schema, kind: str, ordinal: int,
     values = zip((kind, ordinal, snapshot_id), _CHANGE_COLUMNS, strict=True)
     labels = [repeated(pa.array([value], field.type), len(columns[0])) for value, field in values]
     return pa.Table.from_arrays([*columns, *labels], schema=schema)
-
-
-def _matching(state: TableState, tasks: list[FileTask], bound: Bound) -> list[FileTask]:
-    judges = {spec_id: judge_files(bound, state.metadata.specs[spec_id]) for spec_id in {t.file.spec_id for t in tasks}}
-    verdicts = ((task, judges[task.file.spec_id](task.file)) for task in tasks)
-    return [task._replace(all_match=verdict == ALL) for task, verdict in verdicts if verdict != NONE]
 
 
 def _row_changes(

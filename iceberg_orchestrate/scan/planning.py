@@ -46,14 +46,24 @@ class FileTask(NamedTuple):
 
 def plan_files(state: TableState, snapshot: Snapshot | None, bound: Bound = ALWAYS) -> list[FileTask]:
     """The files that may hold a matching row, oldest first."""
-    specs = state.metadata.specs
-    manifest_judge = cache(lambda spec_id: judge_manifests(bound, specs[spec_id]))
-    file_judge = cache(lambda spec_id: judge_files(bound, specs[spec_id]))
+    return _tasks(state, manifests_for(state, snapshot, bound), _file_judge(state, bound))
+
+
+def manifests_for(state: TableState, snapshot: Snapshot | None, bound: Bound) -> Sequence[Manifest]:
+    judge = cache(lambda spec_id: judge_manifests(bound, state.metadata.specs[spec_id]))
     manifests = read_manifest_list(state, snapshot)
-    if bound is ALWAYS:
-        return _tasks(state, manifests, lambda _: ALL)
-    wanted = [m for m in manifests if manifest_judge(m.spec_id)(m) != NONE]
-    return _tasks(state, wanted, lambda file: file_judge(file.spec_id)(file))
+    return manifests if bound is ALWAYS else [m for m in manifests if judge(m.spec_id)(m) != NONE]
+
+
+def matching(state: TableState, tasks: Iterable[FileTask], bound: Bound) -> list[FileTask]:
+    """Those of the tasks that may hold a matching row."""
+    judge = _file_judge(state, bound)
+    return [task._replace(all_match=verdict == ALL) for task in tasks if (verdict := judge(task.file)) != NONE]
+
+
+def _file_judge(state: TableState, bound: Bound) -> Callable[[DataFile], int]:
+    judge = cache(lambda spec_id: judge_files(bound, state.metadata.specs[spec_id]))
+    return (lambda _: ALL) if bound is ALWAYS else lambda file: judge(file.spec_id)(file)
 
 
 def plan_partitions(state: TableState, snapshot: Snapshot | None, keys: Iterable[PartitionKey]) -> list[FileTask]:

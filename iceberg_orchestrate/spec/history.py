@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from datetime import datetime
 
 from ..errors import HistoryExpired, NoSuchSnapshot
-from .metadata import Snapshot, TableMetadata, from_ms, to_ms
+from .metadata import Snapshot, TableMetadata, from_ms, now_ms, to_ms
+from .run import GENERATION, WRITE_KEY, WRITE_MODE
+
+logger = logging.getLogger("iceberg_orchestrate")
 
 # On maintenance, and on the snapshot after it: the id and time of the nearest ancestor that changed rows.
 PREVIOUS_WRITE = "orchestrate.previous-write"
 PREVIOUS_WRITE_MS = "orchestrate.previous-write-ms"
 # On a snapshot that had no parent when it was made.
 FIRST_SNAPSHOT = "orchestrate.first-snapshot"
+# The same on all snapshots that only make sense together, as those of a transaction do.
+COMMIT = "orchestrate.commit"
+
+_CLOCK_TOLERANCE_MS = 3_600_000
 
 _FILE_COUNTERS = ("added-data-files", "deleted-data-files", "added-delete-files", "removed-delete-files")
 
@@ -49,6 +57,26 @@ def changes_rows(snapshot: Snapshot) -> bool:
     if snapshot.operation == "replace":
         return False
     return "total-data-files" not in snapshot.summary or any(snapshot.count(key) for key in _FILE_COUNTERS)
+
+
+def same_commit(earlier: Snapshot, later: Snapshot) -> bool:
+    """For two consecutive snapshots. Format 1 marked a transaction's only by their mode and key."""
+    if COMMIT in earlier.summary or COMMIT in later.summary:
+        return earlier.summary.get(COMMIT) == later.summary.get(COMMIT)
+    alike = all(earlier.summary.get(key) == later.summary.get(key) for key in (WRITE_MODE, WRITE_KEY, GENERATION))
+    return alike and later.summary.get(WRITE_MODE) == "transaction"
+
+
+def clock_problem(metadata: TableMetadata) -> str | None:
+    """Java refuses a log whose times run backward, so one writer's fast clock dates every later commit too."""
+    latest = metadata.document.get("last-updated-ms", 0)
+    if latest <= now_ms() + _CLOCK_TOLERANCE_MS:
+        return None
+    return (
+        f"The table's last commit is dated {from_ms(latest):%Y-%m-%d %H:%M} UTC, which is in the future: a writer's "
+        "clock was ahead, or this machine's is behind. Commits are dated no earlier than that, so reading as of a "
+        "time misses them, and expiry keeps them. Correct the clock, and read by snapshot id until then."
+    )
 
 
 def previous_write_tags(metadata: TableMetadata, head: Snapshot | None) -> dict[str, str]:
@@ -95,6 +123,8 @@ def snapshot_as_of(metadata: TableMetadata, moment: datetime) -> Snapshot:
     if not current:
         oldest = f"Its history starts at {from_ms(log[0]['timestamp-ms']).isoformat()}" if log else "It has no history"
         raise NoSuchSnapshot(f"The table has no snapshot as of {moment.isoformat()}. {oldest}; choose a later time.")
+    if len(current) < len(log) and (problem := clock_problem(metadata)):
+        logger.warning("%s", problem)
     if current[-1]["snapshot-id"] not in metadata.snapshots:
         raise HistoryExpired(f"The snapshot that was current at {moment.isoformat()} was expired. Choose a later time.")
     return metadata.snapshots[current[-1]["snapshot-id"]]

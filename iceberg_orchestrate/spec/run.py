@@ -22,6 +22,8 @@ WRITE_KEY = "orchestrate.write-key"
 WRITE_MODE = "orchestrate.write-mode"
 GENERATION = "orchestrate.generation"
 INPUTS = "orchestrate.inputs"
+ON_RERUN_KEY = "orchestrate.on-rerun"
+REPLACES = "orchestrate.replaces"
 
 # What a step may choose. They are here so that --help and the parsing of a DAG can have them without Arrow.
 MODES = ("append", "overwrite", "overwrite_partitions", "upsert")

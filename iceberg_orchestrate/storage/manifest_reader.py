@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import itemgetter
 from typing import Any
@@ -47,16 +47,22 @@ def read_manifest_list(state: TableState, snapshot: Snapshot | None) -> Sequence
 
 def read_entries(state: TableState, manifest: Manifest) -> Sequence[Entry]:
     """All of a manifest's entries, with inherited numbers filled in."""
-    entries = _ENTRIES.get(_cache_key(manifest))
+    key = manifest.path, manifest.sequence_number, manifest.snapshot_id, manifest.first_row_id
+    entries = _ENTRIES.get(key)
     if entries is None:
-        data = state.storage.read(manifest.path)
-        with _decoding(manifest.path):
-            decode = _entry_decoder(state.metadata, manifest.spec_id)
-            entries = [decode(record) for record in decode_container(data, manifest.path)[1]]
-            counts = (manifest.added_files, manifest.existing_files, manifest.deleted_files)
-            if None not in counts and len(entries) < sum(filter(None, counts)):
-                raise ValueError(f"it has {len(entries)} entries, fewer than its manifest list says")
-        entries = remember_entries(manifest, entries)
+        entries = _with_inherited(manifest, _ENTRIES.get(manifest.path) or _decode_entries(state, manifest))
+        _remember(manifest.path, key, entries)
+    return entries
+
+
+def _decode_entries(state: TableState, manifest: Manifest) -> Sequence[Entry]:
+    data = state.storage.read(manifest.path)
+    with _decoding(manifest.path):
+        decode = _entry_decoder(state.metadata, manifest.spec_id)
+        entries = [decode(record) for record in decode_container(data, manifest.path)[1]]
+        counts = (manifest.added_files, manifest.existing_files, manifest.deleted_files)
+        if None not in counts and len(entries) < sum(filter(None, counts)):
+            raise ValueError(f"it has {len(entries)} entries, fewer than its manifest list says")
     return entries
 
 
@@ -83,8 +89,18 @@ def remember_manifest_list(location: str, manifests: Sequence[Manifest]) -> None
         _LISTS.put(location, manifests, len(manifests) + 1)
 
 
-def remember_entries(manifest: Manifest, entries: Sequence[Entry]) -> Sequence[Entry]:
-    """Fill in what the entries inherit from the manifest's row in the list, and cache them."""
+def remember_entries(path: str, entries: Sequence[Entry]) -> None:
+    """A new manifest's entries as they were written, whichever manifest list comes to name it."""
+    _remember(path, path, entries)
+
+
+def _remember(path: str, key: Hashable, entries: Sequence[Entry]) -> None:
+    if is_written_once(path):
+        _ENTRIES.put(key, entries, sum(len(e.file.column_sizes) + 3 for e in entries) + 1)
+
+
+def _with_inherited(manifest: Manifest, entries: Sequence[Entry]) -> Sequence[Entry]:
+    """Fill in what the entries inherit from the manifest's row in the list."""
     filled = []
     next_row_id = manifest.first_row_id if manifest.content == DATA else None
     for status, snapshot_id, sequence_number, file_sequence_number, file in entries:
@@ -97,21 +113,15 @@ def remember_entries(manifest: Manifest, entries: Sequence[Entry]) -> Sequence[E
         if file_sequence_number is None and inherits:
             file_sequence_number = manifest.sequence_number
         filled.append(Entry(status, snapshot_id or manifest.snapshot_id, sequence_number, file_sequence_number, file))
-    if is_written_once(manifest.path):
-        _ENTRIES.put(_cache_key(manifest), filled, sum(len(e.file.column_sizes) + 3 for e in filled) + 1)
     return filled
-
-
-def _cache_key(manifest: Manifest) -> tuple[Any, ...]:
-    return manifest.path, manifest.sequence_number, manifest.snapshot_id, manifest.first_row_id
 
 
 @contextmanager
 def _decoding(location: str) -> Iterator[None]:
     """Name the file in errors. The collector is paused: it would walk every new dict, and none is garbage."""
     collecting = gc.isenabled()
-    gc.disable()
     try:
+        gc.disable()
         yield
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         problem = f"field {error} is missing" if isinstance(error, KeyError) else error
@@ -144,10 +154,14 @@ def _manifest(record: Any, snapshot: Snapshot) -> Manifest:
         added_rows=get("512"),
         existing_rows=get("513"),
         deleted_rows=get("514"),
-        partitions=summaries and tuple(FieldSummary(s["509"], s.get("518"), s["510"], s["511"]) for s in summaries),
+        partitions=None if summaries is None else tuple(map(_field_summary, summaries)),
         key_metadata=get("519"),
         first_row_id=get("520"),
     )
+
+
+def _field_summary(record: Any) -> FieldSummary:
+    return FieldSummary(record["509"], record.get("518"), record["510"], record["511"])
 
 
 def _describe_inline(state: TableState, snapshot: Snapshot, path: str) -> Manifest:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
 from ..catalog.base import Handle
-from ..commit.loop import Attempt, Scratch, commit
+from ..commit.attempt import Attempt
+from ..commit.change import Change
+from ..commit.loop import Scratch, commit
 from ..commit.publish import fast_forward
 from ..commit.refs import drop_ref
 from ..commit.snapshots import write_base
+from ..commit.staged import AUDIT_BRANCH_PREFIX
 from ..commit.watermarks import mirror_updates
 from ..errors import AuditFailed, CommitConflict, NoSuchSnapshot
 from ..scan.table_scan import Scan, new_scan
-from ..spec.metadata import MAIN, Ref
+from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata
 from ..spec.updates import remove_ref, set_ref
 from ..storage.state import TableState
 from .results import WriteResult
@@ -24,7 +29,6 @@ from .unit_of_work import UnitOfWork
 # A check gets the staged snapshot. It passes by returning None or something true.
 Check: TypeAlias = Callable[[Scan], object]
 
-BRANCH_PREFIX = "orchestrate-audit-"
 STAGING_KEPT_FOR_MS = 7 * 86_400_000  # a staging branch that is left can be looked at, until expiry drops it
 _MAX_AUDITS = 10
 
@@ -33,34 +37,37 @@ class _Stale(Exception):
     """The target changed in a way that gives the write another outcome than the one that was checked."""
 
 
+@dataclass(frozen=True)
+class _Staged:
+    start: Snapshot | None  # the target's head at the time
+    head_id: int | None  # None if there is nothing to publish
+    result: WriteResult
+    changes: list[Change | None]  # what the checks saw. No other may reach the target
+
+
 def commit_audited(
     handle: Handle, work: UnitOfWork, checks: Sequence[Check], scratch: Scratch, table_uuid: str
 ) -> WriteResult:
-    branch = f"{BRANCH_PREFIX}{uuid.uuid4().hex[:12]}"
+    branch, staged_id = f"{AUDIT_BRANCH_PREFIX}{uuid.uuid4().hex[:12]}", None
     for _ in range(_MAX_AUDITS):
         work.forget_snapshot_ids()
-        staged = commit(handle, partial(_stage, work, branch), scratch, table_uuid)
-        start_id, result = staged.result
-        is_staged = result.snapshot_id is not None and not result.skipped
-        if not is_staged and branch in staged.state.metadata.refs:
-            commit(handle, partial(drop_ref, name=branch, kind="branch"))
-        if not result.skipped:
-            _run_checks(staged.state, checks, result, branch if is_staged else "", work.branch)
-        if not is_staged:
-            return result
-        try:
-            # Without our scratch: a Change that this finds stale and computes anew is staged next, files and all.
-            return commit(handle, partial(_publish, work, branch, start_id, result), None, table_uuid).result
-        except _Stale:
-            continue
+        done = commit(handle, partial(_stage, work, branch, staged_id), scratch, table_uuid)
+        staged, staged_id = done.result, done.result.head_id
+        if not staged.result.skipped:
+            _run_checks(done.state, checks, staged.result, branch if staged_id else "", work.branch)
+        if staged_id is None:
+            return staged.result
+        with contextlib.suppress(_Stale):
+            return commit(handle, partial(_publish, work, branch, staged), scratch, table_uuid).result
     raise CommitConflict(
         f"Other writers changed the same rows of {handle.name} during each of {_MAX_AUDITS} audits, and nothing was "
         "published. Try again when they are quieter."
     )
 
 
-def _stage(work: UnitOfWork, branch: str, attempt: Attempt) -> tuple[int | None, WriteResult]:
+def _stage(work: UnitOfWork, branch: str, earlier_id: int | None, attempt: Attempt) -> _Staged:
     metadata = attempt.metadata
+    _require_branch_at(metadata, branch, earlier_id)
     start = write_base(metadata, work.branch)
     attempt.read_refs.add(work.branch)
     if start:
@@ -69,26 +76,32 @@ def _stage(work: UnitOfWork, branch: str, attempt: Attempt) -> tuple[int | None,
     elif branch in metadata.refs:
         attempt.apply([remove_ref(branch)])
     result = work.stage(attempt, onto=branch)
-    if result.snapshot_id and not result.skipped:
-        attempt.apply([set_ref(branch, Ref(result.snapshot_id, "branch", max_ref_age_ms=STAGING_KEPT_FOR_MS))])
-    return start.id if start else None, result
+    head = attempt.metadata.head(branch)
+    if head and head != start:
+        attempt.apply([set_ref(branch, Ref(head.id, "branch", max_ref_age_ms=STAGING_KEPT_FOR_MS))])
+    elif head:
+        drop_ref(attempt, branch, "branch")
+    return _Staged(start, head.id if head and head != start else None, result, [step.change for step in work.writes])
 
 
-def _publish(work: UnitOfWork, branch: str, start_id: int | None, staged: WriteResult, attempt: Attempt) -> WriteResult:
-    metadata = attempt.metadata
-    head, on_branch = write_base(metadata, work.branch), metadata.head(branch)
-    if on_branch is None or on_branch.id != staged.snapshot_id:
-        raise NoSuchSnapshot(f"The staging branch {branch!r} was dropped or moved during the audit. Write again.")
-    if (head.id if head else None) == start_id:
+def _publish(work: UnitOfWork, branch: str, staged: _Staged, attempt: Attempt) -> WriteResult:
+    _require_branch_at(attempt.metadata, branch, staged.head_id)
+    if write_base(attempt.metadata, work.branch) == staged.start:
         fast_forward(attempt, branch, work.branch)
-        result = staged
+        result = staged.result
     else:
-        checked = [step.change for step in work.writes]
         result = work.stage(attempt)
-        if any(step.change is not change for step, change in zip(work.writes, checked, strict=True)):
+        if not result.skipped and [step.change for step in work.writes] != staged.changes:
             raise _Stale
     drop_ref(attempt, branch, "branch")
     return result
+
+
+def _require_branch_at(metadata: TableMetadata, branch: str, snapshot_id: int | None) -> None:
+    """The branch is what keeps expiry from the write's files."""
+    head = metadata.head(branch)
+    if (head and head.id) != snapshot_id:
+        raise NoSuchSnapshot(f"The staging branch {branch!r} was dropped or moved during the audit. Write again.")
 
 
 def _run_checks(state: TableState, checks: Sequence[Check], result: WriteResult, branch: str, target: str) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ..commit.change import Change
 from ..commit.loop import Scratch
 from ..scan.deletes import deleted_positions
 from ..scan.planning import FileTask, target_of
@@ -19,6 +20,7 @@ from ..spec.arrays import Indices
 from ..spec.binding import Bound
 from ..spec.manifests import DataFile
 from ..spec.metadata import TableMetadata
+from ..spec.row_counts import RowCounts
 from ..spec.types import ROW_POSITION
 from ..storage.metadata_files import data_folder
 from ..storage.parallel import in_parallel
@@ -41,12 +43,36 @@ class _Partial(NamedTuple):
 
 @dataclass(frozen=True)
 class Removal:
+    """What it takes to remove some rows from one data file."""
+
     added: tuple[DataFile, ...]
     removed: tuple[DataFile, ...]
     row_count: int
 
 
-def find_rows(state: TableState, tasks: Sequence[FileTask], bound: Bound) -> list[Hit]:
+@dataclass(frozen=True)
+class Replacement:
+    """The editor of a delete or an overwrite: the rows that pass the filter go, and `files` come."""
+
+    bound: Bound
+    files: tuple[DataFile, ...]
+    scratch: Scratch
+    mode_property: str | None
+
+    def examine(self, state: TableState, tasks: Sequence[FileTask]) -> list[Removal | None]:
+        return remove_rows(state, _find_rows(state, tasks, self.bound), self.scratch, self.mode_property)
+
+    def assemble(self, state: TableState, findings: Sequence[Removal]) -> Change:
+        counts = RowCounts(sum(file.record_count for file in self.files), 0, sum(r.row_count for r in findings))
+        return change_of(findings, self.files, counts)
+
+
+def change_of(removals: Sequence[Removal], files: Sequence[DataFile], counts: RowCounts) -> Change:
+    added = (*(file for removal in removals for file in removal.added), *files)
+    return Change(added, tuple(file for removal in removals for file in removal.removed), summary=counts.tags())
+
+
+def _find_rows(state: TableState, tasks: Sequence[FileTask], bound: Bound) -> list[Hit | None]:
     """Only the filter's columns are read, and nothing at all of a file that metadata settles."""
 
     def search(task: FileTask) -> Hit | None:
@@ -56,7 +82,7 @@ def find_rows(state: TableState, tasks: Sequence[FileTask], bound: Bound) -> lis
         return Hit(task, np.concatenate(found)) if found else None
 
     threads = state.storage.data_threads(state.metadata.location) if not all(t.all_match for t in tasks) else 1
-    return [hit for hit in in_parallel(search, tasks, threads) if hit]
+    return list(in_parallel(search, tasks, threads))
 
 
 def uses_vectors(metadata: TableMetadata, mode_property: str | None) -> bool:
@@ -64,28 +90,31 @@ def uses_vectors(metadata: TableMetadata, mode_property: str | None) -> bool:
     return metadata.format_version > 2 and metadata.properties.get(mode_property or "", "").lower() == "merge-on-read"
 
 
-def remove_rows(state: TableState, hits: Sequence[Hit], scratch: Scratch, mode_property: str | None) -> Removal:
-    metadata = state.metadata
-    count = sum(
-        count_rows(state, task._replace(all_match=True)) if positions is None else len(positions)
-        for task, positions, _ in hits
-    )
-    partial: list[_Partial] = []
-    removed = [file for hit in hits for file in own_deletes(hit.task)]
-    for task, positions, survivors in hits:
+def remove_rows(
+    state: TableState, hits: Sequence[Hit | None], scratch: Scratch, mode_property: str | None
+) -> list[Removal | None]:
+    """One for each hit, in order."""
+    metadata, partial = state.metadata, []
+    for task, positions, survivors in filter(None, hits):
         gone = None if positions is None else np.union1d(positions, deleted_positions(state, task))
-        if gone is None or len(gone) == task.record_count:
-            removed.append(task.file)
-        else:
+        if gone is not None and len(gone) < task.record_count:
             partial.append(_Partial(task, gone, survivors))
-    if not partial:
-        return Removal((), tuple(removed), count)
-    if uses_vectors(metadata, mode_property):
+    by_vectors, written = uses_vectors(metadata, mode_property), []
+    if partial and by_vectors:
         location = scratch.add(f"{data_folder(metadata)}/00000-0-{uuid.uuid4()}-00001-deletes.puffin")
         vectors = write_deletion_vectors(state.storage, location, [(part.task.file, part.gone) for part in partial])
-        return Removal(tuple(vectors), tuple(removed), count)
-    rewritten = _rewrite_without(Layout.of(state, scratch, rewritten_fields(metadata)), partial)
-    return Removal(tuple(rewritten), (*removed, *(part.task.file for part in partial)), count)
+        written = [[vector] for vector in vectors]
+    elif partial:
+        written = _rewrite_without(Layout.of(state, scratch, rewritten_fields(metadata)), partial)
+    new_files = {part.task.path: files for part, files in zip(partial, written, strict=True)}
+
+    def removal(task: FileTask, positions: Indices | None) -> Removal:
+        count = count_rows(state, task._replace(all_match=True)) if positions is None else len(positions)
+        stays = by_vectors and task.path in new_files
+        removed = (*own_deletes(task), *(() if stays else (task.file,)))
+        return Removal(tuple(new_files.get(task.path, ())), removed, count)
+
+    return [hit and removal(hit.task, hit.positions) for hit in hits]
 
 
 def own_deletes(task: FileTask) -> list[DataFile]:
@@ -93,7 +122,7 @@ def own_deletes(task: FileTask) -> list[DataFile]:
     return [delete.file for delete in task.deletes if target_of(delete.file) == task.path]
 
 
-def _rewrite_without(layout: Layout, partial: list[_Partial]) -> list[DataFile]:
+def _rewrite_without(layout: Layout, partial: list[_Partial]) -> list[list[DataFile]]:
     threads = min(layout.threads, len(partial))
     each = layout.shared_by(threads)
 
@@ -106,4 +135,4 @@ def _rewrite_without(layout: Layout, partial: list[_Partial]) -> list[DataFile]:
         in_order = file.sort_order_id == layout.sort_order_id
         return write_files(replace(each, ordering=None) if in_order else each, survivors, partition=file.partition)
 
-    return [file for files in in_parallel(rewrite, partial, threads) for file in files]
+    return list(in_parallel(rewrite, partial, threads))

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..commit.watermarks import PREFIX
+from ..spec.history import changes_rows
 from ..spec.metadata import Snapshot
-
-# Java's counters include the rows that a rewritten file only carries over. These do not.
-_ROWS = {name: f"orchestrate.{name}-rows" for name in ("added", "updated", "deleted")}
+from ..spec.row_counts import rows_changed
+from ..spec.run import WRITE_MODE
 
 
 @dataclass(frozen=True)
 class WriteResult:
-    snapshot_id: int | None  # None if the write changed nothing, and so made no snapshot
+    snapshot_id: int | None  # None if the write changed nothing
     added_rows: int = 0
     updated_rows: int = 0
     deleted_rows: int = 0
@@ -23,25 +24,25 @@ class WriteResult:
     head_id: int | None = None  # the snapshot that shows the outcome: the one above, or else the branch's head
 
 
-def row_counts(added: int = 0, updated: int = 0, deleted: int = 0) -> dict[str, str]:
-    return dict(zip(_ROWS.values(), map(str, (added, updated, deleted)), strict=True))
-
-
 def result_of(snapshots: Sequence[Snapshot], head: Snapshot | None, skipped: bool = False) -> WriteResult:
     """`snapshots` are those of one write, newest first."""
-    if not snapshots:
+    if all(map(_only_notes_a_write, snapshots)):
+        head = snapshots[0] if snapshots else head
         return WriteResult(None, skipped=skipped, head_id=head.id if head else None)
-
-    def total(key: str, fallback: str = "") -> int:
-        return sum(s.count(key if _ROWS["added"] in s.summary else fallback or key) for s in snapshots)
-
+    rows = rows_changed(snapshots)
     return WriteResult(
         snapshots[0].id,
-        added_rows=total(_ROWS["added"], "added-records"),
-        updated_rows=total(_ROWS["updated"]),
-        deleted_rows=total(_ROWS["deleted"], "deleted-records"),
+        added_rows=rows.added,
+        updated_rows=rows.updated,
+        deleted_rows=rows.deleted,
         skipped=skipped,
-        added_files=total("added-data-files"),
-        added_bytes=total("added-files-size"),
+        added_files=sum(snapshot.count("added-data-files") for snapshot in snapshots),
+        added_bytes=sum(snapshot.count("added-files-size") for snapshot in snapshots),
         head_id=snapshots[0].id,
     )
+
+
+def _only_notes_a_write(snapshot: Snapshot) -> bool:
+    """On a branch, a write that changed nothing leaves an empty snapshot, for publishing to check its filter."""
+    advances = any(key.startswith(PREFIX) for key in snapshot.summary)
+    return WRITE_MODE in snapshot.summary and not changes_rows(snapshot) and not advances

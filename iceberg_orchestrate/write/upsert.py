@@ -10,26 +10,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..commit.change import Change, ReadSet
+from ..commit.change import Change
 from ..commit.loop import Scratch
 from ..errors import InvalidArgument, InvalidRows
 from ..scan.deletes import key_fields
-from ..scan.planning import FileTask, plan_files
+from ..scan.planning import FileTask
 from ..scan.reading import read_task
 from ..spec.arrays import Indices, marked, single, values_of
 from ..spec.arrow_types import arrow_schema
-from ..spec.binding import AllOf, Bound, Test
+from ..spec.binding import NEVER, AllOf, Bound, Test
 from ..spec.metadata import Snapshot
+from ..spec.row_counts import RowCounts
 from ..spec.row_keys import KeyIndex, dense_codes
 from ..spec.types import LAST_UPDATED, OPAQUE, ROW_POSITION, Column, Field, Primitive, Schema
 from ..storage.parallel import in_parallel
 from ..storage.state import TableState
 from .chunks import weight
-from .conform import conform
 from .data_files import Layout, rewritten_fields, write_files
+from .kept_values import GivenRows
 from .new_rows import describe_row
-from .removal import Hit, remove_rows, uses_vectors
-from .results import row_counts
+from .patches import Patch
+from .removal import Hit, Removal, change_of, remove_rows, uses_vectors
+from .row_edits import RowEdit
 
 _MODE_PROPERTY = "write.merge.mode"
 _USUAL_COMPRESSION = 4
@@ -38,7 +40,7 @@ _MAX_LISTED_KEYS = 100_000  # beyond this many distinct values, files are pruned
 
 @dataclass(frozen=True)
 class Upsert:
-    tables: tuple[pa.Table, ...]  # as the caller gave them, since the schema may change between attempts
+    patches: tuple[Patch, ...]  # as the caller gave them, since the schema may change between attempts
     on: tuple[str, ...]
     update: bool
     insert: bool
@@ -46,9 +48,11 @@ class Upsert:
 
 
 class _Match(NamedTuple):
+    """What an upsert found in one file."""
+
     matched: Indices  # rows of the new data
-    hit: Hit | None  # rows of the file that change
-    updated: pa.Table | None
+    updated: pa.Table | None = None
+    removal: Removal | None = None  # of the rows that are updated
 
 
 def key_columns(schema: Schema, on: Sequence[str]) -> list[Column]:
@@ -61,59 +65,71 @@ def key_columns(schema: Schema, on: Sequence[str]) -> list[Column]:
     return columns
 
 
-def plan_upsert(state: TableState, head: Snapshot | None, upsert: Upsert, scratch: Scratch) -> Change:
+def plan_upsert(state: TableState, head: Snapshot | None, upsert: Upsert, scratch: Scratch) -> RowEdit[_Match]:
     schema = state.metadata.schema
-    layout = Layout.of(state, scratch, rewritten_fields(state.metadata))
     keys = key_columns(schema, upsert.on)
-    parts = [conform(rows, schema.fields, upsert.timezone) for rows in upsert.tables]
-    if not sum(rows.num_rows for rows in parts):
-        return Change()
-    rows = pa.concat_tables(parts)
-    index = index_keys(rows, keys)
-    # A column that the data lacks keeps its old value in an updated row.
-    given = {name for table in upsert.tables for name in table.column_names}
-    bound = AllOf(tuple(_could_hold(values_of(rows, key), key) for key in keys))
-    tasks = plan_files(state, head, bound)
-    # A file that is read to compare rows, and then written again, is decoded only once if it fits in memory.
-    room = 0 if uses_vectors(state.metadata, _MODE_PROPERTY) else layout.memory_bytes // (2 * max(len(tasks), 1))
+    given = GivenRows.of(upsert.patches, schema.fields, upsert.timezone)
+    editor = _Editor(upsert, given, keys, index_keys(given.rows, keys), scratch)
+    bound = AllOf(tuple(_could_hold(values_of(given.rows, key), key) for key in keys)) if given.rows.num_rows else NEVER
+    return RowEdit.of(state, head, bound, editor)
 
-    def match(task: FileTask) -> _Match:
-        positions, matched = _find_keys(state, task, keys, index)
-        if not upsert.update or not len(matched):
-            return _Match(matched, None, None)
+
+@dataclass(frozen=True)
+class _Editor:
+    upsert: Upsert
+    given: GivenRows
+    keys: list[Column]
+    index: KeyIndex
+    scratch: Scratch
+
+    def examine(self, state: TableState, tasks: Sequence[FileTask]) -> list[_Match | None]:
+        layout = self._layout(state)
+        # A file that is read to compare rows, and then written again, is decoded only once if it fits in memory.
+        room = 0 if uses_vectors(state.metadata, _MODE_PROPERTY) else layout.memory_bytes // (2 * len(tasks))
+        found = list(in_parallel(lambda task: self._match(layout, task, room), tasks, layout.threads))
+        removals = remove_rows(state, [hit for _, hit in found], self.scratch, _MODE_PROPERTY)
+        return [
+            match._replace(removal=removal) if len(match.matched) else None
+            for (match, _), removal in zip(found, removals, strict=True)
+        ]
+
+    def assemble(self, state: TableState, findings: Sequence[_Match]) -> Change:
+        layout, is_new = self._layout(state), np.full(self.given.rows.num_rows, self.upsert.insert)
+        for match in findings:
+            is_new[match.matched] = False
+        inserted = self.given.inserted(is_new)
+        lineage = [pa.nulls(inserted.num_rows, pa.int64())] * (len(layout.fields) - inserted.num_columns)
+        fresh = [match.updated for match in findings if match.updated is not None]
+        fresh.append(pa.table([*inserted.columns, *lineage], schema=arrow_schema(layout.fields)))
+        removals = [match.removal for match in findings if match.removal]
+        counts = RowCounts(inserted.num_rows, sum(removal.row_count for removal in removals))
+        return change_of(removals, write_files(layout, fresh, in_memory=True), counts)
+
+    def _layout(self, state: TableState) -> Layout:
+        return Layout.of(state, self.scratch, rewritten_fields(state.metadata))
+
+    def _match(self, layout: Layout, task: FileTask, room: int) -> tuple[_Match, Hit | None]:
+        state = layout.state
+        positions, matched = _find_keys(state, task, self.keys, self.index)
+        if not self.upsert.update or not len(matched):
+            return _Match(matched), None
         whole = _whole_file(state, task, layout.fields, room)
         if whole is None:
             old = pa.concat_tables(read_task(state, task, layout.fields, only=positions))
         else:
             old = whole.filter(marked(positions, whole.num_rows))
-        new = rows.take(matched)
-        changed = _differ(old, new, [name for name in schema.names if name in given])
+        new = self.given.over(old.select(range(len(self.given.fields))), matched)
+        changed = _differ(old, new, self.given.names)
         if not changed.any():
-            return _Match(matched, None, None)
-        columns = [new.column(f.name) if f.name in given else old.column(f.name) for f in schema.fields]
-        columns += [  # an updated row keeps its id, and takes the sequence number of this commit
+            return _Match(matched), None
+        lineage = [  # an updated row keeps its id, and takes the sequence number of this commit
             pa.nulls(len(matched), pa.int64()) if f == LAST_UPDATED else old.column(f.name)
-            for f in layout.fields[len(columns) :]
+            for f in layout.fields[new.num_columns :]
         ]
         gone = positions[changed]
         survivors = None if whole is None else whole.filter(~marked(gone, whole.num_rows))
-        return _Match(matched, Hit(task, gone, survivors), pa.table(columns, schema=old.schema).filter(changed))
-
-    matches = list(in_parallel(match, tasks, layout.threads))
-    is_new = np.full(rows.num_rows, upsert.insert)
-    for found in matches:
-        is_new[found.matched] = False
-    inserted = rows.filter(is_new)
-    lineage = [pa.nulls(inserted.num_rows, pa.int64())] * (len(layout.fields) - len(schema.fields))
-    fresh = [found.updated for found in matches if found.updated is not None]
-    fresh.append(pa.table([*inserted.columns, *lineage], schema=arrow_schema(layout.fields)))
-    removal = remove_rows(state, [found.hit for found in matches if found.hit], scratch, _MODE_PROPERTY)
-    return Change(
-        added=(*removal.added, *write_files(layout, fresh, in_memory=True)),
-        removed=removal.removed,
-        read=ReadSet.of(state, bound, tasks),
-        summary=row_counts(added=inserted.num_rows, updated=removal.row_count),
-    )
+        updated = pa.table([*new.columns, *lineage], schema=old.schema).filter(changed)
+        return _Match(matched, updated), Hit(task, gone, survivors)
 
 
 def index_keys(rows: pa.Table, keys: list[Column]) -> KeyIndex:
