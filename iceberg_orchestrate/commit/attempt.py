@@ -22,6 +22,7 @@ class Attempt:
         self.metadata_files: list[str] = []  # the new manifests and manifest lists of its snapshots
         self.content_files: set[str] = set()  # data and delete files that its snapshots add
         self.needs_receipt = False  # it must not run twice, and no new snapshot is sure to show that it ran
+        self.catches_up = True  # a retry has to read what other writers have committed since; an append's need not
         self._state, self._applied = base, 0
 
     def apply(self, updates: Iterable[Update]) -> None:

@@ -23,6 +23,8 @@ R = TypeVar("R")
 
 logger = logging.getLogger("iceberg_orchestrate")
 
+_BURST = 8
+
 
 class Scratch:
     """Data and delete files that no commit can have taken, so that deleting them is safe at any moment.
@@ -63,7 +65,14 @@ class _Patience:
     def allows(self, failures: int) -> bool:
         return failures <= self.retries and time.monotonic() < self._deadline
 
-    def back_off(self, failures: int) -> None:
+    def back_off(self, failures: int, catches_up: bool) -> None:
+        """An attempt that has to read what arrived during a wait is slow, and loses to a steady writer every time.
+
+        The one right after it has little left to read. So such attempts go in bursts, with a wait between those.
+        """
+        failures, within_burst = divmod(failures, _BURST) if catches_up else (failures, 0)
+        if within_burst:
+            return
         ceiling = min(self._most, self._least * 2 ** min(failures, 20))
         # The system's generator: forked workers, and programs that seed `random`, must not wait in step.
         wait = random.SystemRandom().uniform(min(self._least, ceiling), ceiling)
@@ -138,7 +147,10 @@ class _Loop(Generic[R]):
                 again = again and max(len(self.in_doubt), unknowns // 10) <= patience.status_checks
             if again:
                 logger.debug("Commit attempt %d on %s failed: %s", failures, state.name, type(failure).__name__)
-                patience.await_status(len(self.in_doubt) - 1) if unknown else patience.back_off(failures)
+                if unknown:
+                    patience.await_status(len(self.in_doubt) - 1)
+                else:
+                    patience.back_off(failures, attempt.catches_up)
             # Even a clear refusal is checked: a proxy may have sent the request twice.
             state = self._reload(patience)
             if landed := self._find_landed(state):

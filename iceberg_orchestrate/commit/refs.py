@@ -6,15 +6,16 @@ import itertools
 from datetime import timedelta
 
 from ..errors import AlreadyExists, HistoryExpired, InvalidArgument, NoSuchSnapshot, UnsafeOperation
-from ..spec.history import COMMIT, ancestry, changes_rows, is_first, same_commit
+from ..spec.history import COMMIT, ancestry, is_first, same_commit
 from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata
 from ..spec.run import RUN_ID, WRITE_KEY, Run
 from ..spec.updates import remove_ref, set_ref
 from .attempt import Attempt
 from .change import Change
 from .snapshots import move_branch, new_snapshot_id, require_ref_name, stage_snapshot, write_base
+from .staged import is_write
 from .undone import forget_branch, record_undone, start_branch
-from .watermarks import PREFIX, mirror_updates
+from .watermarks import mirror_updates
 
 
 def milliseconds(age: timedelta | None, argument: str) -> int | None:
@@ -101,7 +102,7 @@ def undo_run(attempt: Attempt, branch: str, run: Run | str) -> int | None:
     if not own:
         raise NoSuchSnapshot(f"{name} has no write by {value!r} on {branch!r}. table.inspect.runs() lists the runs.")
     first = history[own[-1]]
-    later = [s for s in history[: own[-1]] if s.summary.get(tag) != value and _matters(s)]
+    later = [s for s in history[: own[-1]] if s.summary.get(tag) != value and is_write(s)]
     if later:
         raise UnsafeOperation(
             f"Undoing {value!r} would also lose {len(later)} later write(s) to {name}, the first in snapshot "
@@ -121,10 +122,6 @@ def undo_run(attempt: Attempt, branch: str, run: Run | str) -> int | None:
     if branch != MAIN and metadata.head():  # without a ref the branch would start from main again
         raise UnsafeOperation(f"{value!r} made the first snapshot of {branch!r}. Drop the branch instead.")
     return None
-
-
-def _matters(snapshot: Snapshot) -> bool:
-    return changes_rows(snapshot) or any(key.startswith(PREFIX) or key == COMMIT for key in snapshot.summary)
 
 
 def _existing_branch(metadata: TableMetadata, branch: str) -> Snapshot | None:

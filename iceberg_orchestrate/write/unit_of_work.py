@@ -97,6 +97,7 @@ class UnitOfWork:
                 attempt.apply(mirror_snapshot(attempt.metadata, branch, snapshots[0]) if advances else ())
                 read = []
         attempt.needs_receipt |= not snapshots
+        attempt.catches_up = any(step.bound != NEVER for step in self.writes)
         return result_of(snapshots, write_base(base, self.branch))
 
     def forget_snapshot_ids(self) -> None:
