@@ -17,19 +17,22 @@ R = TypeVar("R")
 
 
 def in_transaction(engine: Any, work: Callable[[Any], R]) -> R:
-    connection = engine.connect()
-    driver = connection.connection.dbapi_connection
+    connection, driver = engine.connect(), None
     try:
+        driver = connection.connection.dbapi_connection
         transaction = connection.begin()
         result = work(connection)
         transaction.commit()
+        driver = None  # another thread may have it from here on
+        connection.close()
     except BaseException:
         # SQLAlchemy may have been stopped halfway through a change of its own state, so the driver is told directly.
-        for end in (driver.rollback, connection.close):
-            with contextlib.suppress(Exception):
-                end()
+        with contextlib.suppress(Exception):
+            if driver is not None:
+                driver.rollback()
+        with contextlib.suppress(Exception):
+            connection.close()
         raise
-    connection.close()
     return result
 
 

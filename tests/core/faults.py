@@ -1,6 +1,8 @@
 """Watching, failing and interleaving the calls that reach storage and the catalog's database."""
 
 import contextlib
+import sqlite3
+import sys
 import threading
 
 import pytest
@@ -69,3 +71,49 @@ def just_before_commit(rival, times=1):
     with intercept(hook):
         yield
     assert left[0] < times, "the write never tried to commit"
+
+
+@contextlib.contextmanager
+def answer_lost(error, meanwhile=lambda: None, when=lambda: True):
+    """The first commit after which `when()` holds is applied, `meanwhile` runs, and its caller gets `error`."""
+    real, pending = SqlBackend.commit, [True]
+
+    def commit(*arguments):
+        state = real(*arguments)
+        if pending and when():
+            pending.clear()
+            meanwhile()
+            raise error("injected")
+        return state
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(SqlBackend, "commit", commit)
+        yield
+
+
+@contextlib.contextmanager
+def each_line(folders, hook):
+    """`hook((file, line))` runs before each line that this thread runs in those folders, and may raise."""
+    folders = tuple(map(str, folders))
+
+    def in_frame(frame, event, _):
+        if event == "line":
+            hook((frame.f_code.co_filename, frame.f_lineno))
+        return in_frame
+
+    before = sys.gettrace()
+    sys.settrace(lambda frame, *_: in_frame if frame.f_code.co_filename.startswith(folders) else None)
+    try:
+        yield
+    finally:
+        sys.settrace(before)
+
+
+def is_unlocked(catalog):
+    """Whether another process could commit to this SQLite catalog right now."""
+    with contextlib.closing(sqlite3.connect(catalog._backend._engine.url.database, timeout=0)) as other:
+        try:
+            other.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError:
+            return False
+    return True

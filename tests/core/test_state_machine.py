@@ -1,25 +1,43 @@
-"""Random histories against a model in plain Python, with PyIceberg as a second reader."""
+"""Random histories against a model in plain Python, with PyIceberg as a second reader.
+
+STATE_MACHINE_EXAMPLES and STATE_MACHINE_SEED make a longer or another run. tests/core/put_back.py shows what it finds.
+"""
 
 import contextlib
 import itertools
 import os
 import shutil
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import replace
+from unittest import mock
 
 import pyarrow as pa
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from iceberg_orchestrate import ConsumerGap, Run, col, load_catalog
+from iceberg_orchestrate import (
+    AuditFailed,
+    CommitConflict,
+    CommitUnknown,
+    ConsumerGap,
+    HistoryExpired,
+    NoSuchSnapshot,
+    Run,
+    UnsafeOperation,
+    col,
+    load_catalog,
+)
 from iceberg_orchestrate.spec.history import ancestry
-from tests.core.faults import intercept
+from iceberg_orchestrate.storage.cache import clear_caches
+from tests.core.faults import answer_lost, intercept
+from tests.core.model import MAIN, Step, Write, rows_after, serials, superseded, to_publish
 from tests.support import NOW, metadata_of, pyiceberg_rows, unreferenced_files
 
 KEYS = st.integers(0, 11)
 GROUPS = st.sampled_from(["a", "b", None])
-ROWS = st.lists(st.tuples(KEYS, GROUPS), max_size=4)
+ROWS = st.lists(st.tuples(KEYS, GROUPS), min_size=1, max_size=4) | st.lists(st.tuples(KEYS, GROUPS), max_size=2)
 SPECS = {
     (): lambda row: (),
     ("g",): lambda row: row["g"],
@@ -32,10 +50,28 @@ FILTERS = st.one_of(
     st.just((col("g") != "a", lambda row: row["g"] == "b")),
     st.just((col("g").is_null() | (col("k") == 3), lambda row: row["g"] is None or row["k"] == 3)),
 )
-WRITES = st.tuples(
-    st.sampled_from(["append", "append", "overwrite", "overwrite_partitions", "upsert", "delete"]), ROWS, FILTERS
+MODES = st.sampled_from(["append", "append", "overwrite", "overwrite_partitions", "upsert", "delete"])
+STEPS = st.tuples(MODES, ROWS, FILTERS)
+BRANCHES = st.sampled_from([MAIN, MAIN, "x", "x", "y"])
+WRITES = st.fixed_dictionaries(
+    {
+        "branch": BRANCHES,
+        "steps": st.one_of(*[STEPS.map(lambda step: [step])] * 2, st.lists(STEPS, min_size=1, max_size=3)),
+        "keyed": st.booleans(),
+        "audit": st.sampled_from([None, None, None, "pass", "pass", "fail"]),
+    }
 )
-UPKEEP = st.sampled_from(["compact", "sort", "rewrite_manifests", "expire", "compact and expire"])
+UPKEEP = st.tuples(st.sampled_from(["compact", "sort", "rewrite_manifests", "expire", "compact and expire"]), BRANCHES)
+RIVALS = st.one_of(WRITES, WRITES, UPKEEP)
+# What another process does during an operation: just before its commit, at one of its reads, or after its commit and
+# before the answer, which is then lost or is the refusal of a request that was sent twice.
+TROUBLES = st.one_of(
+    st.none(),
+    st.none(),
+    st.tuples(st.just("race"), RIVALS),
+    st.tuples(st.integers(0, 8), WRITES),
+    st.tuples(st.sampled_from([CommitUnknown, CommitConflict]), RIVALS),
+)
 
 
 def bag(rows):
@@ -43,132 +79,328 @@ def bag(rows):
 
 
 class Tables(RuleBasedStateMachine):
-    """Every row gets a serial number in `v`, so that a doubled or revived row cannot pass for another."""
-
     @initialize(version=st.sampled_from([1, 2, 3]), spec=st.sampled_from(list(SPECS)), vectors=st.booleans())
     def create(self, version, spec, vectors):
-        self.folder = tempfile.mkdtemp()
-        catalog = load_catalog("model", uri=f"sqlite:///{self.folder}/c.db", warehouse=self.folder)
-        properties = {"commit.manifest.min-count-to-merge": 4, "commit.retry.min-wait-ms": 0}
+        self.folder, self.no_flush = tempfile.mkdtemp(), mock.patch("os.fsync")
+        self.no_flush.start()
+        self.catalog = load_catalog("model", uri=f"sqlite:///{self.folder}/c.db", warehouse=self.folder)
+        properties = {"commit.manifest.min-count-to-merge": 4}
+        properties |= {"commit.retry.min-wait-ms": 0, "commit.status-check.min-wait-ms": 0}
         properties |= dict.fromkeys(["write.delete.mode", "write.merge.mode"], "merge-on-read") if vectors else {}
         schema = pa.schema([("k", pa.int32()), ("g", pa.string()), ("v", pa.int64())])
-        self.table = catalog.create_table("db.t", schema, spec, properties=properties, format_version=version)
-        self.ledger = catalog.create_table("db.ledger", pa.schema([("v", pa.int64()), ("weight", pa.int64())]))
-        self.serial, self.spec, self.extra = itertools.count(), spec, None
-        self.rows, self.rows_at, self.tags, self.last = [], {}, {}, None
+        self.table = self.catalog.create_table("db.t", schema, spec, properties=properties, format_version=version)
+        self.ledger = self.catalog.create_table("db.ledger", pa.schema([("v", pa.int64()), ("weight", pa.int64())]))
+        self.serial, self.spec = itertools.count(), spec
+        self.extra = {}  # the model's name for a column that comes and goes, and the table's
+        self.writes, self.heads, self.undone = {MAIN: []}, {MAIN: None}, defaultdict(set)
+        self.writes_at, self.tags, self.keyed, self.checked = {}, {}, [], set()
+        self.expiries, self.may_have_orphans = 0, False
 
     def teardown(self):
-        shutil.rmtree(getattr(self, "folder", ""), ignore_errors=True)
+        if hasattr(self, "folder"):
+            self.no_flush.stop()
+            shutil.rmtree(self.folder, ignore_errors=True)
 
-    def prepare(self, write):
-        """A function that writes to the table, and one that does the same to the model."""
-        mode, pairs, (where, passes) = write
-        new = [{"k": k, "g": g, "v": next(self.serial)} for k, g in pairs]
-        new = [row | ({self.extra: row["v"]} if self.extra else {}) for row in new]
-        table, run, partition = self.table, Run(f"run {next(self.serial)}"), SPECS[self.spec]
-        if mode == "append":
-            return lambda: table.append(new, run=run), lambda old: old + new
-        if mode == "delete":
-            return lambda: table.delete(where, run=run), lambda old: [row for row in old if not passes(row)]
-        if mode == "overwrite":
-            new = list(filter(passes, new))
-            return lambda: table.overwrite(new, where, run=run), lambda old: [r for r in old if not passes(r)] + new
-        if mode == "overwrite_partitions":
-            written = set(map(partition, new))
-            return (
-                lambda: table.overwrite_partitions(new, run=run),
-                lambda old: [row for row in old if partition(row) not in written] + new,
-            )
-        by_key = {row["k"]: row for row in new}
-        return (
-            lambda: table.upsert(list(by_key.values()), on=["k"], run=run),
-            lambda old: (
-                [by_key.get(r["k"], r) for r in old] + [r for k, r in by_key.items() if all(o["k"] != k for o in old)]
-            ),
-        )
+    # Running an operation on the table, and then on the model
 
-    def apply(self, write):
-        self.finish(*self.prepare(write))
+    def perform(self, branch, act, effect, trouble=None, refusals=()):
+        """`effect` changes the model, as soon as `act` has committed to the branch or returned."""
+        kind, rival = trouble or (None, None)
+        pending, due, expiries = [rival], [effect], self.expiries
 
-    def finish(self, to_table, to_model):
-        result = to_table()
-        self.rows = to_model(self.rows)
-        self.last = to_table if result.snapshot_id else None
-        self.remember()
+        def meet_rival():
+            if pending:
+                other = pending.pop()
+                self.write(other, None) if isinstance(other, dict) else self.maintain(other, None)
 
-    def remember(self):
-        if head := self.table.snapshot():
-            self.rows_at[head.id] = self.rows
+        def has_committed():
+            return bool(pending) and self.head_of(branch) != self.heads.get(branch)
 
-    @contextlib.contextmanager
-    def interleaved(self, rival):
-        """The rival commits between our reading and our commit, so it comes first in the serial order."""
-        pending = [rival]
+        def after_commit():
+            due.pop()()
+            meet_rival()
+
+        calls = itertools.count()
 
         def hook(name, _, moment):
-            if (name, moment) == ("_swap", "before") and pending:
-                pending.pop()()
+            if moment == "before" and kind == "race" and name == "_swap":
+                meet_rival()
+            if moment == "before" and name in ("read", "open_input") and pending and next(calls) == kind:
+                if self.head_of(branch) == self.heads.get(branch):
+                    meet_rival()
+                    self.maintain(("compact and expire", branch), None)
+                    clear_caches()
+                pending.clear()
 
-        with intercept(hook):
-            yield
+        if isinstance(kind, int):
+            clear_caches()
+        watch = answer_lost(kind, after_commit, has_committed) if isinstance(kind, type) else intercept(hook)
+        try:
+            with watch if kind is not None else contextlib.nullcontext(), mock.patch("pyarrow.cpu_count", lambda: 1):
+                act()
+        except CommitUnknown:
+            assert not due and self.expiries > expiries, "only an expiry can hide a commit"
+            self.may_have_orphans = True
+        except refusals:
+            assert due, "it committed, and reported failure"
+            return False
+        for remaining in due:
+            remaining()
+        return True
 
-    @rule(write=WRITES)
-    def write(self, write):
-        self.apply(write)
+    def head_of(self, branch):
+        head = self.table.snapshot(ref=branch)
+        return head and head.id
 
-    @rule(ours=WRITES, theirs=WRITES)
-    def race_a_write(self, ours, theirs):
-        with self.interleaved(lambda: self.apply(theirs)):
-            self.apply(ours)
+    def history_of(self, branch):
+        metadata = metadata_of(self.table)
+        return [snapshot.id for snapshot in ancestry(metadata, metadata.head(branch))]
 
-    @rule(write=WRITES, action=UPKEEP, writer_waits=st.booleans())
-    def race_maintenance(self, write, action, writer_waits):
-        steps = [lambda: self.apply(write), lambda: self.maintain(action)][:: 1 if writer_waits else -1]
-        with self.interleaved(steps[1]):
-            steps[0]()
+    def settle(self, branch, writes):
+        head = self.head_of(branch)
+        self.writes[branch], self.heads[branch], self.writes_at[head] = writes, head, writes
+        self.undone[branch] -= set(writes)
 
-    @precondition(lambda self: self.last)
-    @rule()
-    def retry(self):
-        assert self.last().skipped
+    # Writes
 
-    @rule(action=UPKEEP)
-    def maintain(self, action):
-        if action in ("compact", "compact and expire"):
-            self.table.compact()
-        if action == "sort":
-            self.table.compact(strategy="sort", sort_by=["v desc"])
-        if action == "rewrite_manifests":
-            self.table.rewrite_manifests()
-        self.remember()
+    def step_of(self, mode, pairs, where):
+        """The step for the model, and a function that makes it on a table or in a transaction."""
+        (where, passes), partition, names = where, SPECS[self.spec], self.extra
+        new = [{"k": k, "g": g, "v": next(self.serial)} for k, g in pairs]
+        new = [row | dict.fromkeys(names, row["v"]) for row in new]
+        if mode == "delete":
+            return Step(mode, [], passes), lambda target, **options: target.delete(where, **options)
+        arguments = ()
+        if mode == "overwrite":
+            new, arguments = list(filter(passes, new)), (where,)
+        elif mode == "overwrite_partitions":
+            written = set(map(partition, new))
+            passes = lambda row: partition(row) in written  # noqa: E731
+        elif mode == "upsert":  # some rows leave a value out
+            new = [{n: v for n, v in r.items() if n != "g" or r["v"] % 3} for r in {r["k"]: r for r in new}.values()]
+            arguments = (["k"],)
+        data = [{names.get(name, name): value for name, value in row.items()} for row in new]
+        data = [[row] for row in data] if mode == "upsert" else data
+        return Step(mode, new, passes), lambda target, **options: getattr(target, mode)(data, *arguments, **options)
+
+    def commit_write(self, branch, steps, run, on_rerun, audit, trouble):
+        steps, makers = zip(*(self.step_of(*step) for step in steps), strict=True)
+        write, audited = Write(list(steps), run, on_rerun), []
+
+        def check(staged):
+            audited.append(serials(staged.to_arrow().to_pylist()))
+            return audit == "pass"
+
+        def act():
+            options = {"run": run, "branch": branch, "audit": audit and check}
+            options |= {"on_rerun": on_rerun} if write.appends else {}
+            if len(makers) == 1:
+                return makers[0](self.table, **options)
+            with self.table.transaction(**options) as changes:
+                for make in makers:
+                    make(changes)
+            return None
+
+        def effect():
+            before = self.writes.get(branch, self.writes[MAIN])
+            tries = [w for w in before if w.key == write.key and w.key and w not in self.writes[MAIN]]
+            own = [w for w in before if w not in self.writes[MAIN] and (w in tries or w not in self.undone[MAIN])]
+            elsewhere = {w for name, writes in self.writes.items() if name != branch for w in writes}
+            may_replace = bool(tries) and own == tries and elsewhere.isdisjoint(tries) and on_rerun == "skip"
+            may_replace = may_replace and not write.is_retry_of(before)
+            if self.head_of(branch) == self.heads.get(branch):
+                is_idle = branch == MAIN or not any(step.new or step.mode in ("delete", "overwrite") for step in steps)
+                unchanged = is_idle and write(rows_after(before)) == rows_after(before)
+                assert unchanged or write.is_skipped_after(self.writes[MAIN] if self.must(may_replace) else before)
+                return
+            assert audit != "fail"
+            if self.heads.get(branch) in (None, *self.history_of(branch)):
+                assert not self.must(may_replace), "a re-run was staged on top of its earlier try"
+            else:
+                assert may_replace, "the branch has lost writes"
+                write.replaced, before = tries, self.writes[MAIN]
+            assert not write.is_skipped_after(before), "a write was made twice"
+            while branch == MAIN and len(write.steps) > 1 and self.ends_idle(write, before):
+                write.steps.pop()  # main keeps no note of what changed nothing
+            if audit:
+                assert set(serials(write(rows_after(before)))) & write.serials <= set(audited[-1])
+            self.settle(branch, [*before, write])
+            self.keyed += [(write, [step.mode for step in steps])] if run else []
+
+        self.perform(branch, act, effect, trouble, AuditFailed if audit == "fail" else ())
+
+    def must(self, may_replace):
+        """An expiry may have cut the history that shows a branch to be one run's, and a lease holds on to writes."""
+        return may_replace and not self.expiries and not self.table.health().consumers
+
+    @staticmethod
+    def ends_idle(write, before):
+        rows = rows_after([*before, *write.steps[:-1]])
+        return write.steps[-1](rows) == rows
+
+    @rule(write=WRITES, trouble=TROUBLES)
+    def write(self, write, trouble):
+        run = Run(f"run {next(self.serial)}") if write["keyed"] else None
+        self.commit_write(write["branch"], write["steps"], run, "skip", write["audit"], trouble)
+
+    @precondition(lambda self: self.keyed)
+    @rule(back=st.integers(1, 3), branch=st.none() | BRANCHES, rerun=st.booleans(), twice=st.booleans(), write=WRITES)
+    def write_again(self, back, branch, rerun, twice, write):
+        """A retry or a re-run, with other rows, on the same or another branch."""
+        earlier, modes = self.keyed[-back:][0]
+        branch = branch or next((name for name, writes in reversed(self.writes.items()) if earlier in writes), MAIN)
+        run = replace(earlier.run, generation=next(self.serial) + 1) if rerun else earlier.run
+        steps = [(mode, *step[1:]) for mode, step in zip(modes, itertools.cycle(write["steps"]))]
+        on_rerun = "append" if twice and "append" in modes else "skip"
+        self.commit_write(branch, steps, run, on_rerun, write["audit"], None)
+
+    # Branches
+
+    @precondition(lambda self: len(self.writes) > 1)
+    @rule(choice=st.integers(0, 5), trouble=TROUBLES)
+    def publish(self, choice, trouble):
+        pairs = list(itertools.permutations(self.writes, 2))
+        self.publish_into(*pairs[choice % len(pairs)], trouble)
+
+    @rule(staged=WRITES, meanwhile=st.lists(WRITES, max_size=2), rerun=st.none() | WRITES, twice=st.booleans())
+    def stage_and_publish(self, staged, meanwhile, rerun, twice):
+        """The usual order of events, which single draws would seldom give."""
+        self.write(staged | {"branch": "x", "keyed": True}, None)
+        for write in meanwhile:
+            self.write(write, None)
+        if rerun and self.keyed:
+            self.write_again(1, "x", True, twice, rerun)
+        if "x" in self.writes:
+            self.publish_into("x", MAIN, None)
+
+    def publish_into(self, source, target, trouble, restored=()):
+        def staged():
+            return to_publish(self.writes[source], self.writes[target], self.undone[target] - set(restored))
+
+        def effect():
+            before, gained, old_head = self.writes[target], staged(), self.heads[target]
+            hidden = [w for w in superseded(gained) if w not in restored and not self.is_folded_already(w)]
+            self.settle(target, before + gained)
+            rejected = set().union(*(w.serials for w in hidden)) - set(serials(rows_after(before + gained)))
+            for number in itertools.takewhile(lambda n: n != old_head, self.history_of(target) if rejected else ()):
+                seen = self.table.scan(snapshot_id=number, columns=["v"]).to_arrow()["v"].to_pylist()
+                assert target != MAIN or rejected.isdisjoint(seen), "a replaced try is in main's history"
+
+        refusals = (CommitConflict, HistoryExpired, UnsafeOperation)
+        if not self.perform(target, lambda: self.table.publish(source, into=target), effect, trouble, refusals):
+            own = [w for w in self.writes[source] if w not in self.writes[target]]
+            only_appends = all([step.mode for step in w.steps] == ["append"] for w in own) and own == staged()
+            assert self.expiries or not only_appends or self.has_reruns(), "appends can always be published"
+
+    def is_folded_already(self, write):
+        return write in self.undone[MAIN]
+
+    def has_reruns(self):
+        return any(superseded(writes) for writes in self.writes_at.values())
+
+    @precondition(lambda self: len(self.writes) > 1)
+    @rule(name=st.sampled_from(["x", "y"]))
+    def drop_branch(self, name):
+        if name in self.writes:
+            self.perform(name, lambda: self.table.drop_branch(name), lambda: self.forget(name))
+
+    def forget(self, name):
+        del self.writes[name], self.heads[name]
+        self.undone.pop(name, None)
+
+    @precondition(lambda self: self.heads[MAIN])
+    @rule(name=st.sampled_from(["x", "y"]))
+    def create_branch(self, name):
+        if name not in self.writes:
+            self.table.create_branch(name)
+            self.settle(name, self.writes[MAIN])
+
+    @precondition(lambda self: self.heads[MAIN])
+    @rule(name=st.sampled_from(["t", "u"]))
+    def tag(self, name):
+        self.table.create_tag(name, replace=True)
+        self.tags[name] = self.writes[MAIN]
+
+    def go_back(self, branch, writes):
+        assert self.writes[branch][: len(writes)] == writes
+        self.undone[branch] |= set(self.writes[branch][len(writes) :])
+        self.settle(branch, writes)
+
+    @rule(branch=BRANCHES, depth=st.integers(1, 3), trouble=TROUBLES)
+    def roll_back(self, branch, depth, trouble):
+        if known := [number for number in self.history_of(branch) if number in self.writes_at]:
+            target = known[: depth + 1][-1]
+            act = lambda: self.table.rollback(target, branch=branch)  # noqa: E731
+            self.perform(branch, act, lambda: self.go_back(branch, self.writes_at[target]), trouble, NoSuchSnapshot)
+
+    @precondition(lambda self: self.heads[MAIN])
+    @rule(depth=st.integers(1, 3), meanwhile=st.none() | WRITES)
+    def roll_back_and_go_forward(self, depth, meanwhile):
+        head, writes = self.heads[MAIN], self.writes[MAIN]
+        self.roll_back(MAIN, depth, None)
+        if meanwhile:
+            self.write(meanwhile, None)
+        self.table.create_branch("forward", head)
+        self.settle("forward", writes)
+        self.publish_into(
+            "forward", MAIN, None, restored=writes if writes and writes[-1] not in self.writes[MAIN] else ()
+        )
+        self.table.drop_branch("forward")
+        self.forget("forward")
+
+    @rule(branch=BRANCHES, trouble=TROUBLES, then_publish=st.booleans())
+    def undo(self, branch, trouble, then_publish):
+        if run := next((write.run for write in reversed(self.writes.get(branch, ())) if write.run), None):
+
+            def effect():
+                writes = self.writes[branch]
+                first = next(index for index, write in enumerate(writes) if write.key == run.write_key)
+                assert {write.key for write in writes[first:]} == {run.write_key}, "another run was undone too"
+                self.go_back(branch, writes[:first])
+
+            refusals = (UnsafeOperation, HistoryExpired, NoSuchSnapshot)
+            self.perform(branch, lambda: self.table.undo(run, branch=branch), effect, trouble, refusals)
+            for other in [name for name in self.writes if name != branch] if then_publish else ():
+                self.publish_into(other, branch, None)
+
+    # Maintenance, evolution and consumers
+
+    @rule(upkeep=UPKEEP, trouble=st.none() | st.tuples(st.just("race"), WRITES))
+    def maintain(self, upkeep, trouble):
+        action, branch = upkeep[0], upkeep[1] if upkeep[1] in self.writes else MAIN
+        rewrites = {
+            "compact": lambda: self.table.compact(branch=branch),
+            "sort": lambda: self.table.compact(strategy="sort", sort_by=["v desc"], branch=branch),
+            "rewrite_manifests": lambda: self.table.rewrite_manifests(branch=branch),
+        }
+        if rewrite := rewrites.get(action.removesuffix(" and expire")):
+            self.perform(branch, rewrite, lambda: self.settle(branch, self.writes[branch]), trouble)
         if "expire" in action:
-            self.last = None
-            self.table.expire_snapshots(NOW)
+            self.expiries, self.keyed = self.expiries + 1, []
+            self.perform(MAIN, lambda: self.table.expire_snapshots(NOW), self.keyed.clear, trouble)
             self.ledger.compact()
             self.ledger.expire_snapshots(NOW)
 
     @rule()
     def remove_orphans(self):
-        assert not unreferenced_files(self.table)
-        assert not self.table.remove_orphan_files(NOW, allow_recent=True).changed
+        assert self.may_have_orphans or not unreferenced_files(self.table)
+        assert self.may_have_orphans or not self.table.remove_orphan_files(NOW, allow_recent=True).changed
+        self.table.remove_orphan_files(NOW, allow_recent=True)
+        self.may_have_orphans, self.checked = False, set()
 
     @rule(change=st.sampled_from(["column", "column", "widen", "upgrade", "sort"]) | st.sampled_from(list(SPECS)))
     def evolve(self, change):
         if change == "column":
-            old, new = self.extra, f"x{next(self.serial)}"
+            new, (own, old) = f"x{next(self.serial)}", next(iter(self.extra.items()), (None, None))
             if old and int(new[1:]) % 2:
                 self.table.rename_column(old, new)
+                self.extra = {own: new}
             elif old:
                 self.table.drop_column(old)
-                new = None
+                self.extra = {}
             else:
                 self.table.add_column(new, "long")
-
-            def changed(rows):
-                return [{n: r[n] for n in "kgv"} | ({new: r.get(old)} if new else {}) for r in rows]
-
-            self.extra, self.rows = new, changed(self.rows)
-            self.rows_at = {number: changed(rows) for number, rows in self.rows_at.items()}
+                self.extra = {new: new}
         elif change == "widen":
             self.table.widen_column("k", "long")
         elif change == "upgrade":
@@ -178,31 +410,20 @@ class Tables(RuleBasedStateMachine):
         else:
             self.spec = change
             self.table.set_partitioning(change)
+        self.checked = set()
 
-    @precondition(lambda self: self.rows_at)
-    @rule(name=st.sampled_from(["x", "y"]))
-    def tag(self, name):
-        self.tags[name] = self.table.create_tag(name, replace=True)
-
-    @precondition(lambda self: self.rows_at)
-    @rule(depth=st.integers(1, 3))
-    def roll_back(self, depth):
-        metadata = metadata_of(self.table)
-        target = list(ancestry(metadata, metadata.head()))[: depth + 1][-1]
-        self.table.rollback(target.id)
-        self.rows, self.last = self.rows_at[target.id], None
-
+    @precondition(lambda self: self.heads[MAIN])
     @rule(limit=st.sampled_from([None, 1]))
     def consume(self, limit):
         """The ledger sums to the table: +1 for an inserted row and -1 for a deleted one."""
         consumer = self.table.consumer("ledger", into=self.ledger, reads="changelog", max_rows=limit)
+        states = [serials(rows) for rows in itertools.accumulate(self.writes[MAIN], lambda r, w: w(r), initial=[])]
         while True:
             try:
                 batch, write = consumer.poll(), self.ledger.append
             except ConsumerGap:
-                metadata = metadata_of(self.table)
-                assert consumer.watermark not in {s.id for s in ancestry(metadata, metadata.head())}
-                assert consumer.watermark in metadata.snapshots, "only a rollback may cause a gap"
+                assert consumer.watermark not in self.history_of(MAIN)
+                assert consumer.watermark in metadata_of(self.table).snapshots, "only a rollback may cause a gap"
                 batch, write = consumer.poll(full_refresh=True), self.ledger.overwrite
             if batch is None:
                 break
@@ -210,35 +431,51 @@ class Tables(RuleBasedStateMachine):
             write(
                 [{"v": r["v"], "weight": 1 if r["_change_type"] == "INSERT" else -1} for r in changes], consumed=batch
             )
+            assert self.ledger_totals() in states, "a batch has ended inside a transaction"
+        assert self.ledger_totals() == states[-1]
+
+    def ledger_totals(self):
         totals = Counter()
         for row in self.ledger.scan().to_arrow().to_pylist():
             totals[row["v"]] += row["weight"]
-        assert totals == Counter(row["v"] for row in self.rows)
+        return totals
 
     @invariant()
     def every_reader_sees_the_model(self):
-        scan = self.table.scan()
-        assert bag(scan.to_arrow().to_pylist()) == bag(pyiceberg_rows(self.table).to_pylist()) == bag(self.rows)
-        for name, snapshot_id in self.tags.items():
-            found = self.table.scan(columns=["v"], ref=name).to_arrow()["v"].to_pylist()
-            assert Counter(found) == Counter(row["v"] for row in self.rows_at[snapshot_id])
-        if head := self.table.snapshot():
+        assert {name: self.head_of(name) for name in self.heads} == self.heads
+        for name, writes in (self.writes | self.tags).items():
+            if (seen := (name, self.head_of(name), len(writes), self.expiries)) not in self.checked:
+                self.checked.add(seen)
+                self.check(name, rows_after(writes))
+
+    def check(self, name, rows):
+        scan, head = self.table.scan(ref=name), self.table.snapshot(ref=name)
+        assert serials(scan.to_arrow().to_pylist()) == serials(rows)
+        if name in self.tags:
+            return
+        expected = bag({n: r[n] for n in "kgv"} | {new: r.get(own) for own, new in self.extra.items()} for r in rows)
+        assert bag(scan.to_arrow().to_pylist()) == expected
+        if name == MAIN:
+            assert bag(pyiceberg_rows(self.table).to_pylist()) == expected
+        else:
+            assert serials(pyiceberg_rows(self.table, snapshot_id=head.id).to_pylist()) == serials(rows)
+        if head:
             tasks = scan.plan_files()
-            assert (head.count("total-data-files"), head.count("total-records")) == (
-                len(tasks),
-                sum(t.record_count for t in tasks),
-            )
+            assert head.count("total-data-files") == len(tasks) == len({task.path for task in tasks})
+            assert head.count("total-records") == sum(task.record_count for task in tasks)
             if "first-row-id" in head.document:
-                ids = self.table.scan(columns=["_row_id"]).to_arrow()["_row_id"].to_pylist()
+                ids = self.table.scan(columns=["_row_id"], ref=name).to_arrow()["_row_id"].to_pylist()
                 assert None not in ids and len(set(ids)) == len(ids)
 
 
-TestTables = Tables.TestCase
-TestTables.settings = settings(
+SEED = os.environ.get("STATE_MACHINE_SEED")
+SETTINGS = settings(
     max_examples=int(os.environ.get("STATE_MACHINE_EXAMPLES", 25)),
     stateful_step_count=30,
-    derandomize=True,
+    derandomize=SEED is None,
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),
 )
+TestTables = (Tables if SEED is None else seed(SEED)(Tables)).TestCase
+TestTables.settings = SETTINGS

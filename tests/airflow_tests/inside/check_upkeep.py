@@ -146,6 +146,27 @@ def test_write_audit_publish_survives_a_retry_and_a_clear(catalog):
     assert {name: ref.snapshot_id for name, ref in metadata_of(table).refs.items()} == {"main": head, "v1": head}
 
 
+@pytest.mark.parametrize("how", [{"mode": "append"}, {"mode": "overwrite", "where": "p = 'c'"}, {"on": "id"}])
+def test_a_stage_that_is_corrected_and_cleared_leaves_no_trace_of_its_first_try(catalog, how):
+    table, delivered = fragmented(catalog, "db.t"), [666, 3]
+    start = table.snapshot().id
+
+    def audit(context, result=None):
+        assert not table.scan("id = 666", ref="wap").count()
+
+    with new_dag() as dag:
+        staged = {"table": "db.t", "branch": "wap"}
+        rows = lambda: [{"id": delivered.pop(0), "p": "c"}]  # noqa: E731
+        stage = IcebergWriteOperator(task_id="stage", python_callable=rows, **staged, **how)
+        IcebergPublishOperator(task_id="publish", snapshot_id=stage.output["snapshot_id"], pre_execute=audit, **staged)
+    done = run(dag)
+    assert done.state == "failed"
+    table.append([{"id": 4, "p": "c"}])
+    assert done.clear().state == "success"
+    assert judged(table, "id") == [1, 1, 2, 2, 3, *[4] * ("where" not in how)]
+    assert 666 not in table.changes(start).changelog().to_arrow()["id"].to_pylist()
+
+
 def test_only_the_audited_snapshot_is_published(catalog):
     table = fragmented(catalog, "db.t")
     audited = table.append([{"id": 3}], branch="wap").snapshot_id

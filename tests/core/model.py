@@ -1,0 +1,82 @@
+"""A table in plain Python. A branch is a list of writes, and its rows are what they give when run in order."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from iceberg_orchestrate import Run
+
+MAIN = "main"
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    mode: str
+    new: list  # each row has a serial number in `v`, so that a doubled or revived row cannot pass for another
+    passes: Callable = None  # the rows that an overwrite or a delete removes
+
+    def __call__(self, old):
+        if self.mode != "upsert":
+            return [row for row in old if self.mode == "append" or not self.passes(row)] + self.new
+        by_key = {row["k"]: row for row in self.new}
+        inserted = [{"g": None} | row for key, row in by_key.items() if all(other["k"] != key for other in old)]
+        return [row | by_key.get(row["k"], {}) for row in old] + inserted
+
+
+@dataclass(eq=False)
+class Write:
+    """The same object on every branch that it reaches."""
+
+    steps: list
+    run: Run | None
+    on_rerun: str = "skip"
+    replaced: list = field(default_factory=list)  # the earlier tries that it took the place of
+
+    @property
+    def key(self):
+        return self.run and self.run.write_key
+
+    @property
+    def appends(self):
+        return any(step.mode == "append" for step in self.steps)
+
+    @property
+    def serials(self):
+        return {row["v"] for step in self.steps for row in step.new}
+
+    @property
+    def generations(self):
+        return {self.run.generation}.union(*(write.generations for write in self.replaced))
+
+    def __call__(self, old):
+        return functools.reduce(lambda rows, step: step(rows), self.steps, old)
+
+    def is_retry_of(self, writes):
+        return any(self.key and other.key == self.key and self.run.generation in other.generations for other in writes)
+
+    def is_skipped_after(self, writes):
+        has_key = any(self.key and other.key == self.key for other in writes)
+        return self.is_retry_of(writes) or (has_key and self.appends and self.on_rerun == "skip")
+
+
+def rows_after(writes):
+    return functools.reduce(lambda rows, write: write(rows), writes, [])
+
+
+def serials(rows):
+    return Counter(row["v"] for row in rows)
+
+
+def to_publish(source, target, undone):
+    """The source's writes that would run on the target now."""
+    return [w for w in source if w not in target and w not in undone and not w.is_skipped_after(target)]
+
+
+def superseded(writes):
+    """Those that a later try of the same key has run over."""
+    return [
+        write
+        for index, write in enumerate(writes)
+        if write.key and not write.appends and any(later.key == write.key for later in writes[index + 1 :])
+    ]
