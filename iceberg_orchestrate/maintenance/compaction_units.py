@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import base64
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+
+import pyarrow as pa
 
 from ..commit.loop import Scratch
 from ..errors import CommitConflict, UnsafeOperation
@@ -14,8 +16,10 @@ from ..scan.deletes import key_fields
 from ..scan.planning import FileTask, plan_partitions
 from ..scan.reading import read_tasks
 from ..scan.table_scan import count_rows
+from ..spec.binding import ALWAYS
 from ..spec.manifests import DataFile
 from ..spec.metadata import TableMetadata
+from ..spec.types import Field
 from ..storage.manifest_reader import decode_files
 from ..storage.manifest_writer import encode_files
 from ..storage.parallel import in_parallel
@@ -102,13 +106,17 @@ def _rewrite(layout: Layout, tasks: Sequence[FileTask], options: CompactionOptio
     state, first = layout.state, tasks[0].file
     metadata = state.metadata
     expected = sum(count_rows(state, task) for task in tasks)
+
+    def read(fields: tuple[Field, ...]) -> Iterator[pa.Table]:
+        return read_tasks(state, tasks, fields, ALWAYS, True, layout.memory_bytes // 4)
+
     if options.strategy != "binpack":
         order = options.order(metadata)
         columns = [metadata.schema.by_id[f.source_id] for f in order.fields]
         ordering = (
             Sorted.of(order, metadata.schema)
             if options.strategy == "sort"
-            else ZOrdered.sampled(columns, read_tasks(state, tasks, key_fields(columns)), expected)
+            else ZOrdered.sampled(columns, read(key_fields(columns)), expected)
         )
         follows_table = options.strategy == "sort" and order == metadata.sort_order
         write_id = options.mark(metadata) + str(uuid.uuid4())[8:]
@@ -116,7 +124,7 @@ def _rewrite(layout: Layout, tasks: Sequence[FileTask], options: CompactionOptio
             layout, ordering=ordering, write_id=write_id, sort_order_id=layout.sort_order_id * follows_table
         )
     partition = first.partition if first.spec_id == metadata.spec.id else None
-    outputs = write_files(layout, read_tasks(state, tasks, layout.fields), partition=partition)
+    outputs = write_files(layout, read(layout.fields), partition=partition)
     if (written := sum(file.record_count for file in outputs)) != expected:
         raise UnsafeOperation(
             f"Compacting {first.path} and its neighbours gave {written:,} rows where {expected:,} are live, so nothing "

@@ -93,5 +93,5 @@ def _key_column(state: TableState, delete: Entry, field_id: int) -> Column:
 
 
 def _read_whole(state: TableState, delete: Entry, fields: tuple[Field, ...]) -> pa.Table:
-    parts = [rows for _, rows in read_file(state, delete, fields, bounded=False)]
+    parts = [rows for _, rows in read_file(state, delete, fields, None, None)]
     return pa.concat_tables(parts) if parts else arrow_schema(fields).empty_table()

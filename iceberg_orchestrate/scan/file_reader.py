@@ -14,6 +14,7 @@ from ..spec.arrays import repeated, table_of
 from ..spec.arrow_types import arrow_schema
 from ..spec.manifests import DATA, Entry
 from ..spec.name_mapping import PROPERTY, parse_name_mapping
+from ..spec.sizes import ONE_ARRAY_BYTES
 from ..spec.transforms import IDENTITY
 from ..spec.types import FILE_PATH, LAST_UPDATED, ROW_ID, ROW_POSITION, Field
 from ..storage.row_files import Wanted, open_rows
@@ -22,9 +23,9 @@ from .projection import absent, find_fields, has_field_ids, project
 
 
 def read_file(
-    state: TableState, entry: Entry, fields: tuple[Field, ...], wanted: Wanted | None = None, bounded: bool = True
+    state: TableState, entry: Entry, fields: tuple[Field, ...], wanted: Wanted | None, batch_bytes: int | None
 ) -> Iterator[tuple[int, pa.Table]]:
-    """Stretches of rows, each with the position of its first."""
+    """Stretches of rows, each with the position of its first. `batch_bytes` bounds their size in memory."""
     file, schema = entry.file, arrow_schema(fields)
     partition = zip(state.metadata.specs[file.spec_id].fields, file.partition, strict=True)
     constants = {f.source_id: value for f, value in partition if f.transform == IDENTITY}
@@ -38,7 +39,10 @@ def read_file(
             )
         found = find_fields(present, mapping, constants)
         names = list(dict.fromkeys(found[f.id].field.name for f in fields if f.id in found))
-        for start, table in rows.read(names, wanted, bounded):
+        # A value that the file does not hold is copied into every row, and so adds to the size of a batch.
+        filled = (_with_inherited(absent(f, 1, constants), f, entry, 0) for f in fields if f.id not in found)
+        max_rows = max(1, (batch_bytes or ONE_ARRAY_BYTES // 2) // max(sum(one.nbytes for one in filled), 1))
+        for start, table in _at_most(max_rows, rows.read(names, wanted, batch_bytes)):
             length = table.num_rows
             columns = [
                 project(table.column(found[f.id].field.name), found[f.id], f, constants)
@@ -48,6 +52,15 @@ def read_file(
             ]
             columns = [_with_inherited(column, f, entry, start) for column, f in zip(columns, fields, strict=True)]
             yield start, table_of(columns, schema, length)
+
+
+def _at_most(max_rows: int, stretches: Iterator[tuple[int, pa.Table]]) -> Iterator[tuple[int, pa.Table]]:
+    for start, rows in stretches:
+        if rows.num_rows <= max_rows:
+            yield start, rows
+        else:
+            for skipped in range(0, rows.num_rows, max_rows):
+                yield start + skipped, rows.slice(skipped, min(max_rows, rows.num_rows - skipped))
 
 
 def _with_inherited(column: Any, field: Field, entry: Entry, start: int) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..spec.binding import ALWAYS, Bound, columns_of
 from ..spec.pruning import NONE, Bounds, judge_bounds
 from ..spec.row_filter import matches
 from ..spec.types import Column, Field
+from ..storage.batches import BATCH_BYTES
 from ..storage.parallel import in_parallel
 from ..storage.state import TableState
 from .deletes import deleted_keys, deleted_positions, key_fields
@@ -21,9 +23,10 @@ from .file_reader import read_file
 from .planning import FileTask
 from .projection import narrow
 
-# A stream reads files below both limits ahead, and whole; it reads larger ones a batch at a time.
+# A stream starts on the next files early, unless they are large on disk: those would be fetched a row group at a time.
+_READ_AHEAD_BYTES = 64 << 20  # of decoded rows, for all those files together
 _SMALL_FILE_BYTES = 4 << 20
-_SMALL_FILE_ROWS = 131_072
+_LEAST_BATCH_BYTES = 1 << 20
 
 
 def read_task(
@@ -35,6 +38,7 @@ def read_task(
     only: Indices | None = None,
     without: Indices | None = None,
     bounded: bool = True,
+    batch_bytes: int = BATCH_BYTES,
 ) -> Iterator[pa.Table]:
     """`only` and `without` are sorted positions in the file."""
     bound = ALWAYS if task.all_match else bound
@@ -49,7 +53,7 @@ def read_task(
     def wanted(start: int, length: int, bounds_of: Callable[[Column], Bounds]) -> bool:
         return (only is None or len(_within(only, start, length)) > 0) and judge(bounds_of) != NONE
 
-    for start, rows in read_file(state, task.entry, needed, wanted, bounded):
+    for start, rows in read_file(state, task.entry, needed, wanted, batch_bytes if bounded else None):
         keep: Any = None
         if bound is not ALWAYS or len(gone) or keys or only is not None:
             keep = matches(bound, rows)
@@ -69,17 +73,35 @@ def read_task(
 
 
 def read_tasks(
-    state: TableState, tasks: Iterable[FileTask], fields: tuple[Field, ...], bound: Bound = ALWAYS, bounded: bool = True
+    state: TableState,
+    tasks: Iterable[FileTask],
+    fields: tuple[Field, ...],
+    bound: Bound = ALWAYS,
+    bounded: bool = True,
+    memory_bytes: int = _READ_AHEAD_BYTES,
 ) -> Iterator[pa.Table]:
-    """All rows in order. With `bounded`, memory does not grow with the number or size of the files."""
+    """All rows in order. With `bounded`, about `memory_bytes` of them are held, whatever the files are like."""
+    threads = state.storage.data_threads(state.metadata.location)
+    share = min(BATCH_BYTES, max(memory_bytes // (threads + 1), _LEAST_BATCH_BYTES))
 
     def start(task: FileTask) -> Iterable[pa.Table]:
-        rows = read_task(state, task, fields, bound, bounded=bounded)
-        is_large = task.size_bytes > _SMALL_FILE_BYTES or task.record_count > _SMALL_FILE_ROWS
-        return rows if bounded and is_large else list(rows)
+        if not bounded:
+            return list(read_task(state, task, fields, bound, bounded=False))
+        if task.size_bytes > _SMALL_FILE_BYTES:
+            return read_task(state, task, fields, bound, batch_bytes=max(share, min(BATCH_BYTES, memory_bytes // 2)))
+        return _started(read_task(state, task, fields, bound, batch_bytes=share), share // 2)
 
-    for rows in in_parallel(start, tasks, state.storage.data_threads(state.metadata.location)):
+    for rows in in_parallel(start, tasks, threads):
         yield from rows
+
+
+def _started(tables: Iterator[pa.Table], size_bytes: int) -> Iterator[pa.Table]:
+    """The same tables, of which the first are read now, until they take this much."""
+    first = []
+    while size_bytes > 0 and (rows := next(tables, None)) is not None:
+        first.append(rows)
+        size_bytes -= rows.get_total_buffer_size()
+    return itertools.chain((first.pop(0) for _ in range(len(first))), tables)  # popped, to be freed
 
 
 def _within(positions: Indices, start: int, length: int) -> Indices:

@@ -11,17 +11,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .arrow_types import arrow_type
+from .sizes import fits_one_array
 from .types import Column, List, Map, Primitive, Struct, Type
 from .values import from_json
 
 Indices = npt.NDArray[np.int64]
 
+_LARGE = {pa.string().id: pa.large_string(), pa.binary().id: pa.large_binary()}
+
 
 def single(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One array. Text or bytes beyond the reach of 32-bit offsets come back in Arrow's large type."""
     if isinstance(column, pa.Array):
         return column
     if column.num_chunks == 1:
         return column.chunk(0)
+    if column.type.id in _LARGE and not fits_one_array(column):
+        column = column.cast(_LARGE[column.type.id])
     return pa.concat_arrays(column.chunks) if column.num_chunks else pa.nulls(0, column.type)
 
 

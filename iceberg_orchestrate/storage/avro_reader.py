@@ -1,11 +1,12 @@
-"""Reading Avro data files. Arrow has no Avro reader, so rows pass through Python, some thousands at a time."""
+"""Reading Avro data files. Arrow has no Avro reader, so rows pass through Python, a batch at a time."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import IO, Any, NamedTuple, cast
 
 import fastavro
 import orjson
@@ -14,8 +15,10 @@ import pyarrow as pa
 from ..errors import UnsupportedFeature
 from ..spec.arrays import table_of
 from ..spec.arrow_types import FIELD_ID
+from .batches import BATCH_BYTES
 
 _BATCH_ROWS = 16_384
+_GROWTH = 8  # a small number takes one byte in Avro, and eight in Arrow or in a Python list
 _SYNC_BYTES = 16
 _PLAIN = {
     "null": pa.null(),
@@ -46,24 +49,17 @@ class AvroRows:
             self._avro, self.schema = fastavro.parse_schema(shape.avro), pa.schema(shape.arrow)
             self.row_count = sum(_block_lengths(source))
 
-    def read(self, names: Sequence[str], wanted: object, bounded: bool) -> Iterator[tuple[int, pa.Table]]:
+    def read(self, names: Sequence[str], wanted: object, batch_bytes: int | None) -> Iterator[tuple[int, pa.Table]]:
         kind, start = pa.struct([self.schema.field(name) for name in names]), 0
+
+        def decode(body: io.BytesIO, block: Any) -> Iterator[Any]:
+            return (fastavro.schemaless_reader(body, self._avro, None) for _ in range(block.num_records))
+
         with self._decoding():
-            for records in self._batches():
+            self._source.seek(0)
+            for records in record_batches(fastavro.block_reader(self._source), batch_bytes or BATCH_BYTES, decode):
                 yield start, table_of(pa.array(records, kind).flatten(), pa.schema(kind), len(records))
                 start += len(records)
-
-    def _batches(self) -> Iterator[list[Any]]:
-        self._source.seek(0)
-        records: list[Any] = []
-        for block in fastavro.block_reader(self._source):
-            body = io.BytesIO(vars(block)["bytes_"].getvalue())
-            records += (fastavro.schemaless_reader(body, self._avro, None) for _ in range(block.num_records))
-            if len(records) >= _BATCH_ROWS:
-                yield records
-                records = []
-        if records:
-            yield records
 
     @contextmanager
     def _decoding(self) -> Iterator[None]:
@@ -76,6 +72,31 @@ class AvroRows:
             if "you need to install" in str(error) or "Unrecognized codec" in str(error):
                 raise UnsupportedFeature(f"{self._location} cannot be decompressed: {error}.") from None
             raise pa.ArrowInvalid(str(error) or type(error).__name__) from None
+
+
+def avro_blocks(stream: IO[bytes]) -> Any:
+    """fastavro's reader of blocks. It asks for the stream's position, which not every decompressor can tell."""
+    return fastavro.block_reader(cast("IO[bytes]", SimpleNamespace(read=stream.read, tell=lambda: 0)))
+
+
+def record_batches(
+    blocks: Iterable[Any],
+    batch_bytes: int = BATCH_BYTES,
+    decode: Callable[[io.BytesIO, Any], Iterable[Any]] = lambda _, block: block,
+) -> Iterator[list[Any]]:
+    """The records of fastavro's blocks. Avro stores each value in full, so the bytes read so far tell their size."""
+    records: list[Any] = []
+    room = limit = batch_bytes // _GROWTH
+    for block in blocks:
+        body = vars(block)["bytes_"]  # decompressed, and what iterating over the block reads from
+        for record in decode(body, block):
+            records.append(record)
+            if body.tell() >= room or len(records) >= _BATCH_ROWS:
+                yield records
+                records, room = [], body.tell() + limit
+        room -= body.tell()
+    if records:
+        yield records
 
 
 def _block_lengths(source: Any) -> Iterator[int]:

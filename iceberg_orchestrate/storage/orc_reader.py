@@ -1,4 +1,4 @@
-"""Reading ORC data files a stripe at a time."""
+"""Reading ORC data files a stripe at a time, or in batches of a bounded size once decoded."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ..errors import UnsupportedFeature
 from ..spec.arrays import table_of
 from ..spec.arrow_types import FIELD_ID, arrow_children
 from ..spec.manifests import DataFile
+from .orc_batches import orc_tables
 
 _GREATEST_MICROS = (2**63 - 1) // 1000  # that Arrow, which reads every ORC timestamp as nanoseconds, can hold
 
@@ -23,7 +24,7 @@ class OrcRows:
         self.schema = pa.schema(map(_with_ids, self._orc.schema))
         self.row_count = int(self._orc.nrows)
 
-    def read(self, names: Sequence[str], wanted: object, bounded: bool) -> Iterator[tuple[int, pa.Table]]:
+    def read(self, names: Sequence[str], wanted: object, batch_bytes: int | None) -> Iterator[tuple[int, pa.Table]]:
         if not names:
             yield 0, table_of([], pa.schema([]), self.row_count)
             return
@@ -32,21 +33,13 @@ class OrcRows:
             raise self._out_of_range()
         start = 0
         try:
-            for batch in self._batches(list(names), bounded):
-                yield start, pa.Table.from_batches([batch])
-                start += batch.num_rows
+            for rows in orc_tables(self._orc, list(names), batch_bytes):
+                yield start, rows
+                start += rows.num_rows
         except pa.ArrowInvalid as error:
             if "out of range for nanosecond" in str(error):
                 raise self._out_of_range() from None
             raise
-
-    def _batches(self, names: list[str], bounded: bool) -> Iterator[pa.RecordBatch]:
-        # Arrow takes a dot in a name for a step into a struct.
-        columns = None if any("." in name for name in names) else names
-        if bounded and hasattr(self._orc, "iter_batches"):
-            yield from self._orc.iter_batches(columns=columns)
-        else:
-            yield from (self._orc.read_stripe(index, columns) for index in range(self._orc.nstripes))
 
     def _overflows(self, field: pa.Field) -> bool:
         attributes = field.metadata or {}

@@ -1,8 +1,7 @@
-"""Reading Parquet files a row group at a time."""
+"""Reading Parquet files: whole row groups, or batches of a bounded size once decoded."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -10,72 +9,97 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..spec.arrow_types import FIELD_ID, arrow_children, arrow_type
+from ..spec.arrow_types import FIELD_ID, arrow_type
 from ..spec.pruning import Bounds
+from ..spec.sizes import ONE_ARRAY_BYTES, slices
 from ..spec.types import FLOATS, OPAQUE, Column, Primitive
 from ..spec.values import from_bytes, scaled
+from .batches import BATCH_BYTES, BATCH_ROWS, LARGE_BATCH_BYTES, gathered
 from .parallel import cpu_count, in_parallel
+from .parquet_sizes import FileLeaf, byte_range, file_leaves, group_size, paced_reads
+from .prefetch import Prefetched
 
-_BATCH_BYTES = 16 << 20
-_BATCH_ROWS = 131_072
 _THREADS_FROM_ROWS = 50_000  # below this, handing columns to threads costs more than it saves
 
 
 class ParquetRows:
-    def __init__(self, source: Any) -> None:
-        remote = not isinstance(source, pa.NativeFile)
+    def __init__(self, source: Any, prefetch: bool = False) -> None:
+        """`prefetch` is for a source where each read is a request: a row group's columns are then fetched together."""
+        self._remote = Prefetched(source) if prefetch else None
         self._open = partial(
             pq.ParquetFile,
-            source,
+            self._remote or source,
+            # Spark's INT96 timestamps wrap round, as nanoseconds, outside the years 1677 to 2262.
             coerce_int96_timestamp_unit="us",
             page_checksum_verification=True,
-            pre_buffer=remote,
-            buffer_size=0 if remote else 1 << 20,
+            pre_buffer=False,
+            buffer_size=0 if prefetch else 1 << 20,
         )
-        self._file, self._threads = self._open(), 1 if remote else cpu_count()
+        self._file, self._threads = self._open(), cpu_count() if isinstance(source, pa.NativeFile) else 1
         self.schema = self._file.schema_arrow
         self.row_count = int(self._file.metadata.num_rows)
 
     def read(
-        self, names: Sequence[str], wanted: Callable[[int, int, Callable[[Column], Bounds]], bool] | None, bounded: bool
+        self,
+        names: Sequence[str],
+        wanted: Callable[[int, int, Callable[[Column], Bounds]], bool] | None,
+        batch_bytes: int | None,
     ) -> Iterator[tuple[int, pa.Table]]:
         footer, end, groups = self._file.metadata, 0, []
-        columns = None if len(names) == len(self.schema) else list(names)
         for index in range(footer.num_row_groups):
             group = footer.row_group(index)
             start, end = end, end + group.num_rows
             if start < end and (not wanted or wanted(start, end - start, partial(self._bounds, group))):
-                groups.append((index, start, group.num_rows, group.total_byte_size))
-        if not bounded and len(groups) > 1 and end >= _THREADS_FROM_ROWS:
+                groups.append((index, start))
+        chosen = set(names)
+        leaves = [leaf for leaf in self._leaves if leaf.top in chosen]
+        parts: Iterator[Any]
+        if batch_bytes is None and len(groups) > 1 and end >= _THREADS_FROM_ROWS and self._threads > 1:
             # One wide column would keep the other cores waiting. A reader is not thread-safe, so each group has one.
-            read = (partial(self._open(metadata=footer).read_row_group, group[0], columns) for group in groups)
-            yield from zip((group[1] for group in groups), in_parallel(operator.call, read, self._threads), strict=True)
+            lazy = (self._group(self._open(metadata=footer), index, leaves, None) for index, _ in groups)
+            parts = in_parallel(list, lazy, self._threads)
+        else:
+            parts = (self._group(self._file, index, leaves, batch_bytes) for index, _ in groups)
+        for (_, start), tables in zip(groups, parts, strict=True):
+            for rows in tables:
+                yield start, rows
+                start += rows.num_rows
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """All of the file, as a stream."""
+        return (batch for _, rows in self.read(self.schema.names, None, BATCH_BYTES) for batch in rows.to_batches())
+
+    def _group(self, file: Any, index: int, leaves: list[FileLeaf], batch_bytes: int | None) -> Iterator[pa.Table]:
+        group, columns = file.metadata.row_group(index), [leaf.number for leaf in leaves]
+        threads = group.num_rows >= _THREADS_FROM_ROWS
+        if self._remote:
+            self._remote.fetch(byte_range(group.column(column)) for column in columns)
+        limit = batch_bytes or ONE_ARRAY_BYTES
+        measure = partial(group_size, partial(self._open, metadata=file.metadata), index, group, limit=limit)
+        size = measure([leaf for leaf in leaves if batch_bytes or not leaf.any_size_is_readable])
+        if size.most <= limit and (batch_bytes is None or group.num_rows <= BATCH_ROWS or not leaves):
+            names = None if len(leaves) == len(self._leaves) else list(dict.fromkeys(leaf.top for leaf in leaves))
+            rows = file.read_row_group(index, names, use_threads=threads)
+            may_exceed = any(leaf.is_dictionary for leaf in leaves) or rows.get_total_buffer_size() > limit
+            yield from slices(rows, limit) if may_exceed else [rows]
             return
-        for index, start, length, size in groups:
-            threads = length >= _THREADS_FROM_ROWS
-            step = max(1, min(_BATCH_ROWS, _BATCH_BYTES * length // max(size, 1)))
-            if not bounded or not names or length <= step:
-                yield start, self._file.read_row_group(index, columns, use_threads=threads)
-                continue
-            for batch in self._file.iter_batches(step, [index], columns, use_threads=threads):
-                yield start, pa.Table.from_batches([batch])
-                start += batch.num_rows
+        if batch_bytes is None:
+            size, limit = measure(leaves), LARGE_BATCH_BYTES
+        yield from gathered(paced_reads(file.reader, index, columns, size, limit, threads), limit)
 
     @cached_property
-    def _leaves(self) -> dict[int, tuple[int, pa.DataType]]:
+    def _leaves(self) -> list[FileLeaf]:
+        return file_leaves(self.schema)
+
+    @cached_property
+    def _by_id(self) -> dict[int, tuple[int, pa.DataType]]:
         """For each field id, the index and type of its column in a row group."""
-
-        def leaves(fields: Sequence[pa.Field]) -> Iterator[pa.Field]:
-            for field in fields:
-                inner = arrow_children(getattr(field.type, "storage_type", field.type))
-                yield from leaves(inner) if inner else [field]
-
-        numbered = enumerate(leaves(list(self.schema)))
-        return {int(f.metadata[FIELD_ID]): (index, f.type) for index, f in numbered if FIELD_ID in (f.metadata or {})}
+        fields = ((leaf.number, leaf.field) for leaf in self._leaves)
+        return {int(f.metadata[FIELD_ID]): (index, f.type) for index, f in fields if FIELD_ID in (f.metadata or {})}
 
     def _bounds(self, group: Any, column: Column) -> Bounds:
         kind = column.field.type
-        index, stored_as = self._leaves.get(column.id, (None, None))
+        index, stored_as = self._by_id.get(column.id, (None, None))
         # Statistics in another unit or scale than the column's would mislead, so they are not used.
         if not isinstance(kind, Primitive) or kind.name in OPAQUE or stored_as != arrow_type(kind):
             return Bounds()

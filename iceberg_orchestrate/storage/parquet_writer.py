@@ -17,7 +17,9 @@ from ..spec.arrow_types import arrow_children, arrow_schema
 from ..spec.manifests import DataFile
 from ..spec.metadata import TableMetadata
 from ..spec.partitioning import Partition
+from ..spec.sizes import slices
 from ..spec.types import Column, Field, List, Map
+from .batches import rows_within
 from .files import Storage
 from .parquet_metrics import Leaf, Metrics, leaves_of
 from .parquet_variants import VariantSink
@@ -25,7 +27,10 @@ from .parquet_variants import VariantSink
 _CODECS = {"zstd": "zstd", "gzip": "gzip", "snappy": "snappy", "brotli": "brotli", "lz4_raw": "lz4", "lz4": "lz4"}
 _CODECS |= {"uncompressed": "none"}
 _TINY_FILE_ROWS, _SMALL_FILE_ROWS, _SAMPLE_ROWS = 200, 250_000, 4096
+_SAMPLE_BYTES = 8 << 20
 _FOOTER_BYTES_PER_CHUNK = 100
+# Arrow sees whether a page or a dictionary is full only after this many values, and a reader holds a page whole.
+_VALUES_PER_CHECK = 256
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,7 @@ class ParquetFormat:
         is_small = rows.num_rows < _SMALL_FILE_ROWS
         size_class = rows.num_rows.bit_length() // 2 if is_small else -1
         if size_class not in self._dictionaries:
-            sample = rows.slice(0, _SAMPLE_ROWS)
+            sample = next(slices(rows.slice(0, _SAMPLE_ROWS), _SAMPLE_BYTES))
             self._dictionaries[size_class] = [
                 _path_in_file(leaf.column)
                 for leaf in self.leaves
@@ -87,7 +92,11 @@ def write_parquet(
     """Write row groups until they run out or the file is full on disk. There is at least one."""
     footers: list[Any] = []
     metrics, first = Metrics(form.leaves), [next(row_groups)]
-    options = form.options | {"use_dictionary": form.dictionary_columns(first[0])}
+    row_bytes = first[0].nbytes // first[0].num_rows if first[0].get_total_buffer_size() > _SAMPLE_BYTES else 1
+    options = form.options | {
+        "use_dictionary": form.dictionary_columns(first[0]),
+        "write_batch_size": min(_VALUES_PER_CHECK, rows_within(_SAMPLE_BYTES, row_bytes)),
+    }
     variants = [leaf.column.field for leaf in form.leaves if leaf.kind.name == "variant"]
     with storage.open_output(location) as sink:
         annotated = VariantSink(sink, variants) if variants else None

@@ -25,12 +25,17 @@ class RowFile(Protocol):
     schema: pa.Schema  # with each field's id, if the file has one, as PARQUET:field_id
     row_count: int
 
-    def read(self, names: Sequence[str], wanted: Wanted | None, bounded: bool) -> Iterator[tuple[int, pa.Table]]:
-        """Stretches of rows in order, each with its first position. `wanted` is a hint; `bounded` keeps them small."""
+    def read(
+        self, names: Sequence[str], wanted: Wanted | None, batch_bytes: int | None
+    ) -> Iterator[tuple[int, pa.Table]]:
+        """Stretches of rows in order, each with its first position. `wanted` is a hint.
+
+        They are about `batch_bytes` at most once decoded. Without it they are large, but each can be made one array.
+        """
 
 
 _READERS: dict[str, Callable[[Any, DataFile], RowFile]] = {
-    "PARQUET": lambda source, _: ParquetRows(source),
+    "PARQUET": lambda source, _: ParquetRows(source, prefetch=not isinstance(source, pa.NativeFile)),
     "ORC": OrcRows,
     "AVRO": lambda source, file: AvroRows(source, file.path),
 }
