@@ -8,13 +8,15 @@ from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ..spec.arrays import values_of
+from ..spec.arrays import Indices, values_of
 from ..spec.partitioning import SortOrder
 from ..spec.row_keys import sort_indices, transformed
 from ..spec.types import Column, Schema
 
 _SAMPLE_ROWS = 32_768
+_PREFIX_BYTES = 256  # of text and bytes that count in a z-order, so that the sample is small whatever the values
 
 
 class Ordering(Protocol):
@@ -48,27 +50,46 @@ class ZOrdered:
     """Interleaves each column's rank among sampled values, so that every column counts alike whatever its range."""
 
     columns: tuple[Column, ...]
-    samples: tuple[pa.Array, ...]
+    samples: tuple[pa.Array, ...]  # each in order, with its nulls first
 
     @staticmethod
     def sampled(columns: Sequence[Column], tables: Iterable[pa.Table], row_count: int) -> ZOrdered | None:
         random, share = np.random.default_rng(0), _SAMPLE_ROWS / max(row_count, 1)
-        parts = [rows.filter(random.random(rows.num_rows) < share) for rows in tables]
+        parts = []
+        for rows in tables:
+            chosen = rows.filter(random.random(rows.num_rows) < share)
+            parts.append([_ranked_values(chosen, column) for column in columns])
         if not parts:
             return None
-        sample = pa.concat_tables(parts)
-        return ZOrdered(tuple(columns), tuple(values_of(sample, column) for column in columns))
+        samples = map(pa.concat_arrays, zip(*parts, strict=True))
+        return ZOrdered(tuple(columns), tuple(s.take(sort_indices([(s, False, True)])) for s in samples))
 
     def indices(self, rows: pa.Table) -> pa.Array:
         width = len(self.columns)
         bits = min(16, 64 // width)
         keys = np.zeros(rows.num_rows, np.uint64)
         for place, (column, sample) in enumerate(zip(self.columns, self.samples, strict=True)):
-            # Sorted together, the samples before a value are its rank.
-            order = sort_indices([(pa.concat_arrays([sample, values_of(rows, column)]), False, True)]).to_numpy()
-            ranks = np.empty(len(order), np.uint64)
-            ranks[order] = np.cumsum(order < len(sample))
-            scaled = (ranks[len(sample) :] << np.uint64(bits)) // np.uint64(len(sample) + 1)
+            ranks = _ranks(_ranked_values(rows, column), sample).astype(np.uint64)
+            scaled = (ranks << np.uint64(bits)) // np.uint64(len(sample) + 1)
             for bit in range(bits):
                 keys |= ((scaled >> np.uint64(bit)) & np.uint64(1)) << np.uint64(bit * width + width - 1 - place)
         return pa.array(np.argsort(keys, kind="stable"))
+
+
+def _ranks(values: pa.Array, sample: pa.Array) -> Indices:
+    """How many samples come no later than each value. A binary search, since a merge asks about few rows at a time."""
+    ranks = np.full(len(values), sample.null_count, np.int64)
+    for power in reversed(range((len(sample) - sample.null_count).bit_length())):
+        tried = np.minimum(ranks + (1 << power), len(sample))
+        reached = pc.less_equal(sample.take(tried - 1), values).fill_null(False)
+        ranks = np.where(reached.to_numpy(zero_copy_only=False), tried, ranks)
+    if pa.types.is_floating(values.type):
+        ranks[pc.is_nan(values).fill_null(False).to_numpy(zero_copy_only=False)] = len(sample)
+    return ranks
+
+
+def _ranked_values(rows: pa.Table, column: Column) -> pa.Array:
+    values = values_of(rows, column)
+    if values.type not in (pa.string(), pa.binary()):
+        return values
+    return pc.binary_slice(values.view(pa.binary()), 0, _PREFIX_BYTES)

@@ -6,6 +6,8 @@ in files of full size, however its rows were spread over the input.
 
 from __future__ import annotations
 
+import itertools
+import os
 import tempfile
 import threading
 from collections import defaultdict
@@ -17,13 +19,17 @@ import pyarrow as pa
 
 from ..errors import StorageError
 from ..spec.partitioning import Partition
+from ..spec.sizes import ONE_ARRAY_BYTES, fits_one_array
 from ..storage.parallel import cpu_count, in_parallel
 from .chunks import drained, pieces, weight
 from .ordering import Ordering
 
 Splitter = Callable[[pa.Table], list[tuple[Partition, pa.Table]]]
 
-_FEW_ROWS = 10_000  # cheaper to copy together than to encode chunk by chunk
+_FEW_ROWS = 10_000  # cheaper to copy together than to encode chunk by chunk, unless they are wide
+_FEW_BYTES = 8 << 20
+_STEP_BYTES = 4 << 20  # the most that a merge takes of a run at once
+_PIECE_BYTES = ONE_ARRAY_BYTES // 8  # fits one array even as a list of booleans
 
 
 class _Block(NamedTuple):
@@ -39,6 +45,8 @@ class Shuffle:
         self._runs: dict[Partition, list[list[_Block]]] = defaultdict(list)
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
+        # A merge holds about two blocks of each run.
+        self._block_bytes = min(max(memory_bytes // 512, 1 << 14), _STEP_BYTES)
 
     def close(self) -> None:
         if self._file:
@@ -47,7 +55,7 @@ class Shuffle:
     def fill(self, tables: Iterable[pa.Table], split: Splitter, hold_all: bool) -> list[Partition]:
         """Take in all rows, and return their partitions. `hold_all` is for rows that are in memory anyway."""
         held_bytes, threads = 0, min(cpu_count(), 4)
-        piece_bytes = self._memory_bytes // (4 if hold_all else 8 * threads)
+        piece_bytes = min(self._memory_bytes // (4 if hold_all else 8 * threads), _PIECE_BYTES)
         for size, parts in in_parallel(lambda rows: (weight(rows), split(rows)), pieces(tables, piece_bytes), threads):
             for partition, rows in parts:
                 self._held[partition].append(rows)
@@ -62,39 +70,70 @@ class Shuffle:
     def rows_of(self, partition: Partition) -> Iterator[pa.Table]:
         """A partition's rows, once. Different partitions may be read on different threads."""
         if not self._runs:
-            rows = self._sorted(drained(self._held[partition]))
-            return iter([rows.combine_chunks() if rows.num_rows < _FEW_ROWS else rows])
-        runs = [map(self._read, blocks) for blocks in self._runs[partition]]
+            return map(_joined_if_few, self._sorted(drained(self._held[partition])))
+        runs = self._runs[partition]
         if self._ordering is None or len(runs) == 1:
-            return (rows for run in runs for rows in run)
-        return _merged(list(runs), self._ordering)
+            return (self._read(block) for run in runs for block in run)
+        # A block is at least one row, so with very wide rows or very many runs, some runs are merged beforehand.
+        while (count := self._mergeable(runs)) < len(runs):
+            runs = [*runs[count:], self._write(self._encoded(self._merge(runs[:count])))]
+        return self._merge(runs)
 
-    def _sorted(self, rows: pa.Table) -> pa.Table:
-        return rows.take(self._ordering.indices(rows)) if self._ordering else rows
+    def _sorted(self, rows: pa.Table) -> Iterator[pa.Table]:
+        ordering = self._ordering
+        if ordering is None:
+            return iter([rows])
+        if weight(rows) <= _PIECE_BYTES or all(map(fits_one_array, rows.columns)):
+            return iter([rows.take(ordering.indices(rows))])
+        parts = (part.take(ordering.indices(part)) for part in pieces([rows], _PIECE_BYTES))
+        return _merged([pieces([part], _STEP_BYTES) for part in parts], ordering)
+
+    def _mergeable(self, runs: list[list[_Block]]) -> int:
+        """How many of the first runs one merge has room for."""
+        room = min(max(self._memory_bytes // 2, _FEW_BYTES), ONE_ARRAY_BYTES // 2)
+        needed = np.cumsum([max(block.plain_length for block in run) for run in runs])
+        return max(2, int(np.searchsorted(needed, room, side="right")))
+
+    def _merge(self, runs: list[list[_Block]]) -> Iterator[pa.Table]:
+        assert self._ordering
+        # A step of the merge may pass on only what it holds of one run, so it takes several blocks if there is room.
+        share = min(max(self._memory_bytes // 8, _FEW_BYTES) // len(runs), _STEP_BYTES)
+
+        def steps(run: list[_Block]) -> Iterator[pa.Table]:
+            places = np.cumsum([block.plain_length for block in run]) // max(share, 1)
+            for _, blocks in itertools.groupby(zip(places, run, strict=True), key=lambda pair: pair[0]):
+                yield pa.concat_tables([self._read(block) for _, block in blocks])
+
+        return _merged(list(map(steps, runs)), self._ordering)
 
     def _spill(self) -> None:
-        # A merge holds about two blocks of each run.
-        block_bytes = max(self._memory_bytes // 512, 1 << 14)
-
         def encode(partition: Partition) -> tuple[Partition, list[tuple[pa.Buffer, int]]]:
-            blocks = pieces([self._sorted(drained(self._held[partition]))], block_bytes)
-            plain = (batch.serialize() for rows in blocks for batch in rows.combine_chunks().to_batches())
-            return partition, [(pa.compress(buffer, "lz4"), buffer.size) for buffer in plain]
+            return partition, list(self._encoded(self._sorted(drained(self._held[partition]))))
 
+        for partition, blocks in in_parallel(encode, list(self._held), cpu_count()):
+            self._runs[partition].append(self._write(blocks))
+        self._held.clear()
+
+    def _encoded(self, tables: Iterable[pa.Table]) -> Iterator[tuple[pa.Buffer, int]]:
+        """Compressed blocks, each with its plain length."""
+        blocks = pieces(tables, self._block_bytes)
+        plain = (batch.serialize() for rows in blocks for batch in rows.combine_chunks().to_batches())
+        return ((pa.compress(buffer, "lz4"), buffer.size) for buffer in plain)
+
+    def _write(self, blocks: Iterable[tuple[pa.Buffer, int]]) -> list[_Block]:
+        run = []
         try:
             self._file = self._file or tempfile.TemporaryFile(prefix="iceberg-spill-")  # noqa: SIM115
-            for partition, blocks in in_parallel(encode, list(self._held), cpu_count()):
-                run = []
-                for data, plain_length in blocks:
-                    run.append(_Block(self._file.tell(), data.size, plain_length))
+            for data, plain_length in blocks:
+                with self._lock:
+                    run.append(_Block(self._file.seek(0, os.SEEK_END), data.size, plain_length))
                     self._file.write(data)
-                self._runs[partition].append(run)
             self._file.flush()
         except OSError as error:
             raise StorageError(
                 f"Could not spill rows to {tempfile.gettempdir()}: {error}. Free space there, or set TMPDIR."
             ) from None
-        self._held.clear()
+        return run
 
     def _read(self, block: _Block) -> pa.Table:
         assert self._file
@@ -105,6 +144,11 @@ class Shuffle:
         return pa.Table.from_batches([pa.ipc.read_record_batch(plain, self._schema)])
 
 
+def _joined_if_few(rows: pa.Table) -> pa.Table:
+    is_few = rows.num_rows < _FEW_ROWS and (rows.column(0).num_chunks == 1 or weight(rows) < _FEW_BYTES)
+    return rows.combine_chunks() if is_few else rows
+
+
 def _merged(runs: list[Iterator[pa.Table]], ordering: Ordering) -> Iterator[pa.Table]:
     """Merge sorted runs a block at a time. Whatever sorts before the least of the blocks' last rows is final."""
     fronts = {run: next(run) for run in runs}
@@ -112,7 +156,7 @@ def _merged(runs: list[Iterator[pa.Table]], ordering: Ordering) -> Iterator[pa.T
     while fronts:
         # Firsts come before lasts, so that the stable sort puts a run's first row before an equal last one.
         ends = [f.slice(0, 1) for f in fronts.values()] + [f.slice(f.num_rows - 1) for f in fronts.values()]
-        order = ordering.indices(pa.concat_tables(ends).combine_chunks()).to_numpy()
+        order = ordering.indices(pa.concat_tables(ends)).to_numpy()
         cut, waiting = int(np.argmax(order >= len(fronts))), list(fronts)
         limiting = waiting[order[cut] - len(fronts)]
         involved = [waiting[index] for index in order[:cut] if waiting[index] is not limiting] + [limiting]
@@ -125,6 +169,6 @@ def _merged(runs: list[Iterator[pa.Table]], ordering: Ordering) -> Iterator[pa.T
         for run, count in zip(involved, taken, strict=True):
             fronts[run] = fronts[run].slice(count)
             if fronts[run].num_rows <= full[run] // 2 and (more := next(run, None)) is not None:
-                fronts[run] = pa.concat_tables([fronts[run], more]).combine_chunks()
+                fronts[run], full[run] = pa.concat_tables([fronts[run], more]).combine_chunks(), more.num_rows
             if not fronts[run].num_rows:
                 del fronts[run]
