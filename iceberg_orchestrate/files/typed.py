@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Iterator
-from itertools import islice
 from typing import IO, Any
 
-import fastavro
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from ..errors import UnreadableFile
+from ..storage.avro_reader import avro_blocks, record_batches
+from ..storage.orc_batches import orc_batches
+from ..storage.parquet_reader import ParquetRows
 from .chunks import MAX_NESTING
 from .sources import InputFile
 
@@ -54,24 +54,20 @@ def typed_batches(file: InputFile, format: str) -> Iterator[pa.RecordBatch]:
 
 def _open(name: str, stream: IO[bytes], format: str) -> tuple[pa.Schema, Callable[[], Iterator[pa.RecordBatch]]]:
     if format == "parquet":
-        # Spark's INT96 timestamps wrap round, as nanoseconds, outside the years 1677 to 2262.
-        parquet = pq.ParquetFile(
-            stream, coerce_int96_timestamp_unit="us", page_checksum_verification=True, buffer_size=1 << 20
-        )
-        groups = range(parquet.num_row_groups)
-        return parquet.schema_arrow, lambda: (b for i in groups for b in parquet.iter_batches(row_groups=[i]))
+        parquet = ParquetRows(stream)
+        return parquet.schema, parquet.batches
     if format == "orc":
         from pyarrow.orc import ORCFile  # not in every build of pyarrow
 
         orc = ORCFile(stream)
-        return orc.schema, lambda: map(orc.read_stripe, range(orc.nstripes))
-    reader = fastavro.reader(stream)
+        return orc.schema, lambda: orc_batches(orc)
+    reader = avro_blocks(stream)
     record = _avro_type(name, reader.writer_schema, {}, 0)
     if not pa.types.is_struct(record):
         raise UnreadableFile(f"{name} holds Avro values that are not records, so it has no columns.")
 
     def batches() -> Iterator[pa.RecordBatch]:
-        while records := list(islice(reader, 10_000)):
+        for records in record_batches(reader):
             if b"uuid" in reader.metadata["avro.schema"].encode():
                 records = _uuids_as_text(records)
             yield pa.RecordBatch.from_struct_array(pa.array(records, record))

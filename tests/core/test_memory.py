@@ -143,6 +143,12 @@ def test_a_file_that_is_tiny_on_disk_is_scanned_in_small_batches(catalog, tiny_f
     assert held_while_reading(table.scan().to_batches(), data) < 80 * MIB
 
 
+def test_a_file_that_is_tiny_on_disk_is_loaded_in_small_batches(tiny_file):
+    path, data = tiny_file
+    decoded = (batch.cast(data.schema) for batch in read_files(path))
+    assert held_while_reading(decoded, data) < 80 * MIB
+
+
 def test_compressed_text_is_loaded_in_small_batches(tmp_path):
     with gzip.open(tmp_path / "a.csv.gz", "wt", compresslevel=1) as file:
         file.writelines(["id,doc\n", *(f"{i},{'x' * WIDTH}\n" for i in range(1000))])
