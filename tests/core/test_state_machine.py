@@ -62,6 +62,7 @@ WRITES = st.fixed_dictionaries(
     }
 )
 UPKEEP = st.tuples(st.sampled_from(["compact", "sort", "rewrite_manifests", "expire", "compact and expire"]), BRANCHES)
+EVENTS = ["refresh", "publish", "re-run", "append again"]
 RIVALS = st.one_of(WRITES, WRITES, UPKEEP)
 # What another process does during an operation: just before its commit, at one of its reads, or after its commit and
 # before the answer, which is then lost or is the refusal of a request that was sent twice.
@@ -262,14 +263,20 @@ class Tables(RuleBasedStateMachine):
         pairs = list(itertools.permutations(self.writes, 2))
         self.publish_into(*pairs[choice % len(pairs)], trouble)
 
-    @rule(staged=WRITES, meanwhile=st.lists(WRITES, max_size=2), rerun=st.none() | WRITES, twice=st.booleans())
-    def stage_and_publish(self, staged, meanwhile, rerun, twice):
+    @rule(staged=WRITES, events=st.lists(WRITES | st.sampled_from(EVENTS), max_size=3), again=WRITES)
+    def stage_and_publish(self, staged, events, again):
         """The usual order of events, which single draws would seldom give."""
         self.write(staged | {"branch": "x", "keyed": True}, None)
-        for write in meanwhile:
-            self.write(write, None)
-        if rerun and self.keyed:
-            self.write_again(1, "x", True, twice, rerun)
+        for event in events if "x" in self.writes else ():
+            if event == "refresh":
+                self.write(again | {"branch": MAIN}, None)
+                self.publish_into(MAIN, "x", None)
+            elif event == "publish":
+                self.publish_into("x", MAIN, None)
+            elif isinstance(event, dict):
+                self.write(event, None)
+            elif self.keyed:
+                self.write_again(1, "x", True, event == "append again", again)
         if "x" in self.writes:
             self.publish_into("x", MAIN, None)
 
@@ -279,7 +286,7 @@ class Tables(RuleBasedStateMachine):
 
         def effect():
             before, gained, old_head = self.writes[target], staged(), self.heads[target]
-            hidden = [w for w in superseded(gained) if w not in restored and not self.is_folded_already(w)]
+            hidden = [w for w in superseded(gained) if w not in self.undone[MAIN]]
             self.settle(target, before + gained)
             rejected = set().union(*(w.serials for w in hidden)) - set(serials(rows_after(before + gained)))
             for number in itertools.takewhile(lambda n: n != old_head, self.history_of(target) if rejected else ()):
@@ -291,9 +298,6 @@ class Tables(RuleBasedStateMachine):
             own = [w for w in self.writes[source] if w not in self.writes[target]]
             only_appends = all([step.mode for step in w.steps] == ["append"] for w in own) and own == staged()
             assert self.expiries or not only_appends or self.has_reruns(), "appends can always be published"
-
-    def is_folded_already(self, write):
-        return write in self.undone[MAIN]
 
     def has_reruns(self):
         return any(superseded(writes) for writes in self.writes_at.values())
