@@ -56,6 +56,27 @@ def open_table(location: str | os.PathLike[str], **properties: Any) -> Table:
     return table
 
 
+def new_table(
+    schema: pa.Schema,
+    partition_by: Sequence[str] | None,
+    sort_by: Sequence[str] | None,
+    properties: Mapping[str, Any] | None,
+    format_version: int,
+    location: str | None = None,
+) -> NewTable:
+    """The checked definition that `create_table` gives to the catalog."""
+    settings = _NEW_TABLE_PROPERTIES | as_properties(properties)
+    version = {str(known): known for known in FORMAT_VERSIONS}.get(settings.pop("format-version", str(format_version)))
+    if version is None:
+        raise UnsupportedFeature("That format version is not supported. Choose 1, 2 or 3.")
+    if not isinstance(schema, pa.Schema) and not hasattr(schema, "__arrow_c_schema__"):
+        raise InvalidArgument(f"A {type(schema).__name__} is not a schema. Give a pyarrow.Schema, such as data.schema.")
+    columns = schema_from_arrow(pa.schema(schema), version)
+    require_types_supported(columns, version)
+    spec, order = build_spec(as_list(partition_by), columns), build_sort_order(as_list(sort_by), columns)
+    return NewTable(columns, spec, order, settings, version, location)
+
+
 class Catalog:
     """Names are "namespace.table", or a tuple of the parts. It can be pickled and shared by threads."""
 
@@ -85,22 +106,10 @@ class Catalog:
         identifier = parse_identifier(name)
         if exist_ok and self.table_exists(identifier):
             return self.table(identifier)
-        settings = _NEW_TABLE_PROPERTIES | as_properties(properties)
-        version = {str(known): known for known in FORMAT_VERSIONS}.get(
-            settings.pop("format-version", str(format_version))
-        )
-        if version is None:
-            raise UnsupportedFeature("That format version is not supported. Choose 1, 2 or 3.")
-        if not isinstance(schema, pa.Schema) and not hasattr(schema, "__arrow_c_schema__"):
-            raise InvalidArgument(
-                f"A {type(schema).__name__} is not a schema. Give a pyarrow.Schema, such as data.schema."
-            )
-        columns = schema_from_arrow(pa.schema(schema), version)
-        require_types_supported(columns, version)
-        spec, order = build_spec(as_list(partition_by), columns), build_sort_order(as_list(sort_by), columns)
+        table = new_table(schema, partition_by, sort_by, properties, format_version, location)
         self._backend.ensure_namespace(identifier[:-1], {})
         with contextlib.suppress(AlreadyExists) if exist_ok else contextlib.nullcontext():
-            self._backend.create_table(identifier, NewTable(columns, spec, order, settings, version, location))
+            self._backend.create_table(identifier, table)
         return self.table(identifier)
 
     def load_table(self, name: Name) -> Table:
