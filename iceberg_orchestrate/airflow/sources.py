@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -14,10 +13,7 @@ import pyarrow as pa
 
 from ..errors import InvalidArgument, SchemaMismatch
 from ..files import ReadOptions, read_files
-from ..write.sources import tables_of
 from .connections import required_connection
-
-_MAX_ROWS_HELD = 1_000_000  # while a new table waits to learn the type of a column that starts with nulls
 
 
 @dataclass(frozen=True)
@@ -48,13 +44,12 @@ def _located(source: Any) -> Any:
     return _Location(f"{source.protocol}://{source.path}", source.fs.storage_options)
 
 
-def query_rows(conn_id: str, sql: str, parameters: Any, chunk_rows: int, is_new_table: bool) -> Iterator[pa.Table]:
-    hook = required_connection(conn_id).get_hook()
-    chunks = _chunks(hook, sql, parameters, chunk_rows)
-    return _with_lasting_types(chunks) if is_new_table else chunks
+def query_rows(conn_id: str, sql: str, parameters: Any, chunk_rows: int) -> Iterator[list[dict[str, Any]]]:
+    """Chunks of the driver's own values, which the write converts once it knows the table's types."""
+    return _chunks(required_connection(conn_id).get_hook(), sql, parameters, chunk_rows)
 
 
-def _chunks(hook: Any, sql: str, parameters: Any, chunk_rows: int) -> Iterator[pa.Table]:
+def _chunks(hook: Any, sql: str, parameters: Any, chunk_rows: int) -> Iterator[list[dict[str, Any]]]:
     with closing(hook.get_conn()) as connection, closing(_cursor(connection)) as cursor:
         cursor.execute(sql, *([parameters] if parameters else []))
         rows = cursor.fetchmany(chunk_rows)  # a cursor on the server may have no description before that
@@ -65,7 +60,7 @@ def _chunks(hook: Any, sql: str, parameters: Any, chunk_rows: int) -> Iterator[p
             raise SchemaMismatch(f"The query gives the column {repeated[0]!r} twice. Rename one with AS.")
         while rows:
             values = (row.values() if isinstance(row, Mapping) else row for row in rows)
-            yield from tables_of(dict(zip(names, zip(*values, strict=True), strict=True)))
+            yield [dict(zip(names, row, strict=True)) for row in values]
             rows = cursor.fetchmany(chunk_rows)
 
 
@@ -73,26 +68,6 @@ def _cursor(connection: Any) -> Any:
     """PostgreSQL's drivers fetch the whole result at once, unless the cursor has a name."""
     is_postgres = any(kind.__module__.startswith("psycopg") for kind in type(connection).__mro__)
     return connection.cursor("iceberg_orchestrate") if is_postgres else connection.cursor()
-
-
-def _with_lasting_types(chunks: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """A new table takes its columns from the first chunk, whose types have to hold the later ones too."""
-    held: list[pa.Table] = []
-    for chunk in chunks:
-        held.append(chunk)
-        untyped = set.intersection(*({f.name for f in rows.schema if pa.types.is_null(f.type)} for rows in held))
-        if not untyped or sum(map(len, held)) >= _MAX_ROWS_HELD:
-            break
-    if not held:
-        return
-    try:
-        first = pa.concat_tables(held, promote_options="permissive")
-    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-        raise SchemaMismatch(f"The query's values change type: {error}. CAST the column, or give schema=.") from None
-    widest = [
-        f.with_type(pa.decimal128(38, f.type.scale)) if pa.types.is_decimal128(f.type) else f for f in first.schema
-    ]
-    yield from itertools.chain([first.cast(pa.schema(widest))], chunks)
 
 
 def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], context: Any) -> Any:

@@ -223,10 +223,9 @@ class IcebergWriteOperator(TableOperator):
 
         if self.python_callable is not None:
             return self._call(context)
-        schema = catalog.load_table(self.table).schema if catalog.table_exists(self.table) else destination.schema
         if self.sql is not None:
-            conn_id = str(self.sql_conn_id)
-            return sources.query_rows(conn_id, self.sql, self.sql_parameters, self.chunk_rows, schema is None)
+            return sources.query_rows(str(self.sql_conn_id), self.sql, self.sql_parameters, self.chunk_rows)
+        schema = catalog.load_table(self.table).schema if catalog.table_exists(self.table) else destination.schema
         try:
             return sources.file_rows(self.source, schema, self.read_options)
         except NoMatchingFiles as error:

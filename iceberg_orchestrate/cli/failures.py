@@ -76,7 +76,7 @@ _ADVICE = {
 _QUOTED = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _READ_OPTION = (
     r"(?<=[Ss]et )(?:format|encoding|delimiter|escape|sheet|decimal|timezone)\b(?! or encoding)"
-    r"|(?<![\w/.-])(?:header_line|footer_rows|date_order|date_format|null_values|text_columns)\b(?![/-]|\.\w)"
+    r"|(?<![\w/.-])(?:header_line|footer_rows|date_order|date_format|null_values|text_columns|folder_columns)\b(?![/-]|\.\w)"
 )
 _REWORDED = "|".join([*map(re.escape, _ADVICE), f"(?P<quoted>{_QUOTED})", f"(?P<option>{_READ_OPTION})"])
 

@@ -106,10 +106,10 @@ def load(
         """A generator, so that a retry finds its first attempt even if the files have been moved since."""
         schema = catalog.table(table).schema if catalog.table_exists(table) else None
         storage = {key: {"true": True, "false": False}.get(text.lower(), text) for key, text in storage_option.items()}
-        progress("checking files", done := 0, 0)
-        for batch in read_files(sources, schema=schema, options=options, storage_options=storage):
-            yield batch
-            progress("loading rows", done := done + len(batch), 0)
+        progress("checking files", 0, 0)
+        rows = read_files(sources, schema=schema, options=options, storage_options=storage)
+        rows.on_progress = lambda done: progress("loading rows", done, 0)
+        yield rows  # whole, since its batches alone do not say which values the files lack
 
     with progress_bar() as progress:
         if dry_run:
@@ -141,7 +141,7 @@ def _written(written: Written, run: Run) -> tuple[dict[str, Any], str]:
     elif record["changed"]:
         outcome = f"{row_changes(record)} rows in snapshot {record['snapshot_id']}, by run {run.id}"
     else:
-        outcome = "no row changed."
+        outcome = "no row changed." if written.table else "no table was created, since the files have no rows."
     return record, f"{written.name}: {outcome}"
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import logging
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -49,7 +52,9 @@ def store(context: dg.OutputContext, place: Place, data: object, preview_rows: i
     else:
         is_declared = _declare(place, to, repartition, before_write=True)
         run = run_of(context, keys, to.on_rerun, webserver_url)
-        written = write(place.catalog, to, data, run=run, consumed=reads.batches, audit=audits_of(context, place, to))
+        with _warnings_in_the_log(context):
+            audit = audits_of(context, place, to)
+            written = write(place.catalog, to, data, run=run, consumed=reads.batches, audit=audit)
         if not is_declared:
             _declare(place, to, repartition, before_write=False)
     if written.result.skipped:
@@ -65,6 +70,24 @@ def store(context: dg.OutputContext, place: Place, data: object, preview_rows: i
         internals.warn(context, f"{place.name} was written, but could not be described: {error}")
     shown = [key for key in (*_SHOWN_FIRST, *report) if key in report]
     context.add_output_metadata({key: report[key] for key in shown if key not in given or key.startswith("iceberg/")})
+
+
+@contextmanager
+def _warnings_in_the_log(context: dg.OutputContext) -> Iterator[None]:
+    """Dagster shows only its own logger in a run's events. Other threads may be writing for other steps."""
+    thread = threading.get_ident()
+
+    class Forward(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.thread == thread:
+                internals.warn(context, record.getMessage())
+
+    logger, handler = logging.getLogger("iceberg_orchestrate"), Forward(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def _merged(declared: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -43,6 +43,7 @@ class Chunk:
     # Where Arrow has parsed JSON values: the same columns as lists, and whether a double may have lost digits.
     as_written: Callable[[], dict[str, Cells]] | None = None
     rounded: bool = False
+    records: Callable[[], list[dict[str, Any]]] | None = None  # JSON's objects, which show the keys that each has
 
 
 class Misfit(ValueError):

@@ -149,7 +149,7 @@ class _Parser:
                 keys.update(record)
                 if len(records) * len(keys) > _CHUNK_CELLS:
                     check_width(at(position), len(keys))
-                    yield _chunk_of(records, starts, at, end)
+                    yield _chunk_of(records, text, starts, at, end)
                     records, starts, keys = [], [], set()
             position, self.state = end, _GRAMMAR[self.state][character]
         else:
@@ -158,7 +158,7 @@ class _Parser:
             raise too_long(at(position), "Rows must be objects at the top level, or in an array there.")
         if records:
             check_width(at(starts[-1]), len(keys))
-            yield _chunk_of(records, starts, at, position)
+            yield _chunk_of(records, text, starts, at, position)
         self.rest, self.line = text[position:], self.line + text.count("\n", 0, position)
         if final and (self.state != "start" or not self.seen):
             what = "ends before its array is closed" if self.seen else "is empty"
@@ -170,10 +170,16 @@ def _place(name: str, text: str, line: int, offset: int) -> str:
     return f"{name}, line {line}"
 
 
-def _chunk_of(records: list[Any], starts: list[int], at: Callable[[int], str], end: int) -> Chunk:
+def _chunk_of(records: list[Any], text: str, starts: list[int], at: Callable[[int], str], end: int) -> Chunk:
     columns = by_key(records)
     memory = 4 * (end - starts[0]) + 8 * len(records) * len(columns)
-    return Chunk(dict(columns), len(records), lambda index: at(starts[index]), memory)
+    return Chunk(
+        dict(columns),
+        len(records),
+        lambda index: at(starts[index]),
+        memory,
+        records=lambda: [decode(text, start)[0] for start in starts],
+    )
 
 
 def _widened(shape: pa.StructType, chunk: Chunk) -> pa.StructType:
@@ -223,13 +229,22 @@ def _parse_with_arrow(data: bytes, shape: pa.StructType, name: str, line: int) -
     if len(table) != len(starts) + 1 or any(map(_is_too_large, table.columns)):
         return None
 
+    def records() -> list[dict[str, Any]]:
+        return [decode(text)[0] for text in data.decode().split("\n")[:-1]]
+
     def as_written() -> dict[str, Cells]:
-        return dict(by_key([decode(text)[0] for text in data.decode().split("\n")[:-1]]))
+        return dict(by_key(records()))
 
     columns = {key: column.combine_chunks() for key, column in zip(table.column_names, table.columns, strict=True)}
     memory = len(data) + table.nbytes
     return Chunk(
-        columns, len(table), lambda i: f"{name}, line {line + i}", memory, as_written=cache(as_written), rounded=rounded
+        columns,
+        len(table),
+        lambda i: f"{name}, line {line + i}",
+        memory,
+        as_written=cache(as_written),
+        rounded=rounded,
+        records=records,
     )
 
 

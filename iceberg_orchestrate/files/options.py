@@ -42,6 +42,7 @@ class ReadOptions:
     null_values: tuple[str, ...] | None = _option("What stands for a missing value, in text columns too.")
     text_columns: tuple[str, ...] = _option("New columns to keep as text, whatever they look like.", ())
     trim: bool = _option("Remove the spaces around text values.", False)
+    folder_columns: bool = _option("Make columns of folder names such as day=2026-03-01.", False)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -76,7 +77,7 @@ def _normalised(name: str, value: Any) -> Any:
         items = [value] if isinstance(value, str) else value
         require(isinstance(items, list | tuple | set) and all(isinstance(v, str) for v in items), "a list of strings")
         return tuple(items)
-    if name == "trim":
+    if name in ("trim", "folder_columns"):
         require(str(value).lower() in ("true", "false"), "true or false")
         return str(value).lower() == "true"
     require(isinstance(value, str), "a string")

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import dataclass
 from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from ..errors import UnreadableFile
+from ..errors import SchemaMismatch, UnreadableFile
+from ..spec.arrow_types import require_known_meaning
+from ..spec.pandas_index import PandasIndex, range_column, warn_of_dropped_index
 from ..storage.avro_reader import avro_blocks, record_batches
 from ..storage.orc_batches import orc_batches
 from ..storage.parquet_reader import ParquetRows
@@ -39,12 +43,75 @@ _AVRO_LOGICAL_TYPES = {
 }
 
 
-def typed_schema(file: InputFile, format: str) -> pa.Schema:
+@dataclass(frozen=True)
+class TypedFile:
+    source: InputFile
+    format: str
+    schema: pa.Schema
+    rows: int | None  # if the footer says
+    ranges: Mapping[str, range]  # the columns of `schema` that only the footer has
+
+    @staticmethod
+    def of(source: InputFile, format: str, wanted: Container[str]) -> TypedFile:
+        """`wanted` is the table's columns."""
+        schema, rows = typed_schema(source, format)
+        index = PandasIndex.of(schema, wanted)
+        fields = [f for f in schema if f.name not in index.unnamed]
+        if rows == 0 and b"pandas" in (schema.metadata or {}):  # float64 is what pandas calls a column of nothing
+            fields = [f.with_type(pa.null()) if f.type == pa.float64() else f for f in fields]
+        # The parts of a partitioned frame all have the range of the whole.
+        ranges = {name: numbers for name, numbers in index.ranges.items() if len(numbers) == rows}
+        for name in [*[None] * index.with_data, *index.ranges.keys() - ranges.keys()] if rows != 0 else ():
+            warn_of_dropped_index(source.name, name)
+        return TypedFile(source, format, pa.schema([(name, pa.int64()) for name in ranges] + fields), rows, ranges)
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.schema.names)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        start = 0
+        for batch in typed_batches(self.source, self.format):
+            end = start + batch.num_rows
+            for name, numbers in self.ranges.items():
+                batch = batch.append_column(name, range_column(numbers[start:end]))
+            start = end
+            yield batch
+
+
+def typed_schema(file: InputFile, format: str) -> tuple[pa.Schema, int | None]:
+    """The file's columns and, for Parquet, its number of rows."""
     with file.open(seekable=format != "avro") as stream:
         schema, _ = _open(file.name, stream, format)
+        footer = pq.read_metadata(stream) if format == "parquet" else None
     if len(set(schema.names)) < len(schema.names):
         raise UnreadableFile(f"{file.name} has two columns of the same name. Rename one.")
-    return schema
+    if footer:
+        _require_true_reading(file.name, footer)
+    try:
+        for field in schema:
+            require_known_meaning(field)
+    except SchemaMismatch as error:
+        raise UnreadableFile(f"{file.name}: {error} Then write the file again.") from None
+    return schema, footer.num_rows if footer else None
+
+
+def _require_true_reading(name: str, footer: pq.FileMetaData) -> None:
+    """Refuse the Parquet types that Arrow reads as something else."""
+    # Older writers mark every time of day as adjusted to UTC. DuckDB marks those whose offset it has left out.
+    marks_offsets = (footer.created_by or "").startswith("DuckDB version")
+    for column in footer.schema:
+        is_interval = column.converted_type == "INTERVAL"
+        if is_interval or (marks_offsets and str(column.logical_type).startswith("Time(isAdjustedToUTC=true")):
+            raise _no_such_type(name, column.path, "an interval" if is_interval else "a time of day with a zone")
+
+
+def _no_such_type(name: str, column: str, what: str) -> UnreadableFile:
+    return UnreadableFile(f"{name}, column {column!r}: Iceberg has no type for {what}. Export it as text or a number.")
 
 
 def typed_batches(file: InputFile, format: str) -> Iterator[pa.RecordBatch]:
@@ -75,9 +142,9 @@ def _open(name: str, stream: IO[bytes], format: str) -> tuple[pa.Schema, Callabl
     return pa.schema(record), batches
 
 
-def _avro_type(name: str, schema: Any, named: dict[str, pa.DataType], depth: int) -> pa.DataType:
-    def inner(child: Any) -> pa.DataType:
-        return _avro_type(name, child, named, depth + 1)
+def _avro_type(name: str, schema: Any, named: dict[str, pa.DataType], depth: int, column: str = "") -> pa.DataType:
+    def inner(child: Any, member: str = "") -> pa.DataType:
+        return _avro_type(name, child, named, depth + 1, ".".join(filter(None, (column, member))))
 
     if depth > 2 * MAX_NESTING:
         raise UnreadableFile(f"{name}: types are nested deeper than the limit of {MAX_NESTING} levels.")
@@ -94,13 +161,15 @@ def _avro_type(name: str, schema: Any, named: dict[str, pa.DataType], depth: int
             raise UnreadableFile(f"{name}: the type {schema!r} contains itself, which no column can. Flatten it.")
         return (_AVRO_TYPES | named)[schema]
     kind, logical = schema["type"], schema.get("logicalType")
+    if logical in ("duration", "big-decimal"):
+        raise _no_such_type(name, column, f"Avro's {logical}")
     if logical == "decimal":
         decimal = pa.decimal128 if schema["precision"] <= 38 else pa.decimal256
         result = decimal(schema["precision"], schema.get("scale", 0))
     elif logical in _AVRO_LOGICAL_TYPES:
         result = _AVRO_LOGICAL_TYPES[logical]
     elif kind == "record":
-        result = pa.struct([(field["name"], inner(field["type"])) for field in schema["fields"]])
+        result = pa.struct([(field["name"], inner(field["type"], field["name"])) for field in schema["fields"]])
     elif kind == "array":
         result = pa.list_(inner(schema["items"]))
     elif kind == "map":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,18 +15,15 @@ from ..commit.refs import create_ref
 from ..commit.snapshots import write_base
 from ..errors import NoSuchTable
 from ..scan.table_scan import Scan, bind_filter
-from ..spec.arrow_types import arrow_schema, schema_from_arrow
-from ..spec.expressions import TRUE
-from ..spec.partitioning import build_sort_order, build_spec
+from ..spec.arrow_types import arrow_schema
 from ..spec.run import Run
-from ..spec.types import Schema
 from ..storage.state import TableState
 from ..table import Table
-from ..write.conform import conform
-from ..write.new_rows import Conversion, confine, evolution_for
-from ..write.sources import tables_of
+from ..write.gaps import NullColumns
+from ..write.new_rows import Conversion, conformed
+from ..write.patches import patches_of
 from ..write.unit_of_work import UnitOfWork
-from ..write.upsert import index_keys, key_columns
+from .first_write import check_rows, makes_table, planned, with_zones
 from .writing import Destination
 
 
@@ -52,25 +50,25 @@ def rehearse(catalog: Catalog, to: Destination, data: Any, run: Run) -> Rehearsa
     state = _state(catalog, to)
     if state and _done_before(state, to, run):
         return Rehearsal(skipped=True)
-    tables = tables_of(data)
-    first = next(tables)
-    schema = _schema_for(first.schema, state, to)
-    keys = key_columns(schema, to.on) if to.mode == "upsert" else []
+    known = state.metadata.schema.names if state else []
+    creates_table = state is None
+    if state is None:
+        patches = patches_of(data, None, to.timezone, with_absent=False)
+        first = next(patches)
+        if not makes_table(to, first.rows.schema, has_rows=first.rows.num_rows > 0):
+            return Rehearsal()
+        state, data = planned(catalog, to, with_zones(first.rows.schema, to)), itertools.chain([first], patches)
+    null_columns = NullColumns()
 
-    def conformed() -> Iterator[pa.Table]:
-        yield conform(first, schema.fields, to.timezone)
-        yield from (conform(rows, schema.fields, to.timezone) for rows in tables)
+    def parts() -> Iterator[tuple[TableState, pa.Table]]:
+        for under, rows in conformed(state, data, Conversion(to.evolve_schema, to.timezone)):
+            null_columns.note(rows)
+            yield under, rows
 
-    owned = to.owned_rows(arrow_schema(schema.fields))
-    checked = conformed() if owned is TRUE else confine(conformed(), owned, schema, to.timezone)
-    key_names = list(dict.fromkeys(key.path[0] for key in keys))
-    parts = [rows.select(key_names) for rows in checked]  # with no key, these hold only their number of rows
-    count = sum(rows.num_rows for rows in parts)
-    if keys and count:
-        index_keys(pa.concat_tables(parts), keys)
-    known = state.metadata.schema.names if state else ()
-    new_columns = tuple((f.name, str(f.type)) for f in schema.fields if f.name not in known)
-    return Rehearsal(count, state is None, new_columns)
+    count, needed = check_rows(parts(), to)
+    schema = needed or state.metadata.schema
+    null_columns.warn(state.name, schema)
+    return Rehearsal(count, creates_table, tuple((f.name, str(f.type)) for f in schema.fields if f.name not in known))
 
 
 def rehearse_tag(table: Table, name: str, snapshot_id: int | str | None, replace: bool) -> int:
@@ -88,13 +86,3 @@ def _state(catalog: Catalog, to: Destination) -> TableState | None:
 def _done_before(state: TableState, to: Destination, run: Run) -> bool:
     work = UnitOfWork(to.mode, to.branch, run, to.on_rerun, (), appends=to.mode == "append")
     return work.done_before(state) is not None
-
-
-def _schema_for(incoming: pa.Schema, state: TableState | None, to: Destination) -> Schema:
-    if state:
-        updates = evolution_for(state.metadata, incoming, Conversion(to.evolve_schema, to.timezone))
-        return state.after(updates).metadata.schema
-    schema = schema_from_arrow(incoming, to.format_version)
-    build_spec(to.partition_by or (), schema)
-    build_sort_order(to.sort_by, schema)
-    return schema

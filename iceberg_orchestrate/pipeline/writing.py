@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,18 +12,16 @@ import pyarrow as pa
 from ..catalogs import Catalog
 from ..errors import IcebergError, InvalidArgument, NoSuchTable, require_choice
 from ..scan.changes import Changes
-from ..spec.arrow_types import schema_from_arrow
-from ..spec.binding import bind
 from ..spec.expressions import TRUE, Expression, all_of
 from ..spec.filter_parser import as_expression
 from ..spec.metadata import MAIN
-from ..spec.partitioning import as_list
-from ..spec.run import MODES, Run
+from ..spec.run import MODES, ON_RERUN, Run
 from ..table import Audit, Consumed, Table
 from ..write.new_rows import confine
+from ..write.python_kinds import is_instance
 from ..write.results import WriteResult
-from ..write.sources import RemoteRows, is_in_memory, is_instance, tables_of
-from ..write.upsert import key_columns
+from ..write.sources import RemoteRows
+from .first_write import create_for
 from .slices import Slice, slices_filter
 from .spark import SparkRows
 
@@ -54,6 +51,9 @@ class Destination:
 
     def __post_init__(self) -> None:
         require_choice("write mode", self.mode, MODES)
+        require_choice("value for on_rerun", self.on_rerun, ON_RERUN)
+        if self.mode == "upsert" and not self.update and not self.insert:
+            raise InvalidArgument("An upsert with update=False and insert=False can do nothing. Allow one of them.")
         if self.on and self.mode != "upsert":
             raise InvalidArgument(f"Key columns mean nothing to the mode {self.mode!r}. Use 'upsert', or drop them.")
 
@@ -66,7 +66,7 @@ class Destination:
 @dataclass(frozen=True)
 class Written:
     name: str
-    table: Table | None  # None if there was neither a table nor a column to make one from
+    table: Table | None  # None if there was neither a table nor data to make one from
     branch: str
     result: WriteResult
 
@@ -114,17 +114,18 @@ def write(
             data = on_workers(data)
         elif is_instance(data, "pyspark.sql", "DataFrame"):
             data = cleanup.enter_context(contextlib.closing(SparkRows(data, catalog, destination.table)))
-        return _write(catalog, destination, data, {"run": run, "consumed": consumed, "audit": audit})
+        try:
+            table: Table | None = catalog.load_table(destination.table)
+        except NoSuchTable:
+            table = None
+        if table is None:
+            table, data = create_for(catalog, destination, data, cleanup)
+        if table is None:
+            return Written(destination.table, None, destination.branch, WriteResult(None))
+        return _write(table, destination, data, {"run": run, "consumed": consumed, "audit": audit})
 
 
-def _write(catalog: Catalog, to: Destination, data: Any, options: dict[str, Any]) -> Written:
-    try:
-        table = catalog.load_table(to.table)
-    except NoSuchTable:
-        schema, data = (to.schema, data) if to.schema is not None else _peek(data)
-        if not len(schema):
-            return Written(to.table, None, to.branch, WriteResult(None))
-        table = _create(catalog, to, schema)
+def _write(table: Table, to: Destination, data: Any, options: dict[str, Any]) -> Written:
     owned = to.owned_rows(table.schema)
     options |= {"branch": to.branch, "evolve_schema": to.evolve_schema, "timezone": to.timezone}
     if to.mode == "overwrite":
@@ -132,7 +133,7 @@ def _write(catalog: Catalog, to: Destination, data: Any, options: dict[str, Any]
     if isinstance(data, RemoteRows) and to.mode != "upsert":
         data.within = owned
     elif owned is not TRUE:
-        data = confine(data, owned, table._handle.load().metadata.schema, to.timezone)
+        data = confine(data, owned, table._handle.load().metadata.schema, to.timezone, for_upsert=to.mode == "upsert")
     if to.mode == "append":
         result = table.append(data, on_rerun=to.on_rerun, **options)
     elif to.mode == "upsert":
@@ -140,30 +141,3 @@ def _write(catalog: Catalog, to: Destination, data: Any, options: dict[str, Any]
     else:
         result = table.overwrite_partitions(data, **options)
     return Written(table.name, table, to.branch, result)
-
-
-def _peek(data: Any) -> tuple[pa.Schema, Any]:
-    """The data's columns, and the data, still whole."""
-    if isinstance(data, RemoteRows):
-        return data.schema, data
-    tables = tables_of(data)
-    first = next((rows for rows in tables if rows.num_columns), None)
-    if first is None:
-        return pa.schema([]), []
-    return first.schema, first if is_in_memory(data) else itertools.chain([first], tables)
-
-
-def _create(catalog: Catalog, to: Destination, schema: pa.Schema) -> Table:
-    if to.timezone and to.schema is None:  # naming the zone of naive times says that they are points in time
-        is_timestamp = pa.types.is_timestamp
-        schema = pa.schema(f.with_type(pa.timestamp(f.type.unit, "UTC")) if is_timestamp(f.type) else f for f in schema)
-    # A mistake in the filter or the key should not leave a table behind.
-    columns = schema_from_arrow(schema, to.format_version)
-    bind(to.owned_rows(schema), columns)
-    if to.mode == "upsert":
-        key_columns(columns, as_list(to.on))
-    suggested = [part.partition_term(schema) for part in to.slices[0]] if to.slices else []
-    partition_by = suggested if to.partition_by is None else to.partition_by
-    return catalog.create_table(
-        to.table, schema, partition_by, to.sort_by, to.properties, to.format_version, exist_ok=True
-    )

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import ray
 from ray.data import Datasink, Datasource, ReadTask
-from ray.data.block import BlockAccessor, BlockMetadata
+from ray.data.block import BlockMetadata
 
 from ..commit.loop import Scratch
 from ..errors import IcebergError
@@ -21,7 +21,7 @@ from ..spec.expressions import Expression
 from ..spec.manifests import DataFile
 from ..storage.state import TableState
 from ..write.new_rows import Conversion, write_new_rows
-from ..write.sources import RemoteRows
+from ..write.sources import RemoteRows, tables_of
 
 _ROWS_PER_TASK = 1_000_000  # each task writes its own files, so small blocks are bundled
 
@@ -57,14 +57,15 @@ class _DatasetRows(RemoteRows):
 
     @property
     def schema(self) -> pa.Schema:
-        first = next(iter(self.dataset.limit(1).iter_batches(batch_format="pyarrow")), None)
+        block = next(iter(self.dataset.limit(1).iter_batches(batch_format=None)), None)
+        first = None if block is None else next(tables_of(block))
         known = self.dataset.schema() if first is None else None
         if known is not None and isinstance(known.base_schema, pa.Schema):
             return known.base_schema
         return pa.schema([]) if first is None else first.schema
 
-    def __iter__(self) -> Iterator[pa.Table]:
-        yield from self.dataset.iter_batches(batch_format="pyarrow", batch_size=None)
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.dataset.iter_batches(batch_format=None, batch_size=None)
 
     def write_files(
         self, state: TableState, scratch: Scratch, timezone: str | None, within: Expression
@@ -91,9 +92,10 @@ class _FileSink(Datasink):  # type: ignore[misc]
         return _ROWS_PER_TASK
 
     def write(self, blocks: Iterable[Any], ctx: Any) -> tuple[DataFile, ...]:
-        scratch, tables = Scratch(), (BlockAccessor.for_block(block).to_arrow() for block in blocks)
+        """A block is an Arrow table or a pandas frame, and is converted as any other is."""
+        scratch, conversion = Scratch(), Conversion(timezone=self.timezone)
         try:
-            return write_new_rows(self.state, 0, tables, scratch, Conversion(timezone=self.timezone), self.within).files
+            return write_new_rows(self.state, 0, iter(blocks), scratch, conversion, self.within, warns=False).files
         except BaseException:
             scratch.discard(self.state.storage)
             raise

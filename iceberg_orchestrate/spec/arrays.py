@@ -16,6 +16,7 @@ from .types import Column, List, Map, Primitive, Struct, Type
 from .values import from_json
 
 Indices = npt.NDArray[np.int64]
+Absent = dict[tuple[str, ...], npt.NDArray[np.bool_]]  # for a column's path, the rows that do not give its value
 
 _LARGE = {pa.string().id: pa.large_string(), pa.binary().id: pa.large_binary()}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -12,7 +12,7 @@ import orjson
 import pyarrow as pa
 
 from ..errors import SchemaMismatch
-from .types import SPATIAL, Field, List, Map, Primitive, Schema, Struct, Type, children, with_children
+from .types import METADATA_FIELDS, SPATIAL, Field, List, Map, Primitive, Schema, Struct, Type, children, with_children
 
 FIELD_ID = b"PARQUET:field_id"
 MAX_NESTING = 30  # Parquet readers stop at 100 levels, and a list takes two
@@ -36,6 +36,15 @@ _ARROW = {
     "geometry": pa.binary(),  # well-known binary
     "geography": pa.binary(),
     "variant": pa.struct([pa.field("metadata", pa.binary(), False), pa.field("value", pa.binary(), False)]),
+}
+
+# The metadata columns that engines add to every table. A changelog's columns are not among them: it may be stored.
+_RESERVED_NAMES = {*METADATA_FIELDS, "_deleted", "_spec_id", "_partition"}
+# Extension types whose meaning a column keeps. Any other would leave only its storage, such as a month's number.
+_KNOWN_EXTENSIONS = {"arrow.uuid", "arrow.json", "arrow.bool8", "geoarrow.wkb", "ogc.wkb"}
+_EXTENSION_ADVICE = {
+    "pandas.period": "Convert it with .dt.to_timestamp() or .astype(str).",
+    "pandas.interval": "Store its .left and .right, or convert it with .astype(str).",
 }
 
 
@@ -122,6 +131,43 @@ def require_distinct_names(names: Iterable[str], inside: str = "") -> None:
         raise SchemaMismatch(f"The data has two columns named {inside + repeated[0]!r}. Rename or drop one of them.")
 
 
+def require_distinct_in_any_case(names: Sequence[str], inside: str = "") -> None:
+    """Spark and Trino ignore case, and could not tell two such columns apart."""
+    require_distinct_names(names, inside)
+    seen: dict[str, str] = {}
+    for name in names:
+        if (twin := seen.setdefault(name.lower(), name)) != name:
+            raise SchemaMismatch(
+                f"The columns {inside + twin!r} and {inside + name!r} differ only by case, and other engines could "
+                "not tell them apart. Rename or drop one of them."
+            )
+
+
+def require_unreserved(name: str) -> None:
+    """For a column at the top level."""
+    if name.lower() in _RESERVED_NAMES:
+        raise SchemaMismatch(
+            f"The name {name!r} is reserved for one of Iceberg's metadata columns. Rename the column, to "
+            f"{'source' + name!r} say."
+        )
+
+
+def require_known_meaning(field: pa.Field, inside: str = "") -> None:
+    """Refuse a type, at any depth, that means more than its storage."""
+    name, kind = inside + field.name, field.type
+    while pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind):
+        kind = kind.value_type
+    # Arrow leaves the name of a type in the field's metadata if its library has not been imported.
+    extension = getattr(kind, "extension_name", (field.metadata or {}).get(b"ARROW:extension:name", b"").decode())
+    is_vector = len(getattr(kind, "shape", ())) == 1  # a tensor of one dimension is a list
+    if extension and extension not in _KNOWN_EXTENSIONS and not is_vector:
+        advice = _EXTENSION_ADVICE.get(extension, "Convert it to a plain type that keeps its meaning, such as text.")
+        shown = getattr(kind, "type_name", extension)
+        raise SchemaMismatch(f"Column {name!r} has the type {shown}, which Iceberg has no type for. {advice}")
+    for child in arrow_children(plain_type(kind)):
+        require_known_meaning(child, f"{name}.")
+
+
 def field_from_arrow(field: pa.Field, format_version: int, inside: str = "", depth: int = 0) -> Field:
     """The field that holds an Arrow field's values. Its ids are still to be assigned."""
     name, kind = inside + field.name, plain_type(field.type)
@@ -129,9 +175,11 @@ def field_from_arrow(field: pa.Field, format_version: int, inside: str = "", dep
         raise SchemaMismatch("The data has a column with an empty name. Name it, or drop it.")
     if depth > MAX_NESTING:
         raise SchemaMismatch(f"Column {name[:60]!r} is nested more than {MAX_NESTING} deep. Flatten it.")
+    if not depth:
+        require_known_meaning(field, inside)
     converted: Type | None
     if inner := arrow_children(kind):
-        require_distinct_names((f.name for f in inner), f"{name}.")
+        require_distinct_in_any_case([f.name for f in inner], f"{name}.")
         fields = tuple(field_from_arrow(f, format_version, f"{name}.", depth + 1) for f in inner)
         converted = (Map if pa.types.is_map(kind) else List if is_list(kind) else Struct)(fields)  # type: ignore[arg-type]
     else:
@@ -142,17 +190,26 @@ def field_from_arrow(field: pa.Field, format_version: int, inside: str = "", dep
         )
     if converted is None:
         raise SchemaMismatch(
-            f"Column {name!r} has the Arrow type {field.type}, which Iceberg has no type for. "
-            "Cast it first: a duration to an integer, say."
+            f"Column {name!r} has the Arrow type {field.type}, which Iceberg has no type for. {_cast_advice(kind)}"
         )
     doc = (field.metadata or {}).get(b"doc")
     return Field(0, field.name, converted, not field.nullable, {"doc": doc.decode()} if doc else {})
+
+
+def _cast_advice(kind: pa.DataType) -> str:
+    if pa.types.is_struct(kind):
+        return "A struct needs a field: give it one, or create the column as a map."
+    if pa.types.is_decimal(kind):
+        return "Cast it to a decimal of at most 38 digits, or to text."
+    return "Cast it first: a duration to an integer, say." if pa.types.is_temporal(kind) else "Cast it first."
 
 
 def primitive_from_arrow(original: pa.DataType, format_version: int) -> Primitive | None:
     kind, types = plain_type(original), pa.types
     if original == pa.uuid():
         return Primitive("uuid")
+    if original == pa.bool8():
+        return Primitive("boolean")
     if types.is_integer(kind):
         return Primitive("int" if kind.bit_width < 32 or kind == pa.int32() else "long")
     if types.is_floating(kind):
@@ -179,5 +236,7 @@ def with_fresh_ids(fields: tuple[Field, ...], ids: Iterator[int]) -> tuple[Field
 def schema_from_arrow(schema: pa.Schema, format_version: int) -> Schema:
     if not len(schema):
         raise SchemaMismatch("A table needs at least one column, and the schema has none. Give it the columns.")
-    require_distinct_names(schema.names)
+    require_distinct_in_any_case(schema.names)
+    for name in schema.names:
+        require_unreserved(name)
     return Schema(with_fresh_ids(tuple(field_from_arrow(f, format_version) for f in schema), itertools.count(1)))

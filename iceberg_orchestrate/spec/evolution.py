@@ -10,7 +10,15 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import InvalidArgument, SchemaMismatch, UnsupportedFeature
-from .arrow_types import arrow_children, field_from_arrow, is_list, plain_type, primitive_from_arrow, with_fresh_ids
+from .arrow_types import (
+    arrow_children,
+    field_from_arrow,
+    is_list,
+    plain_type,
+    primitive_from_arrow,
+    require_unreserved,
+    with_fresh_ids,
+)
 from .metadata import TableMetadata
 from .transforms import VOID
 from .types import (
@@ -56,12 +64,16 @@ def _merge_fields(fields: Fields, incoming: list[pa.Field], ids: Iterator[int], 
 
 def _merge_type(field: Field, incoming: pa.Field, ids: Iterator[int], version: int, inside: str) -> Type:
     kind, old = plain_type(incoming.type), field.type
+    if pa.types.is_null(kind):
+        return old
     if old == UNKNOWN:
         return with_fresh_ids((field_from_arrow(incoming, version, inside),), itertools.chain([field.id], ids))[0].type
     if isinstance(old, Primitive):
         wider = primitive_from_arrow(incoming.type, version)
         # pandas has no date type, so a timestamp offered for a date is no sign that the column should change.
         return wider if wider and old != DATE and can_promote(old, wider, version) else old
+    if isinstance(old, Map) and is_list(kind) and [f.name for f in arrow_children(kind.value_type)] == ["key", "value"]:
+        kind = pa.map_(pa.string(), kind.value_type.field("value"))  # a map as a list of pairs
     same_shape = {Struct: pa.types.is_struct, List: is_list, Map: pa.types.is_map}[type(old)](kind)
     if not same_shape:
         return old
@@ -127,7 +139,8 @@ def add_column(
 
 def rename_column(metadata: TableMetadata, name: str, new_name: str) -> Schema:
     column = _struct_member(metadata.schema, name)
-    _require_free_name((f for f in _siblings(metadata.schema, column) if f.id != column.id), new_name, "")
+    others = (f for f in _siblings(metadata.schema, column) if f.id != column.id)
+    _require_free_name(others, new_name, "".join(f"{parent}." for parent in column.path[:-1]))
     return _edit(metadata.schema, column, lambda f: replace(f, name=new_name))
 
 
@@ -200,8 +213,10 @@ def _default_json(name: str, kind: Type, default: Any) -> Any:
 def _require_free_name(fields: Iterable[Field], name: str, inside: str) -> None:
     if not name:
         raise InvalidArgument("A column's name must not be empty. Give it one.")
+    if not inside:
+        require_unreserved(name)
     # Spark and Trino ignore case, and could no longer tell the two apart.
-    if twin := next((f for f in fields if f.name.casefold() == name.casefold()), None):
+    if twin := next((f for f in fields if f.name.lower() == name.lower()), None):
         raise SchemaMismatch(
             f"Column {inside + name!r} cannot be added: the table has {inside + twin.name!r}. "
             "Use that column's exact name, or a name that differs by more than case."

@@ -131,6 +131,12 @@ def any_of(expressions: Iterable[Expression]) -> Expression:
     return _join("or", expressions)
 
 
+def is_collection(values: Any) -> bool:
+    """Whether it stands for several values: a list, a set, an array or a Series, say."""
+    is_one = isinstance(values, str | bytes | bytearray) or getattr(values, "ndim", 1) == 0
+    return not is_one and (isinstance(values, Iterable) or hasattr(values, "__len__"))
+
+
 @dataclass(frozen=True, eq=False)
 class ColumnRef:
     name: str
@@ -161,8 +167,10 @@ class ColumnRef:
         return self._compare(">=", value)
 
     def isin(self, values: Iterable[Any]) -> Expression:
-        if isinstance(values, str | bytes):
+        if not is_collection(values):
             raise InvalidFilter(f"isin() takes a list of values, not {values!r}. Use == for one value.")
+        if hasattr(values, "to_arrow") and str(getattr(values, "dtype", "")).startswith("Datetime"):
+            values = values.to_arrow()  # a Polars Series, which would drop nanoseconds from Python's values
         return self._compare("in", *(values.to_pylist() if hasattr(values, "to_pylist") else values))
 
     def between(self, least: Any, greatest: Any) -> Expression:

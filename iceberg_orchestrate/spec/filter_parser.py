@@ -12,7 +12,7 @@ from typing import Any
 import lark
 
 from ..errors import InvalidFilter, did_you_mean
-from .expressions import FALSE, MAX_DEPTH, TRUE, ColumnRef, Expression, all_of, any_of, col, too_deep
+from .expressions import FALSE, MAX_DEPTH, TRUE, ColumnRef, Expression, all_of, any_of, col, is_collection, too_deep
 
 MAX_LENGTH = 8_000_000
 
@@ -148,7 +148,7 @@ class _Builder(lark.visitors.Transformer_NonRecursive[Any, Any]):
         return _unless(negated, column.is_null() if state.lower() == "null" else column.is_nan())
 
     def membership(self, column: ColumnRef, negated: object, values: Any) -> Expression:
-        return _unless(negated, column.isin(values if isinstance(values, list | tuple | set) else [values]))
+        return _unless(negated, column.isin(values if is_collection(values) else [values]))
 
     def between(self, column: ColumnRef, negated: object, least: Any, greatest: Any) -> Expression:
         return _unless(negated, column.between(least, greatest))

@@ -134,6 +134,8 @@ def locate(of: Primitive, value: Any) -> tuple[Any, bool]:
     if hasattr(value, "as_py"):  # an Arrow scalar
         value = value.as_py()
     elif hasattr(value, "dtype"):  # a NumPy scalar; item() would turn a datetime64[ns] into a bare int
+        if getattr(value, "ndim", 1):
+            raise ValueError("give one value, or compare with several by IN or .isin()")
         value = str(value) if value.dtype.kind == "M" else value.item()
     if name == "boolean" and isinstance(value, bool):
         return value, True

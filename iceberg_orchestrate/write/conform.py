@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
@@ -11,8 +12,18 @@ import pyarrow.compute as pc
 
 from ..errors import InvalidArgument, SchemaMismatch, did_you_mean
 from ..spec.arrays import default_array, nested, unnest
-from ..spec.arrow_types import arrow_schema, arrow_type, is_bytes, is_list, is_text, require_distinct_names
-from ..spec.types import FLOATS, SPATIAL, TIMESTAMPS, Field, List, Map, Primitive, Struct
+from ..spec.arrow_types import (
+    arrow_schema,
+    arrow_type,
+    is_bytes,
+    is_list,
+    is_text,
+    primitive_from_arrow,
+    require_distinct_names,
+    require_known_meaning,
+)
+from ..spec.common_types import MAX_PRECISION
+from ..spec.types import FLOATS, SPATIAL, TIMESTAMPS, Field, List, Map, Primitive, Struct, Type, can_promote
 
 _ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 
@@ -30,7 +41,9 @@ def require_timezone(timezone: str | None) -> None:
 def conform(rows: pa.Table, fields: tuple[Field, ...], timezone: str | None = None) -> pa.Table:
     """Columns are matched by name. One that the data lacks gets its write default, or nulls."""
     schema = arrow_schema(fields)
-    if not rows.schema.equals(schema) or any(not isinstance(f.type, Primitive) or f.required for f in fields):
+    for field in rows.schema:
+        require_known_meaning(field)
+    if not rows.schema.equals(schema) or any(f.required or not _takes_any_value(f.type) for f in fields):
         given = _by_name(rows.column_names, rows.columns, fields, "")
         columns = [
             pa.chunked_array(
@@ -42,6 +55,11 @@ def conform(rows: pa.Table, fields: tuple[Field, ...], timezone: str | None = No
         ]
         rows = pa.Table.from_arrays(columns, schema=schema)
     return rows.replace_schema_metadata()
+
+
+def _takes_any_value(kind: Type) -> bool:
+    """Whether every array of the right Arrow type is valid. A decimal or a time can lie outside its type's range."""
+    return isinstance(kind, Primitive) and kind.name not in ("decimal", "time")
 
 
 def _by_name(names: list[str], columns: Iterable[Any], fields: tuple[Field, ...], inside: str) -> dict[str, Any]:
@@ -64,7 +82,7 @@ def _missing(field: Field, name: str, length: int, present: int) -> pa.Array:
 
 
 def _member(array: pa.Array, field: Field, name: str, timezone: str | None, null_parents: int = 0) -> pa.Array:
-    converted = _convert(array, field, name, timezone)
+    converted = convert(array, field.type, name, timezone)
     if field.required and converted.null_count > null_parents:
         raise SchemaMismatch(
             f"Column {name!r} is required, and the data has {converted.null_count - null_parents} null(s) in it. "
@@ -73,9 +91,10 @@ def _member(array: pa.Array, field: Field, name: str, timezone: str | None, null
     return converted
 
 
-def _convert(array: pa.Array, field: Field, name: str, timezone: str | None) -> pa.Array:
-    wanted, kind, original = field.type, arrow_type(field.type), array.type
-    if isinstance(wanted, Primitive) and original == kind:
+def convert(array: pa.Array, wanted: Type, name: str, timezone: str | None) -> pa.Array:
+    """One column's values in the wanted type. `name` is for errors."""
+    kind, original = arrow_type(wanted), array.type
+    if original == kind and _takes_any_value(wanted):
         return array
     array = _decoded(array)
     if array.null_count == len(array):
@@ -99,7 +118,8 @@ def _convert(array: pa.Array, field: Field, name: str, timezone: str | None) -> 
         raise misfit("Give it the table's shape.")
     offsets, parts = unnest(array)
     if isinstance(wanted, Map) and is_list(array.type) and pa.types.is_struct(parts[0].type):
-        parts = parts[0].flatten()  # Polars gives a map as a list of pairs
+        is_reversed = parts[0].type.names == ["value", "key"]
+        parts = parts[0].flatten()[:: -1 if is_reversed else 1]  # Polars gives a map as a list of pairs
     if isinstance(wanted, Map) and not len(parts[0]):  # only empty maps, which show no type
         parts = [pa.nulls(0)] * 2
     if not isinstance(wanted, List | Map) or len(parts) != len(wanted.fields):
@@ -109,6 +129,8 @@ def _convert(array: pa.Array, field: Field, name: str, timezone: str | None) -> 
 
 
 def _decoded(array: pa.Array) -> pa.Array:
+    if array.type == pa.bool8():
+        return pc.not_equal(array.storage, 0)
     if isinstance(array, pa.ExtensionArray):
         return _decoded(array.storage)
     if pa.types.is_dictionary(array.type):
@@ -134,39 +156,84 @@ def _primitive(
         is_binary = name in ("binary", "fixed") or name in SPATIAL
         same_family = {"string": is_text, "time": types.is_time, "boolean": types.is_boolean}.get(name)
         if (is_binary and is_bytes(have)) or (same_family and same_family(have)):
+            if name == "time":
+                array.validate(full=True)  # 24:00 is a time in SQL, and other readers take it for midnight
             return array.cast(kind)
     except (*_ARROW_ERRORS, ValueError) as error:
-        raise misfit(f"Converting it would change a value ({error}). Correct or round the values first.") from None
+        advice = "Correct or round the values first."
+        if getattr(have, "unit", "") == "ns" and name in TIMESTAMPS and "lose data" in str(error):
+            advice = "Round it to microseconds. A new table keeps nanoseconds with format_version=3."
+        raise misfit(f"Converting it would change a value ({error}). {advice}") from None
     raise misfit(f"Convert it to {kind} first.")
 
 
 def _number(array: pa.Array, wanted: Primitive, kind: pa.DataType, misfit: Callable[[str], Exception]) -> pa.Array:
     have = array.type
-    if pa.types.is_integer(have) and wanted.name == "decimal":
-        return array.cast(pa.decimal256(76, wanted.scale)).cast(kind)
     if pa.types.is_floating(have) and wanted.name == "long":
         # Beyond 2^53 a float is a rounded integer: pandas makes those from a long column that has a null.
         if (pc.max(pc.abs(array)).as_py() or 0) >= 2**53:
             raise misfit("Some values are too large for a float to have kept them exactly. Use pandas' Int64 type.")
         return array.cast(kind)
-    if wanted.name not in FLOATS and not (pa.types.is_floating(have) and wanted.name == "decimal"):
-        try:
-            return array.cast(kind)
-        except pa.ArrowInvalid as error:
-            raise misfit(
-                f"A value does not fit ({error}). Correct it, or widen the column: evolve_schema=True."
-            ) from None
-    # Arrow rounds these without complaint, so convert back and compare. Through text, 0.1 is one tenth exactly.
-    by_text = pa.types.is_decimal(have) or wanted.name == "decimal"
-    converted = array.cast(pa.string()).cast(kind) if by_text else array.cast(kind, safe=False)
-    back = converted.cast(pa.string()).cast(have) if by_text else converted.cast(have, safe=False)
-    changed = pc.and_(pc.not_equal(back, array), pc.equal(array, array))
-    if changed.true_count:
-        raise misfit(
-            f"The value {array.filter(changed)[0].as_py()} would change. Round it, cast the column to {kind} "
-            "yourself, or widen a float column with evolve_schema=True."
+    if wanted.name in FLOATS or (pa.types.is_floating(have) and wanted.name == "decimal"):
+        converted = _through_floats(array, kind)
+        if (changed := _changed(array, converted)).true_count:
+            advice = _widening(have, wanted) or f"Round it, or cast the column to {kind} yourself."
+            raise misfit(f"The value {array.filter(changed)[0].as_py()} would change. {advice}")
+        return converted
+    try:
+        if wanted.name == "decimal":
+            _require_digits(array, wanted)
+        return (array.cast(pa.decimal256(76, 0)) if pa.types.is_integer(have) and wanted.precision else array).cast(
+            kind
         )
-    return converted
+    except pa.ArrowInvalid as error:
+        if pa.types.is_integer(have) and wanted.name == "decimal":
+            raise
+        raise misfit(
+            f"A value does not fit ({error}). {_widening(have, wanted) or _other_column(have, wanted)}"
+        ) from None
+
+
+def _require_digits(array: pa.Array, wanted: Primitive) -> None:
+    """Arrow lets a decimal wrap round as it gains scale, and DuckDB exports 39 digits in a type of 38."""
+    for end in pc.min_max(array).as_py().values():
+        if end and Decimal(end).adjusted() >= wanted.precision - wanted.scale:
+            raise pa.ArrowInvalid(f"{end} has too many digits before the point")
+
+
+def _widening(have: pa.DataType, wanted: Primitive) -> str | None:
+    """Advice, if following it would make the column hold the data's type."""
+    wider = primitive_from_arrow(have, 2)
+    if wider and can_promote(wanted, wider, 2) and have != pa.uint64():
+        return "Correct it, or widen the column: evolve_schema=True."
+    return None
+
+
+def _other_column(have: pa.DataType, wanted: Primitive) -> str:
+    if have == pa.uint64():
+        return "Correct it, or store the values in a column of type decimal(20, 0), which holds every uint64."
+    if wanted.name == "decimal" and wanted.precision < MAX_PRECISION:
+        return "Round it. A column's scale is fixed, but table.widen_column() can raise its precision."
+    return "Correct or round it, or store the values in a column of another type."
+
+
+def _through_floats(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Arrow rounds here without complaint. Through text, 0.1 is one tenth exactly."""
+    by_text = pa.types.is_decimal(array.type) or pa.types.is_decimal(kind)
+    return array.cast(pa.string()).cast(kind) if by_text else array.cast(kind, safe=False)
+
+
+def _changed(array: pa.Array, converted: pa.Array) -> pa.Array:
+    """Which values the conversion has rounded. One of the two types is a float."""
+    if pa.types.is_floating(array.type) and pa.types.is_floating(converted.type):
+        return pc.and_(pc.not_equal(converted.cast(array.type, safe=False), array), pc.equal(array, array))
+    # A large float has more digits than its text, and may lie outside the other type. Python compares those exactly.
+    floats = array if pa.types.is_floating(array.type) else converted
+    large = pc.greater_equal(pc.abs(floats), 2.0 ** (53 if floats.type == pa.float64() else 24)).fill_null(False)
+    pairs = zip(array.filter(large).to_pylist(), converted.filter(large).to_pylist(), strict=True)
+    differ = pa.array([before != after for before, after in pairs], pa.bool_())
+    back = _through_floats(pc.if_else(large, None, converted) if large.true_count else converted, array.type)
+    return pc.replace_with_mask(pc.not_equal(back, array), large, differ)
 
 
 def _moment(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -16,6 +16,7 @@ from ..scan.planning import FileTask
 from ..scan.reading import read_tasks
 from ..spec.arrow_types import arrow_schema, require_distinct_names
 from ..spec.binding import bind, columns_of
+from ..spec.common_types import is_untyped
 from ..spec.evolution import files_fit, merge, with_current_names
 from ..spec.expressions import TRUE, Expression
 from ..spec.manifests import ADDED, DataFile, Entry
@@ -27,7 +28,11 @@ from ..spec.updates import Update, change_properties, change_schema
 from ..storage.state import TableState
 from .conform import conform
 from .data_files import Layout, write_files
-from .sources import RemoteRows, is_in_memory, tables_of
+from .gaps import NullColumns, has_defaults, warn_of_null_columns, with_defaults
+from .patches import Patch, is_in_memory, patches_of
+from .sources import RemoteRows
+
+_Part = TypeVar("_Part")
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ class NewRows:
             return self
         tasks = [FileTask(Entry(ADDED, 0, 0, 0, file)) for file in self.files]
         return write_new_rows(
-            state, self.last_shared_id, read_tasks(self.written_under, tasks, renamed.fields), scratch
+            state, self.last_shared_id, read_tasks(self.written_under, tasks, renamed.fields), scratch, warns=False
         )
 
     def _renamed(self, metadata: TableMetadata) -> Schema:
@@ -90,8 +95,10 @@ def write_new_rows(
     scratch: Scratch,
     conversion: Conversion = Conversion(),
     within: Expression = TRUE,
+    *,
+    warns: bool = True,
 ) -> NewRows:
-    """`within` is the filter that every row has to pass."""
+    """`within` is the filter that every row has to pass. `warns` is off for a share of a write, or a repeat of one."""
     layout = Layout.of(state, scratch)  # refuse what we cannot write before any of the data is consumed
     files: list[DataFile] = []
     if isinstance(data, RemoteRows):
@@ -99,43 +106,78 @@ def write_new_rows(
             state = state.after(evolution_for(state.metadata, data.schema, conversion))
         within = within if data.within is TRUE else within & data.within
         files = data.write_files(state, scratch, conversion.timezone, within)
+        count = sum(file.record_count for file in files)
+        nulls = {
+            f.name: sum((file.null_counts or {}).get(f.id, 0) for file in files) for f in state.metadata.schema.fields
+        }
+        warn_of_null_columns(state.name, [name for name in nulls if nulls[name] == count], count)
         return NewRows(state, last_shared_id, conversion, tuple(files))
+    null_columns, in_memory = NullColumns(), is_in_memory(data)
     # A later part of a stream may bring further columns. Ids only ever grow, so the earlier files stay right.
-    for under, tables in itertools.groupby(_evolving(state, data, conversion), key=lambda pair: pair[0]):
+    for under, tables in itertools.groupby(conformed(state, data, conversion), key=lambda pair: pair[0]):
         state, schema = under, under.metadata.schema
-        rows = (conform(table, schema.fields, conversion.timezone) for _, table in tables)
-        checked = rows if within == TRUE else _confined(((part, part) for part in rows), within, schema)
+        rows = null_columns.watch(table for _, table in tables)
+        checked = rows if within == TRUE else confined(((part, part) for part in rows), within, schema)
         layout = layout if layout.state is state else Layout.of(state, scratch)
-        files += write_files(layout, checked, in_memory=is_in_memory(data))
+        files += write_files(layout, checked, in_memory=in_memory)
+    if warns:
+        null_columns.warn(state.name, state.metadata.schema)
     return NewRows(state, last_shared_id, conversion, tuple(files))
 
 
-def _evolving(state: TableState, data: Any, conversion: Conversion) -> Iterator[tuple[TableState, pa.Table]]:
-    seen = None
-    for rows in tables_of(data, state.metadata.schema):
-        if seen is None or not rows.schema.equals(seen):
-            state, seen = state.after(evolution_for(state.metadata, rows.schema, conversion)), rows.schema
-        yield state, rows
+def conformed(state: TableState, data: Any, conversion: Conversion) -> Iterator[tuple[TableState, pa.Table]]:
+    """Each part of the data in the table's types, with the table as it has to be for that part."""
+    schema, timezone = state.metadata.schema, conversion.timezone
+    patches = patches_of(data, schema, timezone, with_absent=has_defaults(schema))
+    for under, patch in evolving(state, patches, conversion):
+        schema = under.metadata.schema
+        yield under, conform(with_defaults(patch, schema, timezone), schema.fields, timezone)
 
 
-def confine(data: Any, within: Expression, schema: Schema, timezone: str | None) -> Iterator[pa.Table]:
+def evolving(state: TableState, patches: Iterable[Patch], conversion: Conversion) -> Iterator[tuple[TableState, Patch]]:
+    """A new column is added by the first part that shows its type."""
+    seen: pa.Schema | None = None
+    waiting: dict[str, pa.Field] = {}
+    for patch in patches:
+        if conversion.evolve_schema:
+            rows, metadata = patch.rows, state.metadata
+            new = [f for f in rows.schema if f.name not in metadata.schema.names]
+            if rows.num_rows:  # format 3 has a type for a column of nulls
+                untyped = {f.name: f for f in new if pa.types.is_null(f.type) and metadata.format_version < 3}
+                waiting |= untyped
+            else:
+                untyped = {f.name: f for f in new if is_untyped(f.type)}
+            absent = {path: mask for path, mask in patch.absent.items() if path[0] not in untyped}
+            patch = Patch(rows.drop_columns(list(untyped)), absent)
+            if seen is None or not patch.rows.schema.equals(seen):
+                state, seen = state.after(evolution_for(metadata, patch.rows.schema, conversion)), patch.rows.schema
+        yield state, patch
+    if waiting:
+        evolution_for(state.metadata, pa.schema(waiting.values()), conversion)  # refuses those that never showed one
+
+
+def confine(
+    data: Any, within: Expression, schema: Schema, timezone: str | None, *, for_upsert: bool
+) -> Iterator[Patch]:
     """The data as it is, raising InvalidRows at its end if a row does not pass the filter."""
     fields = key_fields(columns_of(bind(within, schema)))
 
-    def judged(rows: pa.Table) -> pa.Table:
+    def judged(patch: Patch) -> pa.Table:
+        rows = with_defaults(patch, schema, timezone) if has_defaults(schema) else patch.rows
         return conform(rows.select([f.name for f in fields if f.name in rows.column_names]), fields, timezone)
 
-    return _confined(((rows, judged(rows)) for rows in tables_of(data, schema)), within, schema)
+    patches = patches_of(data, schema, timezone, with_absent=for_upsert or has_defaults(schema))
+    return confined(((patch, judged(patch)) for patch in patches), within, schema)
 
 
-def _confined(tables: Iterable[tuple[pa.Table, pa.Table]], within: Expression, schema: Schema) -> Iterator[pa.Table]:
+def confined(parts: Iterable[tuple[_Part, pa.Table]], within: Expression, schema: Schema) -> Iterator[_Part]:
     """A row outside an overwrite's filter would be doubled by the next run, which would not replace it.
 
-    Each pair is the rows to pass on, and the same rows in the table's types.
+    Each pair is the part to pass on, and its rows in the table's types.
     """
     bound = bind(within, schema)
     outside, sample = 0, ""
-    for original, rows in tables:
+    for original, rows in parts:
         strays = ~matches(bound, rows)
         if strays.any():
             sample = sample or describe_row(rows, columns_of(bound), int(strays.argmax()))

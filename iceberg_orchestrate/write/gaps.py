@@ -1,0 +1,77 @@
+"""Values that the data leaves out: a column's default fills them, and a column that stays empty is reported."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..spec.arrays import default_array, single
+from ..spec.types import UNKNOWN, Field, Schema, Struct
+from .conform import convert
+from .patches import Patch
+
+logger = logging.getLogger("iceberg_orchestrate")
+
+
+def has_defaults(schema: Schema) -> bool:
+    return any(column.field.write_default is not None for column in schema.by_id.values())
+
+
+def with_defaults(patch: Patch, schema: Schema, timezone: str | None) -> pa.Table:
+    """A row that lacks a key gets the column's default, as it would if every row lacked it."""
+
+    def filled(values: pa.Array, field: Field, path: tuple[str, ...]) -> pa.Array:
+        if isinstance(field.type, Struct) and pa.types.is_struct(values.type) and values.type.num_fields:
+            fields = {f.name: f for f in field.type.fields}
+            members = [
+                filled(member, fields[name], (*path, name)) if name in fields else member
+                for name, member in zip(values.type.names, values.flatten(), strict=True)
+            ]
+            values = pa.StructArray.from_arrays(members, values.type.names, mask=values.is_null())
+        if field.write_default is None or path not in patch.absent:
+            return values
+        values = convert(values, field.type, ".".join(path), timezone)
+        both = pa.concat_arrays([values, default_array(field.type, field.write_default, 1, "write-default")])
+        return both.take(pc.if_else(patch.absent[path], len(values), pa.array(range(len(values)), pa.int64())))
+
+    rows, lacking = patch.rows, {path[0] for path in patch.absent}
+    for field in (f for f in schema.fields if f.name in lacking):
+        number = rows.column_names.index(field.name)
+        rows = rows.set_column(number, field.name, filled(single(rows.column(number)), field, (field.name,)))
+    return rows
+
+
+class NullColumns:
+    """Watches the rows of one write. A whole column of nulls is most often a misspelt name or a broken export."""
+
+    def __init__(self) -> None:
+        self._rows = 0
+        self._filled: dict[str, bool] = {}
+
+    def watch(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        for rows in tables:
+            self.note(rows)
+            yield rows
+
+    def note(self, rows: pa.Table) -> None:
+        self._rows += rows.num_rows
+        for name, column in zip(rows.column_names, rows.columns, strict=True):
+            self._filled[name] = self._filled.get(name, False) or column.null_count < len(column)
+
+    def warn(self, table: str, schema: Schema) -> None:
+        empty = [f.name for f in schema.fields if f.type != UNKNOWN and self._filled.get(f.name) is False]
+        warn_of_null_columns(table, empty, self._rows)
+
+
+def warn_of_null_columns(table: str, names: Sequence[str], rows: int) -> None:
+    if names and rows:
+        logger.warning(
+            "%s: this write has only nulls for %s, in all its %s row(s). If that is not meant, check the data's "
+            "columns and their names.",
+            table,
+            ", ".join(map(repr, names[:10])) + (f" and {len(names) - 10} more" if len(names) > 10 else ""),
+            f"{rows:,}",
+        )
