@@ -20,7 +20,8 @@ from ..spec.run import Run
 from ..storage.state import TableState
 from ..table import Table
 from ..write.gaps import NullColumns
-from ..write.new_rows import Conversion, conformed
+from ..write.kept_values import GivenRows
+from ..write.new_rows import Conversion, conformed, upsert_patches
 from ..write.patches import patches_of
 from ..write.unit_of_work import UnitOfWork
 from .first_write import check_rows, makes_table, planned, with_zones
@@ -58,22 +59,28 @@ def rehearse(catalog: Catalog, to: Destination, data: Any, run: Run) -> Rehearsa
         if not makes_table(to, first.rows.schema, has_rows=first.rows.num_rows > 0):
             return Rehearsal()
         state, data = planned(catalog, to, with_zones(first.rows.schema, to)), itertools.chain([first], patches)
-    null_columns = NullColumns()
-
-    def parts() -> Iterator[tuple[TableState, pa.Table]]:
-        for under, rows in conformed(state, data, Conversion(to.evolve_schema, to.timezone)):
-            null_columns.note(rows)
-            yield under, rows
-
-    count, needed = check_rows(parts(), to)
+    count, needed = check_rows(_parts(state, to, data), to)
     schema = needed or state.metadata.schema
-    null_columns.warn(state.name, schema)
     return Rehearsal(count, creates_table, tuple((f.name, str(f.type)) for f in schema.fields if f.name not in known))
 
 
 def rehearse_tag(table: Table, name: str, snapshot_id: int | str | None, replace: bool) -> int:
     """The snapshot that `table.create_tag` would tag."""
     return create_ref(Attempt(table._writable.load(), {}), name, "tag", snapshot_id, replace)
+
+
+def _parts(state: TableState, to: Destination, data: Any) -> Iterator[tuple[TableState, pa.Table]]:
+    """The rows in the table's types, with the warnings of the real write."""
+    conversion = Conversion(to.evolve_schema, to.timezone)
+    if to.mode == "upsert":
+        state, patches = upsert_patches(state, data, conversion)
+        yield state, GivenRows.of(patches, state.metadata.schema.fields, to.timezone).rows
+        return
+    null_columns = NullColumns()
+    for under, rows in conformed(state, data, conversion):
+        null_columns.note(rows)
+        yield (state := under), rows
+    null_columns.warn(state.name, state.metadata.schema)
 
 
 def _state(catalog: Catalog, to: Destination) -> TableState | None:

@@ -58,7 +58,7 @@ class NullColumns:
 
     def note(self, rows: pa.Table) -> None:
         self._rows += rows.num_rows
-        for name, column in zip(rows.column_names, rows.columns, strict=True):
+        for name, column in zip(rows.column_names, rows.columns, strict=True) if rows.num_rows else ():
             self._filled[name] = self._filled.get(name, False) or column.null_count < len(column)
 
     def warn(self, table: str, schema: Schema) -> None:

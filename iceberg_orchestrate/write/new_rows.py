@@ -129,12 +129,27 @@ def conformed(state: TableState, data: Any, conversion: Conversion) -> Iterator[
     """Each part of the data in the table's types, with the table as it has to be for that part."""
     schema, timezone = state.metadata.schema, conversion.timezone
     patches = patches_of(data, schema, timezone, with_absent=has_defaults(schema))
-    for under, patch in evolving(state, patches, conversion):
+    for under, patch in _evolving(state, patches, conversion):
         schema = under.metadata.schema
         yield under, conform(with_defaults(patch, schema, timezone), schema.fields, timezone)
 
 
-def evolving(state: TableState, patches: Iterable[Patch], conversion: Conversion) -> Iterator[tuple[TableState, Patch]]:
+def upsert_patches(state: TableState, data: Any, conversion: Conversion) -> tuple[TableState, tuple[Patch, ...]]:
+    """All of an upsert's data, and the table as it has to be for that."""
+    patches, null_columns = [], NullColumns()
+    for under, patch in _evolving(state, patches_of(data, state.metadata.schema, conversion.timezone), conversion):
+        state = under
+        patches.append(patch)
+        null_columns.note(
+            patch.rows.drop_columns([p[0] for p, mask in patch.absent.items() if not p[1:] and mask.all()])
+        )
+    null_columns.warn(state.name, state.metadata.schema)
+    return state, tuple(patches)
+
+
+def _evolving(
+    state: TableState, patches: Iterable[Patch], conversion: Conversion
+) -> Iterator[tuple[TableState, Patch]]:
     """A new column is added by the first part that shows its type."""
     seen: pa.Schema | None = None
     waiting: dict[str, pa.Field] = {}
