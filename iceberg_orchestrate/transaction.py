@@ -19,8 +19,7 @@ from .spec.run import ON_RERUN, Run
 from .write.alterations import Alterations
 from .write.audit import Check, commit_audited
 from .write.conform import require_timezone
-from .write.new_rows import Conversion, NewRows, evolution_for, write_new_rows
-from .write.patches import patches_of
+from .write.new_rows import Conversion, NewRows, upsert_patches, write_new_rows
 from .write.results import WriteResult
 from .write.steps import Append, Delete, Merge, Overwrite, WriteStep, partitions_written
 from .write.unit_of_work import Alteration, Consumed, UnitOfWork
@@ -123,9 +122,7 @@ class Transaction(Alterations):
                 raise InvalidArgument("An upsert with update=False and insert=False can do nothing. Allow one of them.")
             require_timezone(timezone)
             conversion = Conversion(evolve_schema, timezone)
-            patches = tuple(patches_of(data, self._preview.metadata.schema))
-            for schema in dict.fromkeys(patch.rows.schema for patch in patches) if evolve_schema else ():
-                self._preview = self._preview.after(evolution_for(self._preview.metadata, schema, conversion))
+            self._preview, patches = upsert_patches(self._preview, data, conversion)
             key_columns(self._preview.metadata.schema, as_list(on))
             return Merge(self._scratch, Upsert(patches, tuple(as_list(on)), update, insert, timezone), conversion)
 
