@@ -45,7 +45,13 @@ def target_file_bytes(metadata: TableMetadata) -> int:
 
 def rewritten_fields(metadata: TableMetadata) -> tuple[Field, ...]:
     """The columns that a row takes along when it moves to another file."""
-    return metadata.schema.fields + (LINEAGE_FIELDS if metadata.format_version > 2 else ())
+    lineage = LINEAGE_FIELDS if metadata.format_version > 2 else ()
+    if taken := next((f.name for f in lineage if f.name in metadata.schema.names), None):
+        raise UnsupportedFeature(
+            f"Rows cannot be rewritten while the table has a column {taken!r}, since format 3 keeps their lineage "
+            "under that name. Rename it with table.rename_column()."
+        )
+    return metadata.schema.fields + lineage
 
 
 @dataclass(frozen=True)
