@@ -49,15 +49,16 @@ def folder_column(
     texts = []
     for index, value in enumerate(values):
         try:
-            texts.append(None if value.text == _NULL else unquote(value.text, errors="strict").encode().decode())
+            text = unquote(value.text, errors="strict").encode().decode()
         except UnicodeError:
             raise UnreadableFile(f"{place(index)}, column {name!r}: the value is not UTF-8. Rename it.") from None
+        texts.append(None if text in (_NULL, *(options.null_values or ())) else text)
     chunk = Chunk({name: pa.array(texts, pa.string())}, len(texts), place, 0)
 
     def read() -> Generator[Chunk]:
         yield chunk
 
-    # A program named the folders, so how the files spell numbers and missing values says nothing about them.
+    # A program named the folders, so how the files spell numbers says nothing about them.
     spelling = ReadOptions(
         decimal=".", date_order=options.date_order, date_format=options.date_format, timezone=options.timezone
     )

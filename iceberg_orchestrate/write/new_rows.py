@@ -140,9 +140,8 @@ def upsert_patches(state: TableState, data: Any, conversion: Conversion) -> tupl
     for under, patch in _evolving(state, patches_of(data, state.metadata.schema, conversion.timezone), conversion):
         state = under
         patches.append(patch)
-        null_columns.note(
-            patch.rows.drop_columns([p[0] for p, mask in patch.absent.items() if not p[1:] and mask.all()])
-        )
+        not_given = [path[0] for path, mask in patch.absent.items() if len(path) == 1 and mask.all()]
+        null_columns.note(patch.rows.drop_columns(not_given))
     null_columns.warn(state.name, state.metadata.schema)
     return state, tuple(patches)
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from iceberg_orchestrate import IcebergError, InvalidRows, SchemaMismatch, open_table
+from iceberg_orchestrate import IcebergError, InvalidRows, SchemaMismatch, UnsupportedFeature, open_table
 from iceberg_orchestrate.pipeline import held
 from iceberg_orchestrate.pipeline.writing import Destination, write
 from iceberg_orchestrate.storage.locations import local_path
@@ -242,6 +242,10 @@ def test_a_table_that_has_such_names_goes_on_working(catalog, name, format_versi
     catalog.drop_table("db.made")
     table = catalog.register_table("db.t", path.with_name("old.metadata.json"))
     table.append([{"id": 1, name: 10}, {"id": 2, name: 20}, {"id": 3, name: 30, "new": 1}], evolve_schema=True)
+    if (name, format_version) == ("_row_id", 3):
+        with pytest.raises(UnsupportedFeature, match="'_row_id'.*rename_column"):
+            table.delete("id = 2")
+        table.rename_column(name, name := "row_id")
     table.upsert([{"id": 1, name: 11}], on=["id"])
     table.delete("id = 2")
     assert rows(open_table(table.metadata_location), "id", name) == [(1, 11), (3, 30)]

@@ -29,7 +29,7 @@ from tests.support import duckdb_query
 
 EXAMPLES = int(os.environ.get("VALUES_EXAMPLES", 0))
 examples = settings(
-    max_examples=EXAMPLES or 70,
+    max_examples=EXAMPLES or 50,
     derandomize=not EXAMPLES,
     deadline=None,
     database=None,

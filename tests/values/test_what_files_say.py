@@ -125,6 +125,7 @@ def test_a_folder_that_does_not_fit_its_column_is_refused(tmp_path):
     save(tmp_path / "in/id=x/a.csv", "v\nb\n")
     with pytest.raises(UnreadableFile, match="id=x/a.csv, in the name of a folder, column 'id': 'x' is not a number"):
         loaded(tmp_path / "in", SCHEMA)
+    assert rows(loaded(tmp_path / "in", SCHEMA, null_values="x"), "id") == [1, None]
 
 
 def test_a_new_table_gets_folder_columns_by_the_option_and_a_warning_without(cli, catalog):

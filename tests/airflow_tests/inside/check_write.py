@@ -2,6 +2,7 @@
 
 import sqlite3
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 
 import fsspec
 import pendulum
@@ -129,6 +130,37 @@ def test_a_query_is_read_in_chunks_into_one_snapshot(catalog, tmp_path, connecti
     assert len(snapshots_of(table)) == 1
     assert done.xcom("empty")["changed"] is False
     assert "'id' twice" in done.error("twice", SchemaMismatch)
+
+
+def test_a_querys_values_are_converted_to_the_tables_types(catalog, tmp_path, connection):
+    with sqlite3.connect(tmp_path / "shop.db") as database:
+        database.execute("CREATE TABLE prices (id, price)")
+        database.executemany("INSERT INTO prices VALUES (?, ?)", [(1, 3), (2, 0.1), (3, 2**60 + 1)])
+    connection("shop", "sqlite", host=str(tmp_path / "shop.db"))
+    catalog.create_table("db.exact", pa.schema({"id": pa.int64(), "price": pa.decimal128(30, 2)}))
+    with new_dag() as dag:
+        for name, last, chunk_rows in (("exact", 3, 9), ("new", 2, 1), ("refused", 3, 1)):
+            sql = f"SELECT * FROM prices WHERE id <= {last}"
+            IcebergWriteOperator(task_id=name, table=f"db.{name}", sql=sql, sql_conn_id="shop", chunk_rows=chunk_rows)
+    done = run(dag)
+    assert judged(catalog.load_table("db.exact")) == [(1, 3), (2, Decimal("0.1")), (3, 2**60 + 1)]
+    assert judged(catalog.load_table("db.new")) == [(1, 3.0), (2, 0.1)]
+    assert "'price'" in done.error("refused", SchemaMismatch)
+    assert not catalog.table_exists("db.refused")
+
+
+def test_files_bring_their_folders_and_an_upsert_keeps_what_they_lack(catalog, tmp_path):
+    (tmp_path / "in/region=eu").mkdir(parents=True)
+    (tmp_path / "in/region=eu/a.csv").write_text("id,x,y\n1,1,1\n2,2,2\n")
+    (tmp_path / "in/region=eu/b.json").write_text('{"id": 1, "x": 5}\n{"id": 2, "y": null}\n')
+    with new_dag() as dag:
+        first = {"source": f"{tmp_path}/in/*/a.csv", "read_options": {"folder_columns": True}}
+        second = {"source": f"{tmp_path}/in/*/b.json", "on": "id", "where": "region = 'eu'"}
+        IcebergWriteOperator(task_id="a", table="db.t", **first) >> IcebergWriteOperator(
+            task_id="b", table="db.t", **second
+        )
+    assert run(dag).state == "success"
+    assert judged(catalog.load_table("db.t")) == [(1, 5, 1, "eu"), (2, 2, None, "eu")]
 
 
 def test_every_mode_with_evolution_and_a_branch(catalog):
