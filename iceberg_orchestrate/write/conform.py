@@ -137,6 +137,8 @@ def _decoded(array: pa.Array) -> pa.Array:
         return _decoded(array.dictionary).take(array.indices)
     if pa.types.is_run_end_encoded(array.type):
         return _decoded(pc.run_end_decode(array))
+    if pa.types.is_decimal(array.type) and array.type.bit_width < 128:  # few functions take these
+        return array.cast(pa.decimal128(array.type.precision, array.type.scale))
     views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary(), pa.float16(): pa.float32()}
     return next((array.cast(plain) for view, plain in views.items() if array.type == view), array)
 

@@ -42,13 +42,19 @@ def arrow_column(values: Any, target: Target) -> pa.Array | pa.ChunkedArray:
     if not len(values) and str(dtype) in ("object", "float64"):  # what pandas and NumPy call a column of nothing
         return pa.nulls(0)
     of_values = getattr(getattr(dtype, "categories", None), "dtype", dtype)
-    # Arrow would guess the type of objects, and cut NumPy's own text at a NUL.
-    if not (isinstance(of_values, np.dtype) and of_values.kind in "OUS"):
+    if not _arrow_misreads(of_values):
         try:
             return pa.array(values, from_pandas=target.nan_is_null)
         except (pa.ArrowException, TypeError, ValueError):
             pass
     return column_of(values.tolist() if of_values == np.dtype(object) else list(values), target)
+
+
+def _arrow_misreads(dtype: Any) -> bool:
+    """It guesses the type of objects, cuts NumPy's text at a NUL, and takes a step of 10 seconds for one."""
+    return isinstance(dtype, np.dtype) and (
+        dtype.kind in "OUS" or (dtype.kind == "M" and np.datetime_data(dtype)[1] > 1)
+    )
 
 
 def pandas_columns(frame: Any) -> tuple[list[tuple[Any, Any]], bool]:

@@ -84,6 +84,14 @@ def column_of(values: Sequence[Any], target: Target) -> pa.Array | pa.ChunkedArr
     raise target.refusal("holds more than 2 GiB. Pass the rows as an iterator of smaller parts.")
 
 
+def name_of(key: Any) -> str:
+    """A dict's key as the name of a column or a field."""
+    name = str.__str__(key) if isinstance(key, str) else str(key)  # an enum of strings has another str()
+    if name.encode(errors="replace").decode() != name:
+        raise SchemaMismatch(f"The column name {name!r} is not valid Unicode. Rename it.")
+    return name
+
+
 def by_key(records: Sequence[dict[Any, Any]]) -> dict[Any, list[Any]]:
     """The values of every key that some record has, with None where one lacks it."""
     return {key: list(map(dict.get, records, repeat(key))) for key in dict.fromkeys(chain.from_iterable(records))}
@@ -280,7 +288,7 @@ def _structs(values: Sequence[Any], target: Target) -> pa.Array:
         )
     if not columns:
         return pa.array(values, pa.struct([]))
-    names = {key: str.__str__(key) for key in columns}
+    names = {key: name_of(key) for key in columns}
     note_absent(values, names, target)
     members = [_array(items, target.member(names[key])) for key, items in columns.items()]
     return pa.StructArray.from_arrays(members, list(names.values()), mask=_nulls(values))

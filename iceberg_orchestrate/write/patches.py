@@ -22,7 +22,7 @@ from ..spec.common_types import common_schema
 from ..spec.pandas_index import PandasIndex, range_column, warn_of_dropped_index
 from ..spec.types import Schema, Struct
 from .frames import arrow_column, pandas_columns, require_exportable, require_true_export
-from .objects import Target, by_key, note_absent
+from .objects import Target, by_key, name_of, note_absent
 from .python_kinds import is_instance
 
 _ROWS_PER_TABLE = 50_000
@@ -144,10 +144,6 @@ def _is_column(values: Any) -> bool:
     return has_length and not isinstance(values, str | bytes | bytearray | Mapping)
 
 
-def _name_of(key: Any) -> str:
-    return str.__str__(key) if isinstance(key, str) else str(key)  # an enum of strings has another str()
-
-
 def _from_stream(data: Any) -> Iterator[pa.Table]:
     # Through the C interface an error would lose its type, so our own and Arrow's readers are read directly.
     reader = data.to_batches() if isinstance(data, Rows) else data
@@ -184,7 +180,7 @@ def _from_records(records: Sequence[dict[Any, Any]], top: Target) -> Patch:
     columns = by_key(records)
     if not columns:
         raise SchemaMismatch("The rows are dicts without any key, so there is nothing to write. Give them values.")
-    note_absent(records, {key: _name_of(key) for key in columns}, top)
+    note_absent(records, {key: name_of(key) for key in columns}, top)
     return _from_columns(list(columns.items()), top)
 
 
@@ -192,6 +188,6 @@ def _from_columns(columns: list[tuple[Any, Any]], top: Target) -> Patch:
     if len({len(values) for _, values in columns}) > 1:
         lengths = ", ".join(f"{name}: {len(values)}" for name, values in columns)
         raise SchemaMismatch(f"The columns differ in length ({lengths}). Give each the same number of values.")
-    names = [_name_of(key) for key, _ in columns]
+    names = [name_of(key) for key, _ in columns]
     arrays = [arrow_column(values, top.member(name)) for name, (_, values) in zip(names, columns, strict=True)]
     return Patch(pa.Table.from_arrays(arrays, names=names), top.absent or {})

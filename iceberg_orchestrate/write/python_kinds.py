@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import sys
 import uuid
+from array import array
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence, Set
 from datetime import date, datetime, time
@@ -56,6 +57,8 @@ def _converter(cls: type, as_records: bool) -> Callable[[Any], Any] | None:
         return lambda _: None
     if _is_subclass(cls, "pandas", "Timestamp"):
         return _from_timestamp
+    if _is_subclass(cls, "pandas", "Series") or _is_subclass(cls, "pandas", "Index"):
+        return list
     if as_records and issubclass(cls, tuple) and hasattr(cls, "_asdict"):
         return lambda value: value._asdict()
     return next((convert for parents, convert in _CONVERTERS if issubclass(cls, parents)), None)
@@ -106,5 +109,5 @@ _CONVERTERS: tuple[tuple[Any, Callable[[Any], Any]], ...] = (
     ((bytearray, memoryview), bytes),
     (Mapping, lambda value: dict(value.items())),
     (Set, _ordered),
-    ((range, deque, pa.Array, pa.ChunkedArray), list),
+    ((range, deque, array, pa.Array, pa.ChunkedArray), list),
 )
