@@ -1,5 +1,9 @@
 """Writing, compacting and reading on Ray, with workers killed while they write."""
 
+from datetime import datetime
+from decimal import Decimal
+
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -55,6 +59,18 @@ def test_every_mode_and_typed_errors_from_workers(ray, catalog):
     table.overwrite(on_workers(numbers(ray, 2)), "id < 3")
     assert table.upsert(on_workers(numbers(ray, 7)), on=["id"]).added_rows == 2
     assert rows(pyiceberg_rows(table), "id") == list(range(7))
+
+
+def test_the_values_of_pandas_blocks_are_converted_one_by_one(ray, catalog, caplog):
+    def dataset(**columns):
+        return ray.data.from_pandas(pd.DataFrame(columns))
+
+    write(catalog, Destination(table="db.t"), dataset(id=[1], price=[Decimal("1.5")], at=[datetime(2026, 1, 1)]))
+    table = write(catalog, Destination(table="db.t"), dataset(id=[2, 3], price=[Decimal("0.125"), 10**6])).table
+    assert rows(pyiceberg_rows(table), "id", "price") == [(1, Decimal("1.5")), (2, Decimal("0.125")), (3, 10**6)]
+    assert "only nulls for 'at'" in caplog.text
+    with pytest.raises(SchemaMismatch, match="'at'"):
+        write(catalog, Destination(table="db.t"), dataset(at=[datetime(2026, 1, 1), 5]))
 
 
 def test_the_manuals_snippet(ray):
