@@ -125,6 +125,11 @@ def objects(values):
     return array
 
 
+def polars_objects(values):
+    """Polars too goes by the first value, so that is one which it leaves alone."""
+    return pl.Series(values=[object(), *values], dtype=pl.Object)[1:]
+
+
 def records(values):
     return [{"n": n, COLUMN: value} for n, value in enumerate(values)]
 
@@ -134,7 +139,7 @@ FORMS = {
     "stream": lambda values: ([record] for record in records(values)),
     "columns": lambda values: {"n": range(len(values)), COLUMN: values},
     "pandas": lambda values: pd.DataFrame({"n": range(len(values)), COLUMN: pd.Series(objects(values), dtype=object)}),
-    "polars": lambda values: pl.DataFrame({"n": range(len(values)), COLUMN: pl.Series(values=values, dtype=pl.Object)}),
+    "polars": lambda values: pl.DataFrame({"n": range(len(values)), COLUMN: polars_objects(values)}),
 }
 
 
