@@ -9,7 +9,8 @@ from typing import Any
 
 from .catalog.base import Handle
 from .catalog.pinned import require_writable
-from .commit.loop import Scratch, commit
+from .commit.loop import commit
+from .commit.scratch import Scratch
 from .errors import InvalidArgument, UnsafeOperation, require_choice
 from .spec.binding import bind
 from .spec.expressions import Expression

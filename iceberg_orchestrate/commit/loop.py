@@ -13,36 +13,17 @@ from ..catalog.base import MAX_REREADS, Handle
 from ..errors import CatalogError, CommitConflict, CommitUnknown, IcebergError, MissingFile, StorageError
 from ..spec.history import clock_problem
 from ..spec.metadata import TableMetadata
-from ..storage.files import Storage
 from ..storage.redaction import raise_alone, redact
 from ..storage.state import TableState
 from .attempt import Attempt
 from .outcome import Sent
+from .scratch import Scratch
 
 R = TypeVar("R")
 
 logger = logging.getLogger("iceberg_orchestrate")
 
 _BURST = 8
-
-
-class Scratch:
-    """Data and delete files that no commit can have taken, so that deleting them is safe at any moment.
-
-    Each is entered before its first byte is written. It leaves before a commit that names it is sent, and comes back
-    only once that commit is proven to have failed. So an interrupt can leave an orphan, and never lose a file.
-    """
-
-    def __init__(self) -> None:
-        self.files: set[str] = set()
-
-    def add(self, location: str) -> str:
-        self.files.add(location)
-        return location
-
-    def discard(self, storage: Storage) -> None:
-        doomed, self.files = self.files, set()
-        storage.delete_all(doomed)
 
 
 @dataclass(frozen=True)

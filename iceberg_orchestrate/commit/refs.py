@@ -90,6 +90,7 @@ def _move_back(attempt: Attempt, branch: str, target: Snapshot | None) -> None:
     metadata = attempt.metadata
     dropped = itertools.takewhile(lambda snapshot: snapshot != target, ancestry(metadata, metadata.head(branch)))
     attempt.apply([*mirror_updates(metadata, branch, target, branch), *record_undone(metadata, branch, dropped)])
+    attempt.apply(forget_branch(attempt.metadata, branch) if target is None and branch != MAIN else ())
     move_branch(attempt, branch, target.id if target else None)
 
 

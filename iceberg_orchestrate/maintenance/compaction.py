@@ -11,7 +11,8 @@ from typing import NamedTuple, TypeAlias
 from ..catalog.base import Handle
 from ..commit.attempt import Attempt
 from ..commit.change import Change
-from ..commit.loop import Scratch, commit
+from ..commit.loop import commit
+from ..commit.scratch import Scratch
 from ..commit.snapshots import new_snapshot_id, stage_snapshot, write_base
 from ..errors import MissingFile
 from ..scan.changed_files import data_difference

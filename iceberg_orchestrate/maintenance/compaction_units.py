@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..commit.loop import Scratch
+from ..commit.scratch import Scratch
 from ..errors import CommitConflict, UnsafeOperation
 from ..scan.deletes import key_fields
 from ..scan.planning import FileTask, plan_partitions

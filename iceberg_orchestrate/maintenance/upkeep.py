@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..catalog.base import Handle
-from ..commit.loop import Scratch
+from ..commit.scratch import Scratch
 from ..spec.expressions import Expression
 from ..spec.run import Run
 from ..storage.state import TableState

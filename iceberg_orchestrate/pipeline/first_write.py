@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from ..catalog.base import parse_identifier
 from ..catalogs import Catalog, new_table
-from ..commit.loop import Scratch
+from ..commit.scratch import Scratch
 from ..commit.snapshots import require_ref_name
 from ..spec.arrow_types import arrow_schema
 from ..spec.binding import bind

@@ -17,8 +17,9 @@ import pyarrow as pa
 from ..catalogs import Catalog
 from ..commit.attempt import Attempt
 from ..commit.change import Change
-from ..commit.loop import Scratch, commit
+from ..commit.loop import commit
 from ..commit.refs import drop_ref
+from ..commit.scratch import Scratch
 from ..commit.snapshots import new_snapshot_id, stage_snapshot
 from ..errors import CommitConflict, ConfigurationError, IcebergError, InvalidArgument, InvalidRows, SchemaMismatch
 from ..scan.changes import Changes

@@ -8,7 +8,7 @@ from functools import partial
 import ray
 
 from ..catalog.base import Handle
-from ..commit.loop import Scratch
+from ..commit.scratch import Scratch
 from ..maintenance.compaction_plan import CompactionUnit
 from ..maintenance.compaction_units import CompactedUnit, run_unit
 from .datasets import our_errors

@@ -14,14 +14,15 @@ import ray
 from ray.data import Datasink, Datasource, ReadTask
 from ray.data.block import BlockMetadata
 
-from ..commit.loop import Scratch
+from ..commit.scratch import Scratch
 from ..errors import IcebergError
 from ..scan.table_scan import Scan
 from ..spec.expressions import Expression
 from ..spec.manifests import DataFile
 from ..storage.state import TableState
 from ..write.new_rows import Conversion, write_new_rows
-from ..write.sources import RemoteRows, tables_of
+from ..write.patches import patches_of
+from ..write.sources import RemoteRows
 
 _ROWS_PER_TASK = 1_000_000  # each task writes its own files, so small blocks are bundled
 
@@ -58,7 +59,7 @@ class _DatasetRows(RemoteRows):
     @property
     def schema(self) -> pa.Schema:
         block = next(iter(self.dataset.limit(1).iter_batches(batch_format=None)), None)
-        first = None if block is None else next(tables_of(block))
+        first = None if block is None else next(patches_of(block, with_absent=False)).rows
         known = self.dataset.schema() if first is None else None
         if known is not None and isinstance(known.base_schema, pa.Schema):
             return known.base_schema

@@ -12,9 +12,10 @@ from typing import TypeAlias
 from ..catalog.base import Handle
 from ..commit.attempt import Attempt
 from ..commit.change import Change
-from ..commit.loop import Scratch, commit
+from ..commit.loop import commit
 from ..commit.publish import fast_forward
 from ..commit.refs import drop_ref
+from ..commit.scratch import Scratch
 from ..commit.snapshots import write_base
 from ..commit.staged import AUDIT_BRANCH_PREFIX
 from ..commit.watermarks import mirror_updates

@@ -13,7 +13,7 @@ from urllib.parse import quote_plus
 import numpy as np
 import pyarrow as pa
 
-from ..commit.loop import Scratch
+from ..commit.scratch import Scratch
 from ..errors import ConfigurationError, UnsupportedFeature
 from ..spec.arrays import values_of
 from ..spec.arrow_types import arrow_schema

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from ..commit.loop import Scratch
+from ..commit.scratch import Scratch
 from ..errors import InvalidRows
 from ..scan.deletes import key_fields
 from ..scan.planning import FileTask

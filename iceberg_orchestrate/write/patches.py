@@ -21,6 +21,7 @@ from ..spec.arrow_types import arrow_schema, require_distinct_names, require_kno
 from ..spec.common_types import common_schema
 from ..spec.pandas_index import PandasIndex, range_column, warn_of_dropped_index
 from ..spec.types import Schema, Struct
+from .chunks import convertible
 from .frames import arrow_column, pandas_columns, require_exportable, require_true_export
 from .objects import Target, by_key, name_of, note_absent
 from .python_kinds import is_instance
@@ -49,7 +50,8 @@ def patches_of(
     dict is a map; the rows still have to be conformed. Without `with_absent`, that is left empty, which is quicker.
     """
     top = Target((), Struct(schema.fields) if schema else None, timezone, absent={} if with_absent else None)
-    patches = (_checked(patch, top) for patch in _patches(data, top, cache(partial(warn_of_dropped_index, "The data"))))
+    whole = _patches(data, top, cache(partial(warn_of_dropped_index, "The data")))
+    patches = (part for patch in whole for part in _in_parts(_checked(patch, top)))
     if isinstance(data, list | tuple) and is_in_memory(data):
         held = list(patches)
         if len(schemas := list(dict.fromkeys(patch.rows.schema for patch in held if patch.rows.num_rows))) > 1:
@@ -128,6 +130,14 @@ def _checked(patch: Patch, top: Target) -> Patch:
             wide = column.with_type(pa.decimal128(20))
             rows = rows.set_column(number, wide, rows.column(number).cast(wide.type))
     return Patch(rows, patch.absent)
+
+
+def _in_parts(patch: Patch) -> Iterator[Patch]:
+    start = 0
+    for rows in convertible(patch.rows):
+        end = start + rows.num_rows
+        yield Patch(rows, {path: mask[start:end] for path, mask in patch.absent.items()})
+        start = end
 
 
 def _no_rows(schema: pa.Schema) -> pa.Table:

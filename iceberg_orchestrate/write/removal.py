@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..commit.change import Change
-from ..commit.loop import Scratch
+from ..commit.scratch import Scratch
 from ..scan.deletes import deleted_positions
 from ..scan.planning import FileTask, target_of
 from ..scan.reading import read_task

@@ -1,4 +1,4 @@
-"""The data of a write: a stream of Arrow tables, or rows that other machines write themselves."""
+"""Rows that other machines write themselves."""
 
 from __future__ import annotations
 
@@ -8,12 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..commit.loop import Scratch
+from ..commit.scratch import Scratch
 from ..spec.expressions import TRUE, Expression
 from ..spec.manifests import DataFile
-from ..spec.types import Schema
 from ..storage.state import TableState
-from .patches import patches_of
 
 
 class RemoteRows(ABC):
@@ -33,8 +31,3 @@ class RemoteRows(ABC):
         self, state: TableState, scratch: Scratch, timezone: str | None, within: Expression
     ) -> list[DataFile]:
         """Uncommitted files, under the schema and spec of `state`."""
-
-
-def tables_of(data: Any, schema: Schema | None = None, timezone: str | None = None) -> Iterator[pa.Table]:
-    """For a write to which a value that the data does not give is null."""
-    return (patch.rows for patch in patches_of(data, schema, timezone, with_absent=False))

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..commit.attempt import Attempt
 from ..commit.change import Change
-from ..commit.loop import Scratch
+from ..commit.scratch import Scratch
 from ..errors import CommitConflict
 from ..spec.binding import NEVER, Bound, bind
 from ..spec.expressions import FALSE, TRUE, Expression, InPartitions

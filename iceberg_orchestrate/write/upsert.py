@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..commit.change import Change
-from ..commit.loop import Scratch
+from ..commit.scratch import Scratch
 from ..errors import InvalidArgument, InvalidRows
 from ..scan.deletes import key_fields
 from ..scan.planning import FileTask

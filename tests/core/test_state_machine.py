@@ -44,12 +44,7 @@ SPECS = {
     ("truncate(4, k)",): lambda row: row["k"] // 4,
     ("g", "truncate(4, k)"): lambda row: (row["g"], row["k"] // 4),
 }
-FILTERS = st.one_of(
-    KEYS.map(lambda k: (col("k") < k, lambda row: row["k"] < k)),
-    KEYS.map(lambda k: (col("k") != k, lambda row: row["k"] != k)),
-    st.just((col("g") != "a", lambda row: row["g"] == "b")),
-    st.just((col("g").is_null() | (col("k") == 3), lambda row: row["g"] is None or row["k"] == 3)),
-)
+FILTERS = st.tuples(st.sampled_from(["below", "other than", "not a", "null or 3"]), KEYS)
 MODES = st.sampled_from(["append", "append", "overwrite", "overwrite_partitions", "upsert", "delete"])
 STEPS = st.tuples(MODES, ROWS, FILTERS)
 BRANCHES = st.sampled_from([MAIN, MAIN, "x", "x", "y"])
@@ -73,6 +68,16 @@ TROUBLES = st.one_of(
     st.tuples(st.integers(0, 8), WRITES),
     st.tuples(st.sampled_from([CommitUnknown, CommitConflict]), RIVALS),
 )
+
+
+def filter_of(name, k):
+    """For the table and for the model."""
+    return {
+        "below": (col("k") < k, lambda row: row["k"] < k),
+        "other than": (col("k") != k, lambda row: row["k"] != k),
+        "not a": (col("g") != "a", lambda row: row["g"] == "b"),
+        "null or 3": (col("g").is_null() | (col("k") == 3), lambda row: row["g"] is None or row["k"] == 3),
+    }[name]
 
 
 def bag(rows):
@@ -145,6 +150,8 @@ class Tables(RuleBasedStateMachine):
         except refusals:
             assert due, "it committed, and reported failure"
             return False
+        if isinstance(kind, int) and not pending and self.head_of(branch) == self.heads.get(branch):
+            return True  # it found nothing to do in the table as it was before the rival came
         for remaining in due:
             remaining()
         return True
@@ -166,7 +173,7 @@ class Tables(RuleBasedStateMachine):
 
     def step_of(self, mode, pairs, where):
         """The step for the model, and a function that makes it on a table or in a transaction."""
-        (where, passes), partition, names = where, SPECS[self.spec], self.extra
+        (where, passes), partition, names = filter_of(*where), SPECS[self.spec], self.extra
         new = [{"k": k, "g": g, "v": next(self.serial)} for k, g in pairs]
         new = [row | dict.fromkeys(names, row["v"]) for row in new]
         if mode == "delete":
@@ -181,7 +188,6 @@ class Tables(RuleBasedStateMachine):
             new = [{n: v for n, v in r.items() if n != "g" or r["v"] % 3} for r in {r["k"]: r for r in new}.values()]
             arguments = (["k"],)
         data = [{names.get(name, name): value for name, value in row.items()} for row in new]
-        data = [[row] for row in data] if mode == "upsert" else data
         return Step(mode, new, passes), lambda target, **options: getattr(target, mode)(data, *arguments, **options)
 
     def commit_write(self, branch, steps, run, on_rerun, audit, trouble):
@@ -329,6 +335,8 @@ class Tables(RuleBasedStateMachine):
         assert self.writes[branch][: len(writes)] == writes
         self.undone[branch] |= set(self.writes[branch][len(writes) :])
         self.settle(branch, writes)
+        if branch != MAIN and self.heads[branch] is None:
+            self.forget(branch)
 
     @rule(branch=BRANCHES, depth=st.integers(1, 3), trouble=TROUBLES)
     def roll_back(self, branch, depth, trouble):
@@ -364,7 +372,9 @@ class Tables(RuleBasedStateMachine):
 
             refusals = (UnsafeOperation, HistoryExpired, NoSuchSnapshot)
             self.perform(branch, lambda: self.table.undo(run, branch=branch), effect, trouble, refusals)
-            for other in [name for name in self.writes if name != branch] if then_publish else ():
+            for other in (
+                [name for name in self.writes if name != branch] if then_publish and branch in self.writes else ()
+            ):
                 self.publish_into(other, branch, None)
 
     # Maintenance, evolution and consumers

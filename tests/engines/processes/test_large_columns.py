@@ -49,6 +49,13 @@ def test_a_partitioned_write_sorted_by_the_large_column_with_room_for_all_of_it(
     assert digits == sorted(digits)
 
 
+def test_one_array_that_decodes_to_over_2_gib(catalog):
+    docs = pa.DictionaryArray.from_arrays(pa.array(np.arange(ROWS) % 100), TEXT)
+    table = catalog.create_table("db.t", data_of(TEXT).schema)
+    table.append(pa.table({"id": np.arange(ROWS), "doc": docs}))
+    checked_ids(table.scan().to_batches())
+
+
 def test_a_z_order_by_the_large_column(catalog):
     data = data_of(TEXT)
     table = catalog.create_table("db.t", data.schema)
