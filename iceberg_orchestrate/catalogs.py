@@ -14,7 +14,7 @@ from .catalog.base import Backend, Handle, Identifier, NewTable, dotted, parse_i
 from .catalog.configuration import open_backend
 from .catalog.pinned import pin
 from .catalog.registration import require_unregistered
-from .errors import AlreadyExists, IcebergError, InvalidArgument, NoSuchTable, UnsupportedFeature
+from .errors import AlreadyExists, IcebergError, InvalidArgument, NoSuchTable, UnsupportedFeature, pass_on_if_interrupt
 from .maintenance.compaction import Executor
 from .maintenance.expiry import require_gc
 from .maintenance.policy import MaintenancePolicy
@@ -193,6 +193,7 @@ class Catalog:
                         table.maintain(policy, executor=executor, dry_run=dry_run, run=run, progress=progress)
                     )
                 except Exception as error:
+                    pass_on_if_interrupt(error)
                     cause = redact(error if isinstance(error, IcebergError) else repr(error), self._backend.properties)
                     logger.error("Maintenance of %s failed: %s", table.name, cause)
                     reports.append(MaintenanceReport(table.name, error=cause))

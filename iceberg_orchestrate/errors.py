@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import difflib
 import importlib
+import signal
+import traceback
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -123,6 +125,14 @@ class NotAppendOnly(IcebergError):
 
 class ConsumerGap(HistoryExpired):
     """A consumer cannot tell what is new since its watermark. A full refresh gets it going again."""
+
+
+def pass_on_if_interrupt(error: BaseException | None) -> None:
+    """Call it where any Exception is caught. A task's time-out may be a plain one, and is no failure of that code."""
+    frames = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)} if error else ()
+    handlers = map(signal.getsignal, signal.valid_signals()) if frames else ()
+    if error and any(getattr(getattr(handler, "func", handler), "__code__", None) in frames for handler in handlers):
+        raise error
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:

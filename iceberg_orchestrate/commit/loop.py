@@ -10,7 +10,15 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from ..catalog.base import MAX_REREADS, Handle
-from ..errors import CatalogError, CommitConflict, CommitUnknown, IcebergError, MissingFile, StorageError
+from ..errors import (
+    CatalogError,
+    CommitConflict,
+    CommitUnknown,
+    IcebergError,
+    MissingFile,
+    StorageError,
+    pass_on_if_interrupt,
+)
 from ..spec.history import clock_problem
 from ..spec.metadata import TableMetadata
 from ..storage.redaction import raise_alone, redact
@@ -119,6 +127,7 @@ class _Loop(Generic[R]):
             try:
                 return attempt, Committed(self.handle.backend.commit(state, sent.requirements, attempt.updates), result)
             except Exception as error:
+                pass_on_if_interrupt(error)
                 failure = error
             failures += 1
             unknown = isinstance(failure, CommitUnknown) or not isinstance(failure, IcebergError)

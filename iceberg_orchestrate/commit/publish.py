@@ -14,7 +14,7 @@ from ..storage.state import TableState
 from .attempt import Attempt
 from .replay import Replayer
 from .rerun import earlier_write, is_append, own_key
-from .restage import awaiting_restage
+from .restage import AWAITS
 from .snapshots import move_branch, write_base
 from .staged import AUDIT_BRANCH_PREFIX, Divergence, commits_in, is_write, origin_of, origins
 from .undone import end_restoring, kept_out, undone_on
@@ -116,10 +116,10 @@ class Publication:
         return True in present
 
     def _require_all_staged(self, state: TableState, commits: Sequence[Commit]) -> None:
-        if keys := list(awaiting_restage([snapshot for commit in commits for snapshot in commit])):
+        if key := next((s.summary[AWAITS] for commit in commits for s in commit if AWAITS in s.summary), None):
             raise CommitConflict(
-                f"The write {keys[0]!r} no longer fitted when {self.branch!r} of {state.name} was staged again, and "
-                "has not been run since. Nothing was published. Run that step again first."
+                f"The write {key!r} no longer fitted when {self.branch!r} of {state.name} was staged again. Nothing "
+                "was published. Run that step again; or drop the branch, and run all its steps."
             )
 
     def _grouped(self, state: TableState, wanted: Sequence[Commit]) -> list[list[Snapshot]]:
@@ -152,8 +152,8 @@ class Publication:
 
     def _conflict(self, state: TableState, problem: str) -> CommitConflict:
         return CommitConflict(
-            f"{self.into!r} of {state.name} {problem}. Nothing was published. Stage the work again: re-run its step, "
-            f"or write to a new branch from {self.into!r}."
+            f"{self.into!r} of {state.name} {problem}. Nothing was published. Stage the work again: re-run its step "
+            f"or, if the branch is shared or a consumer writes to it, drop {self.branch!r} first."
         )
 
 

@@ -81,6 +81,12 @@ def roll_back(attempt: Attempt, branch: str, snapshot_id: int | str) -> int:
             f"Snapshot {target.id} is not an ancestor of {branch!r}. Choose one from table.inspect.history(); "
             "or, to go forward again, make a branch at it and publish that."
         )
+    following = next((s for s in ancestry(metadata, head) if s.parent_id == target.id), None)
+    if following and WRITE_KEY in target.summary and same_commit(target, following):
+        raise UnsafeOperation(
+            f"Snapshot {target.id} is the middle of a transaction or a publish, and has its write key. A retry would "
+            "be skipped although the rest is gone. Go back to the snapshot before that commit, or use undo()."
+        )
     if head != target:
         _move_back(attempt, branch, target)
     return target.id
@@ -103,6 +109,12 @@ def undo_run(attempt: Attempt, branch: str, run: Run | str) -> int | None:
     if not own:
         raise NoSuchSnapshot(f"{name} has no write by {value!r} on {branch!r}. table.inspect.runs() lists the runs.")
     first = history[own[-1]]
+    commits = {history[index].summary.get(COMMIT) for index in own} - {None}
+    if any(s.summary.get(COMMIT) in commits and s.summary.get(tag) != value and is_write(s) for s in history):
+        raise UnsafeOperation(
+            f"The rows of {value!r} were published to {name} as one change with those of other runs, so they cannot "
+            "be undone alone. Use rollback() to go back to before that publish, or delete the run's rows."
+        )
     later = [s for s in history[: own[-1]] if s.summary.get(tag) != value and is_write(s)]
     if later:
         raise UnsafeOperation(
@@ -111,11 +123,6 @@ def undo_run(attempt: Attempt, branch: str, run: Run | str) -> int | None:
             "Undo those first, or use rollback()."
         )
     if first.parent_id in metadata.snapshots:
-        if COMMIT in first.summary and same_commit(history[own[-1] + 1], first):
-            raise UnsafeOperation(
-                f"The rows of {value!r} were published to {name} in one snapshot with those of other runs, so they "
-                "cannot be undone alone. Use rollback(), or delete the run's rows."
-            )
         return roll_back(attempt, branch, history[own[-1] + 1].id)
     if not is_first(metadata, first):
         raise HistoryExpired(f"The snapshot of {name} before {value!r} was expired. Delete the run's rows instead.")

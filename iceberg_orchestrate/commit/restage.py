@@ -1,4 +1,4 @@
-"""A re-run on a staging branch takes the place of its earlier tries, and starts from main as it is now.
+"""A re-run on a staging branch takes the place of its earlier tries, and the branch starts from main as it is now.
 
 So rows that an audit rejected are gone from the branch, and a conflict with main is got past. A branch counts as a
 run's staging branch while all that it has beyond main is by that run, and no other branch or consumer has taken any.
@@ -22,74 +22,91 @@ from .replay import Replayer
 from .rerun import generations_of
 from .snapshots import move_branch, new_snapshot_id, stage_snapshot, write_base
 from .staged import AUDIT_BRANCH_PREFIX, Divergence, commits_in, is_write, origin_of, origins
-from .undone import kept_out
+from .undone import keeps_own_start, kept_out
 from .watermarks import PREFIX, mirror_updates
 
 logger = logging.getLogger("iceberg_orchestrate")
 
-AWAITS = "orchestrate.awaits"  # on an empty snapshot: the key of a write that has to be staged again
+AWAITS = "orchestrate.awaits"  # on an empty snapshot that holds the place of a write which has to be staged again
 
 
 @dataclass(frozen=True)
 class Restaging:
+    """The run's other steps keep their order: a step that clears a day must stay before the one that loads it."""
+
+    start: Snapshot | None
+    found_on: str  # the branch that `start` is on
+    before: Sequence[Snapshot]  # oldest first, like the next two
     earlier_tries: Sequence[Snapshot]
-    others: Sequence[Snapshot]  # the writes of the run's other steps, oldest first
+    after: Sequence[Snapshot]
 
     def tags(self) -> dict[str, str]:
         """By these, a late retry of a replaced try knows that it is not needed."""
-        return {REPLACES: orjson.dumps(sorted({g for s in self.earlier_tries for g in generations_of(s)})).decode()}
+        replaced = {generation for snapshot in self.earlier_tries for generation in generations_of(snapshot)}
+        return {REPLACES: orjson.dumps(sorted(replaced - {""})).decode()}
 
-    def rebuild(self, attempt: Attempt, branch: str, replayer: Replayer) -> None:
-        """Put `branch` at main's head, with the other steps' writes on top."""
-        metadata, start = attempt.metadata, attempt.metadata.head()
-        attempt.read_refs.add(MAIN)
-        attempt.apply(mirror_updates(metadata, branch, start, MAIN))
-        move_branch(attempt, branch, start.id if start else None)
-        awaited = awaiting_restage(self.others)
-        for commit in commits_in(s for s in self.others if AWAITS not in s.summary):
-            if replayer.is_disturbed(attempt.state, write_base(attempt.metadata, branch), commit):
-                awaited[commit[0].summary[WRITE_KEY]] = commit[0]
-            else:
-                replayer.replay(attempt, branch, commit)
-        for key, snapshot in awaited.items():
-            logger.warning(
-                "The write %r to %s has to be run again before its branch is published.", key, attempt.base.name
-            )
-            writer = {
-                tag: snapshot.summary[tag] for tag in (RUN_ID, ORCHESTRATOR, JOB, STEP) if tag in snapshot.summary
-            }
-            stage_snapshot(attempt, branch, Change(), new_snapshot_id(), writer | {WRITE_MODE: "append", AWAITS: key})
+    def begin(self, attempt: Attempt, onto: str, replayer: Replayer) -> None:
+        """Make `onto` ready for the write."""
+        attempt.read_refs.add(self.found_on)
+        attempt.apply(mirror_updates(attempt.metadata, onto, self.start, self.found_on))
+        move_branch(attempt, onto, self.start.id if self.start else None)
+        _carry_over(attempt, onto, replayer, self.before)
+
+    def finish(self, attempt: Attempt, onto: str, replayer: Replayer) -> None:
+        _carry_over(attempt, onto, replayer, self.after)
 
 
-def restaging(metadata: TableMetadata, branch: str, run: Run) -> Restaging | None:
-    """None unless this run has tried this write on this branch before, and the branch is its staging branch."""
+def _carry_over(attempt: Attempt, onto: str, replayer: Replayer, snapshots: Sequence[Snapshot]) -> None:
+    for commit in commits_in(snapshots):
+        summary, head = commit[0].summary, write_base(attempt.metadata, onto)
+        if AWAITS not in summary and not replayer.is_disturbed(attempt.state, head, commit):
+            replayer.replay(attempt, onto, commit)
+            continue
+        key = _key_of(commit[0])
+        logger.warning("The write %r to %s has to be run again before its branch is published.", key, attempt.base.name)
+        writer = {tag: value for tag, value in summary.items() if tag in (RUN_ID, ORCHESTRATOR, JOB, STEP)}
+        stage_snapshot(attempt, onto, Change(), new_snapshot_id(), writer | {WRITE_MODE: "append", AWAITS: key})
+
+
+def restaging(metadata: TableMetadata, branch: str, run: Run, *, replaces: bool, consumes: bool) -> Restaging | None:
+    """None unless this write has a place on this branch already, and that is its run's staging branch.
+
+    Without `replaces`, only an empty place is taken. With `consumes`, the earlier tries may have moved watermarks.
+    """
     key, head = run.write_key, metadata.head(branch)
-    tries = [] if branch == MAIN else [s for s in ancestry(metadata, head) if s.summary.get(WRITE_KEY) == key]
+    tries = [] if branch == MAIN else [snapshot for snapshot in ancestry(metadata, head) if _key_of(snapshot) == key]
     if not tries or any(str(run.generation) in generations_of(snapshot) for snapshot in tries):
         return None
     sides = Divergence.of(metadata, head, metadata.head())
     published, undone = origins(metadata, sides.target), kept_out(metadata, branch, MAIN)
     own = [s for s in sides.staged if is_write(s) and origin_of(metadata, s) not in published]
-    earlier = [s for s in own if s.summary.get(WRITE_KEY) == key]
-    others = [s for s in own if key not in (s.summary.get(WRITE_KEY), s.summary.get(AWAITS))]
-    others = [s for s in others if origin_of(metadata, s) not in undone]
+    earlier = [s for s in own if _key_of(s) == key and (replaces or AWAITS in s.summary)]
+    others = [s for s in own if s not in earlier and origin_of(metadata, s) not in undone]
     if not sides.is_known or not earlier or not all(_is_step_of(run, snapshot) for snapshot in others):
         return None
-    if any(name.startswith(PREFIX) for snapshot in own for name in snapshot.summary):
+    if any(name.startswith(PREFIX) for s in (others if consumes else own) for name in s.summary):
         return None
+    if _is_taken(metadata, branch, [*earlier, *others]):
+        return None
+    place = sides.staged.index(earlier[0])
+    if keeps_own_start(metadata, branch):
+        start, later = metadata.snapshots.get(earlier[0].parent_id or -1), sides.staged[place:]
+        after = [snapshot for snapshot in later if is_write(snapshot) and snapshot not in earlier]
+        is_clear = start is not None and all(snapshot in others for snapshot in after)
+        return Restaging(start, branch, (), earlier, after) if is_clear else None
+    before = [snapshot for snapshot in others if sides.staged.index(snapshot) < place]
+    return Restaging(metadata.head(), MAIN, before, earlier, others[len(before) :])
+
+
+def _key_of(snapshot: Snapshot) -> str:
+    return snapshot.summary.get(WRITE_KEY) or snapshot.summary.get(AWAITS, "")
+
+
+def _is_taken(metadata: TableMetadata, branch: str, snapshots: Sequence[Snapshot]) -> bool:
     readers = {*leases_of(metadata), *metadata.branches} - {MAIN, branch}
     heads = (metadata.head(name) for name in readers if not name.startswith(AUDIT_BRANCH_PREFIX))
     taken = origins(metadata, (snapshot for other in heads for snapshot in ancestry(metadata, other)))
-    return Restaging(earlier, others) if taken.isdisjoint(origins(metadata, (*earlier, *others))) else None
-
-
-def awaiting_restage(snapshots: Sequence[Snapshot]) -> dict[str, Snapshot]:
-    """By key, the writes that a rebuild had to leave out and that have not been run since. Give the oldest first."""
-    awaited: dict[str, Snapshot] = {}
-    for snapshot in snapshots:
-        awaited.pop(snapshot.summary.get(WRITE_KEY, ""), None)
-        awaited |= {snapshot.summary[AWAITS]: snapshot} if AWAITS in snapshot.summary else {}
-    return awaited
+    return not taken.isdisjoint(origins(metadata, snapshots))
 
 
 def _is_step_of(run: Run, snapshot: Snapshot) -> bool:

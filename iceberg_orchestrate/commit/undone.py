@@ -16,6 +16,7 @@ from .staged import is_write, origin_of, origins
 
 _UNDONE = "orchestrate.undone@"
 _RESTORES = "orchestrate.restores@"
+_PINNED = "orchestrate.pinned@"
 
 
 def undone_on(metadata: TableMetadata, branch: str) -> set[str]:
@@ -50,7 +51,15 @@ def start_branch(metadata: TableMetadata, branch: str, chosen: Snapshot | None) 
     for other in metadata.branches if writes else ():
         if origin_of(metadata, writes[0]) in (undone := undone_on(metadata, other)):
             restores |= undone & origins(metadata, writes)
-    return _write(metadata, {_RESTORES + branch: restores})
+    pinned = {str(chosen.id)} if chosen and chosen != metadata.head() else set()
+    return _write(metadata, {_RESTORES + branch: restores, _PINNED + branch: pinned})
+
+
+def keeps_own_start(metadata: TableMetadata, branch: str) -> bool:
+    """Whether a person chose what the branch has of main: by making it at a snapshot, or by an undo on it."""
+    undone = undone_on(metadata, branch)
+    left_out = undone and undone & origins(metadata, ancestry(metadata, metadata.head()))
+    return bool(left_out) or _PINNED + branch in metadata.properties
 
 
 def end_restoring(metadata: TableMetadata, branch: str) -> list[Update]:
@@ -58,7 +67,7 @@ def end_restoring(metadata: TableMetadata, branch: str) -> list[Update]:
 
 
 def forget_branch(metadata: TableMetadata, branch: str) -> list[Update]:
-    return _write(metadata, {_UNDONE + branch: set(), _RESTORES + branch: set()})
+    return _write(metadata, {prefix + branch: set() for prefix in (_UNDONE, _RESTORES, _PINNED)})
 
 
 def _read(metadata: TableMetadata, key: str) -> set[str]:

@@ -19,7 +19,7 @@ from typing import IO, Any, TypeAlias
 import fsspec
 import pyarrow as pa
 
-from ..errors import IcebergError, InvalidArgument, NoMatchingFiles, UnreadableFile, import_extra
+from ..errors import IcebergError, InvalidArgument, NoMatchingFiles, UnreadableFile, import_extra, pass_on_if_interrupt
 
 Source: TypeAlias = "str | os.PathLike[str]"
 Sources: TypeAlias = "Source | Iterable[Source]"
@@ -225,5 +225,6 @@ def _reported(name: str) -> Iterator[None]:
     except FileNotFoundError as error:
         raise NoMatchingFiles(f"{name} does not exist. Check the path, and that the file has arrived.") from error
     except Exception as error:
+        pass_on_if_interrupt(error)
         cause = _without_secrets(" ".join(str(error).split()))[:300].rstrip(".") or type(error).__name__
         raise UnreadableFile(f"{name} cannot be read: {cause}. Check that it is whole and accessible.") from error

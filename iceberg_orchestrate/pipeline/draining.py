@@ -16,7 +16,7 @@ from ..spec.run import GENERATION, WRITE_KEY, Run
 from ..table import Audit
 from ..write.results import result_of
 from .incremental import destination_for
-from .reruns import history_of
+from .reruns import drop_earlier_tries, history_of
 from .writing import Destination, Written, write
 
 
@@ -40,6 +40,7 @@ def drain(
     full_refresh: bool = False,
 ) -> Written | None:
     """Reports all that the run has written, in earlier tries too. None if nothing was new, then or now."""
+    drop_earlier_tries(catalog, destination, run)
     # Only up to here, or a source that never pauses would keep the step from ending.
     goal = consumer._source.load().metadata.head(consumer.branch)
     last: Written | None = None

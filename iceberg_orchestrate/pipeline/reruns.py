@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from datetime import datetime
 
 from ..catalogs import Catalog
@@ -9,13 +10,16 @@ from ..commit.attempt import Attempt
 from ..commit.loop import commit
 from ..commit.publish import Publication
 from ..commit.refs import drop_ref
+from ..commit.replay import Replayer
+from ..commit.rerun import generations_of, own_key
+from ..commit.restage import restaging
 from ..commit.snapshots import write_base
 from ..commit.staged import is_write, origin_of, origins
 from ..commit.undone import undone_on
 from ..errors import NoSuchTable, UnsafeOperation
 from ..spec.history import ancestry, changes_rows, snapshots_after
-from ..spec.metadata import Snapshot, to_ms
-from ..spec.run import RUN_ID, Run
+from ..spec.metadata import MAIN, Snapshot, TableMetadata, to_ms
+from ..spec.run import GENERATION, RUN_ID, WRITE_KEY, Run
 from ..table import Table
 from ..write.results import WriteResult, result_of
 from ..write.unit_of_work import UnitOfWork
@@ -42,24 +46,47 @@ def written_before(catalog: Catalog, to: Destination, run: Run) -> Written | Non
     return Written(table.name, table, to.branch, result) if result else None
 
 
+def drop_earlier_tries(catalog: Catalog, to: Destination, run: Run) -> None:
+    """Before a consumer's re-run polls: its staged batches go, watermarks and all, so that it is given them again."""
+
+    def operation(attempt: Attempt) -> None:
+        again = restaging(attempt.metadata, to.branch, run, replaces=True, consumes=True)
+        if again and not again.after:  # batch after batch goes on top, so it cannot come before another step
+            again.begin(attempt, to.branch, Replayer())
+
+    if to.branch != MAIN:
+        with contextlib.suppress(NoSuchTable):
+            commit(catalog.table(to.table)._writable, operation)
+
+
 def publish_once(table: Table, branch: str, into: str, snapshot_id: int | str | None, drop: bool) -> Written:
     """With `snapshot_id`, a branch that is gone is no error if that snapshot has been published."""
     publication = Publication(branch, into, snapshot_id)
 
     def operation(attempt: Attempt) -> WriteResult:
         metadata = attempt.metadata
-        if snapshot_id is not None and branch not in metadata.refs:
-            staged = metadata.snapshots.get(int(snapshot_id)) if str(snapshot_id).isdecimal() else None
-            origin = origin_of(metadata, staged) if staged else str(snapshot_id)
-            for snapshot in ancestry(metadata, metadata.head(into)):
-                if origin in (str(snapshot.id), origin_of(metadata, snapshot)):
-                    return result_of([snapshot], snapshot, skipped=True)
+        is_gone = snapshot_id is not None and branch not in metadata.refs
+        if is_gone and (published := _as_published(metadata, str(snapshot_id), into)):
+            return result_of([published], published, skipped=True)
         gained = publication.stage(attempt)
         if drop:  # in the same commit, so that no write to the branch can come in between
             drop_ref(attempt, branch, "branch")
         return result_of(gained, attempt.metadata.head(into), skipped=not gained)
 
     return Written(table.name, table, into, commit(table._writable, operation).result)
+
+
+def _as_published(metadata: TableMetadata, snapshot_id: str, into: str) -> Snapshot | None:
+    """The target's snapshot for a staged one: itself, its copy, or the write whose key made it needless."""
+    staged = metadata.snapshots.get(int(snapshot_id)) if snapshot_id.isdecimal() else None
+    origin = origin_of(metadata, staged) if staged else snapshot_id
+    history = list(ancestry(metadata, metadata.head(into)))
+    if copy := next((s for s in history if origin in (str(s.id), origin_of(metadata, s))), None):
+        return copy
+    if staged is None or (key := own_key(staged, [staged])) is None:
+        return None
+    tries = (s for s in history if s.summary.get(WRITE_KEY) == key)
+    return next((s for s in tries if staged.summary.get(GENERATION) in generations_of(s)), None)
 
 
 def roll_back_once(table: Table, branch: str, snapshot_id: int | str, first_attempt_at: datetime | None) -> None:

@@ -17,7 +17,7 @@ from typing import Any
 import fastavro
 import orjson
 
-from ..errors import CorruptFile
+from ..errors import CorruptFile, pass_on_if_interrupt
 from ..spec.types import Schema
 
 _BYTES = fastavro.parse_schema("bytes")
@@ -38,6 +38,7 @@ def decode_container(data: bytes, location: str) -> tuple[Mapping[str, str], lis
         blocks = list(_blocks(data, stream, header.get("avro.codec", "null")))
         records = _with_prefixed_fixed(header, blocks) or _decode(blocks, _plain_array_schema(header["avro.schema"]))
     except Exception as error:
+        pass_on_if_interrupt(error)
         raise CorruptFile(
             f"{location} cannot be decoded: {error or type(error).__name__}. "
             "Restore the file, or roll the table back to a snapshot that does not use it."

@@ -12,7 +12,7 @@ import fastavro
 import orjson
 import pyarrow as pa
 
-from ..errors import UnsupportedFeature
+from ..errors import UnsupportedFeature, pass_on_if_interrupt
 from ..spec.arrays import table_of
 from ..spec.arrow_types import FIELD_ID
 from .batches import BATCH_BYTES
@@ -69,6 +69,7 @@ class AvroRows:
         except (UnsupportedFeature, OSError, MemoryError):
             raise
         except Exception as error:
+            pass_on_if_interrupt(error)
             if "you need to install" in str(error) or "Unrecognized codec" in str(error):
                 raise UnsupportedFeature(f"{self._location} cannot be decompressed: {error}.") from None
             raise pa.ArrowInvalid(str(error) or type(error).__name__) from None

@@ -7,7 +7,7 @@ import zlib
 
 import orjson
 
-from ..errors import CorruptFile
+from ..errors import CorruptFile, pass_on_if_interrupt
 from ..spec.metadata import TableMetadata
 from .cache import Cache
 from .files import Storage
@@ -25,6 +25,7 @@ def read_metadata(storage: Storage, location: str) -> TableMetadata:
         text = gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data
         metadata = TableMetadata.from_json(orjson.loads(text))
     except (ValueError, KeyError, TypeError, AttributeError, EOFError, OSError, zlib.error) as error:
+        pass_on_if_interrupt(error)
         problem = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise CorruptFile(
             f"{location} is not valid table metadata: {problem}. "

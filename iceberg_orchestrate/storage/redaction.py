@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from typing import NoReturn
 from urllib.parse import quote, quote_plus, unquote
+
+from ..errors import pass_on_if_interrupt
 
 _SECRET_KEY = re.compile(
     r"secret|passw|token|credential|authorization|cookie|connection-string"
@@ -39,6 +42,7 @@ def redact(text: object, properties: Mapping[str, str], more_secrets: Iterable[s
 
 def raise_alone(error: BaseException) -> NoReturn:
     """Raise with no link to the error being handled. `from None` only hides that one, and Dagster shows it anyway."""
+    pass_on_if_interrupt(sys.exception())
     try:
         raise error from None
     finally:

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
-from ..errors import CorruptFile, UnsupportedFeature
+from ..errors import CorruptFile, UnsupportedFeature, pass_on_if_interrupt
 from ..spec.manifests import DataFile
 from ..spec.pruning import Bounds
 from ..spec.types import Column
@@ -54,6 +54,7 @@ def open_rows(storage: Storage, file: DataFile) -> Iterator[RowFile]:
                 raise pa.ArrowInvalid(f"it holds {rows.row_count} rows, and its manifest says {file.record_count}")
             yield rows
         except (pa.ArrowException, OSError) as error:
+            pass_on_if_interrupt(error)
             if isinstance(error, MemoryError):
                 raise
             if getattr(error, "errno", None) or isinstance(error, FileNotFoundError):  # storage, not content

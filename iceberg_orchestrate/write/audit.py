@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..catalog.base import Handle
 from ..commit.attempt import Attempt
@@ -19,7 +24,7 @@ from ..commit.scratch import Scratch
 from ..commit.snapshots import write_base
 from ..commit.staged import AUDIT_BRANCH_PREFIX
 from ..commit.watermarks import mirror_updates
-from ..errors import AuditFailed, CommitConflict, NoSuchSnapshot
+from ..errors import AuditFailed, CommitConflict, InvalidArgument, NoSuchSnapshot, pass_on_if_interrupt
 from ..scan.table_scan import Scan, new_scan
 from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata
 from ..spec.updates import remove_ref, set_ref
@@ -112,13 +117,27 @@ def _run_checks(state: TableState, checks: Sequence[Check], result: WriteResult,
         name = getattr(check, "__name__", type(check).__name__)
         try:
             outcome = check(pinned)
+            failures += [] if _passes(outcome) else [f"{name} returned {outcome!r:.200}"]
         except Exception as error:
+            pass_on_if_interrupt(error)
             failures.append(f"{name} raised {type(error).__name__}: {error}")
             cause = cause or error
-        else:
-            if outcome is not None and not outcome:
-                failures.append(f"{name} returned {outcome!r}")
     if failures:
         look = f" The staged rows are on the branch {branch!r}: table.scan(ref={branch!r})." if branch else ""
         message = f"The audit of {state.name} failed, and {target!r} is untouched: {'; '.join(failures)}.{look}"
         raise AuditFailed(message, branch, result.snapshot_id) from cause
+
+
+def _passes(outcome: Any) -> bool:
+    """To Python, an array or a generator of verdicts is true whatever it holds, and so is a check that never ran."""
+    if inspect.iscoroutine(outcome):
+        outcome.close()
+        raise InvalidArgument("An audit is called and not awaited. Make it a plain function")
+    if isinstance(outcome, pa.Scalar):
+        return _passes(outcome.as_py())
+    if isinstance(outcome, pa.Array | pa.ChunkedArray) and pa.types.is_boolean(outcome.type):
+        return len(outcome) > 0 and pc.all(outcome, min_count=0).as_py() is True
+    items = outcome if isinstance(outcome, Iterator | list | tuple) else ()
+    if not all(_passes(item) for item in items if isinstance(item, bool | np.bool_ | pa.BooleanScalar)):
+        return False
+    return outcome is None or bool(outcome)

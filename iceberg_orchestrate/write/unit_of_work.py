@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol, TypeAlias
 
 import orjson
@@ -65,7 +65,7 @@ class UnitOfWork:
             return self._consumed_before(state, head)
         if self.run is None:
             return None
-        start = state.metadata.head() if self._restaging(state.metadata) else head
+        start = again.start if (again := self._restaging(state.metadata)) else head
         earlier = earlier_write(state, start, self.run, self.mode, self.appends, self.on_rerun)
         return result_of(earlier, head, skipped=True) if earlier else None
 
@@ -76,7 +76,7 @@ class UnitOfWork:
             return done
         tags = self._tags(branch)
         if again := self._restaging(base) if self.writes else None:
-            again.rebuild(attempt, branch, self._replayer)
+            again.begin(attempt, branch, self._replayer)
             tags |= again.tags()
         snapshots: list[Snapshot] = []
         read: list[Bound] = []  # by the steps since the last snapshot
@@ -98,16 +98,21 @@ class UnitOfWork:
                 read = []
         attempt.needs_receipt |= not snapshots
         attempt.catches_up = any(step.bound != NEVER for step in self.writes)
-        return result_of(snapshots, write_base(base, self.branch))
+        result = result_of(snapshots, write_base(base, self.branch))
+        if again and again.after:
+            again.finish(attempt, branch, self._replayer)
+            return replace(result, head_id=attempt.metadata.refs[branch].snapshot_id)
+        return result
 
     def forget_snapshot_ids(self) -> None:
         self._snapshot_ids.clear()
         self._replayer = Replayer()
 
     def _restaging(self, metadata: TableMetadata) -> Restaging | None:
-        if self.run is None or self.consumed or (self.appends and self.on_rerun != "skip"):
+        if self.run is None or self.consumed:
             return None
-        return restaging(metadata, self.branch, self.run)
+        replaces = not self.appends or self.on_rerun == "skip"
+        return restaging(metadata, self.branch, self.run, replaces=replaces, consumes=False)
 
     def _tags(self, branch: str) -> dict[str, str]:
         tags = self.run.tags() | key_tags(self.run, self.mode) if self.run else {WRITE_MODE: self.mode}

@@ -1,6 +1,6 @@
 """A small warehouse as one version stored it, in a zip file. Its paths are in fsspec's memory://, so it works anywhere.
 
-A new stored format gets a new file, and the old ones stay: python -m tests.compatibility.stored format-2.zip
+A new stored format gets a new file, and the old ones stay: python -m tests.compatibility.stored format-3.zip
 """
 
 import contextlib
@@ -22,7 +22,7 @@ from iceberg_orchestrate.dagster import IcebergCatalogResource, snapshot_sensor
 from iceberg_orchestrate.storage.cache import clear_caches
 
 FOLDER = Path(__file__).parent
-FORMATS = ["format-1.zip"]
+FORMATS = ["format-1.zip", "format-2.zip"]
 WAREHOUSE = "memory://stored"
 SCHEMA = pa.schema([("day", pa.date32()), ("n", pa.int64())])
 
@@ -55,6 +55,19 @@ def dagster_tick(folder, cursor):
         return sensor.evaluate_tick(context)
 
 
+def save_branches(catalog):
+    """What format 2 added: stored filters, undone writes, replaced tries, expired keys and receipts."""
+    table = catalog.create_table("db.branches", SCHEMA)
+    for day in (1, 2):
+        table.append(row(day, day), run=run_of(day))
+    table.expire_snapshots(older_than=table.snapshot().committed_at)
+    table.append(row(3, 666), run=Run("bad"))
+    table.append(row(4, 4), branch="has-bad")
+    table.undo("bad")
+    for generation, n in enumerate([666, 5]):
+        table.overwrite(row(5, n), "day = '2026-03-05'", branch="staged", run=Run("fix", generation=generation))
+
+
 def save(archive, folder):
     os.environ["AIRFLOW_HOME"] = str(folder / "airflow")  # importing Airflow writes there
     from tests.compatibility.airflow_state import saved_state
@@ -73,6 +86,7 @@ def save(archive, folder):
     cursors = {"watcher": source.watcher().poll().cursor, "dagster": dagster_tick(folder, None).cursor}
     cursors["airflow"] = saved_state(catalog, SCHEMA, row(1, 1))
     source.append(row(3, 3), run=run_of(3))
+    save_branches(catalog)
     with (
         zipfile.ZipFile(archive, "x", zipfile.ZIP_DEFLATED) as out,
         contextlib.closing(sqlite3.connect(folder / "stored.db")) as db,

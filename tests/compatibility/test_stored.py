@@ -2,6 +2,7 @@
 
 import pytest
 
+from iceberg_orchestrate import CommitConflict, HistoryExpired, Run
 from tests.compatibility.stored import FORMATS, dagster_tick, restored, row, run_of
 from tests.support import NOW, rows
 
@@ -29,6 +30,22 @@ def test_leases_hold_and_consumers_go_on_from_their_watermarks(stored, name):
     target.append(batch, consumed=batch)
     assert (rows(batch, "n"), rows(target, "n")) == ([3, 4], [1, 2, 3, 4])
     assert sorted(lag.snapshots_behind for lag in source.health().consumers) == [0, 2]
+
+
+@pytest.mark.parametrize("archive", FORMATS[1:])
+def test_branches_are_published_by_what_was_stored(archive, tmp_path):
+    with restored(archive, tmp_path) as (catalog, _):
+        table = catalog.load_table("db.branches")
+        with pytest.raises(HistoryExpired):
+            table.append(row(1, 1), run=run_of(1))
+        assert table.overwrite(row(5, 666), "day = '2026-03-05'", branch="staged", run=Run("fix")).skipped
+        table.publish("has-bad")
+        table.append(row(5, 0), run=Run("same day"))
+        with pytest.raises(CommitConflict):
+            table.publish("staged")
+        table.undo("same day")
+        table.publish("staged")
+        assert rows(table, "n") == [1, 2, 4, 5]
 
 
 def test_sensors_go_on_from_their_cursors(stored, tmp_path):

@@ -1,6 +1,8 @@
 """Interrupts and lost answers: what may have landed keeps its files, and what has landed is not run again."""
 
 import contextlib
+import itertools
+import signal
 from pathlib import Path
 
 import pyarrow as pa
@@ -82,6 +84,33 @@ def test_an_interrupt_inside_the_database_library_leaves_no_lock(catalog, table,
             break
     assert count > 100
     assert table.append({"n": [4]}).added_rows == 1
+
+
+@pytest.mark.parametrize("kind", [RuntimeError, TimeoutError])
+def test_a_time_out_is_passed_on_as_it_is_from_wherever_it_strikes(table, monkeypatch, kind):
+    def time_out(*_):
+        raise kind("the task's time is up")
+
+    monkeypatch.setattr("os.fsync", lambda _: None)
+    monkeypatch.setattr("pyarrow.cpu_count", lambda: 1)
+    watched = [PACKAGE / "storage" / name for name in ("files.py", "row_files.py", "metadata_files.py", "avro.py")]
+    watched += [PACKAGE / "catalog" / "sql_transaction.py", PACKAGE / "write" / "audit.py"]
+    lines, serial = {}, itertools.count(10)
+
+    def write(hook):
+        clear_caches()
+        with each_line(watched, hook):
+            table.upsert({"n": [1, next(serial)]}, on=["n"], audit=lambda staged: staged.count())
+
+    write(lines.setdefault)
+    before = signal.signal(signal.SIGUSR1, time_out)
+    try:
+        for line in list(lines)[::6]:
+            with pytest.raises(kind, match="time is up"):
+                write(lambda reached, line=line: reached == line and signal.raise_signal(signal.SIGUSR1))
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert rows(table)[:3] == [1, 2, 3]
 
 
 def test_an_audited_write_that_an_expiry_restarts_is_checked_again(table):
@@ -197,6 +226,14 @@ def test_a_refusal_of_a_write_that_landed_and_was_expired_does_not_repeat_it(tab
     with pytest.raises(CommitUnknown), answer_lost(CommitConflict, bury):
         table.append({"n": [4]})
     assert rows(pyiceberg_rows(table)) == [1, 2, 3, 4, 8, 9]
+
+
+def test_a_repeated_publish_succeeds_after_it_dropped_a_branch_that_had_nothing_new(table):
+    staged = table.append({"n": [4]}, run=Run("r"), branch="wap").snapshot_id
+    table.append({"n": [4]}, run=Run("r"))
+    for _ in range(2):
+        assert publish_once(table, "wap", "main", staged, True).result.skipped
+    assert (rows(table), metadata_of(table).branches) == ([1, 2, 3, 4], ["main"])
 
 
 def test_a_repeated_undo_succeeds_while_another_branch_has_the_run(table):

@@ -4,10 +4,13 @@ from datetime import date
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
 from iceberg_orchestrate import AlreadyWritten, AuditFailed, CommitConflict, Run, UnsafeOperation, col, parse_filter
+from iceberg_orchestrate.pipeline.draining import drain
+from iceberg_orchestrate.pipeline.writing import Destination
 from iceberg_orchestrate.spec.binding import ALWAYS, bind
 from iceberg_orchestrate.spec.history import ancestry
 from iceberg_orchestrate.spec.stored_filter import filter_from_text, filter_to_text
@@ -281,6 +284,91 @@ def test_a_re_run_keeps_the_runs_other_steps_or_waits_for_them(table):
     assert BAD not in ever_on_main(table)
 
 
+def clear(table, generation):
+    return table.delete("day = 2", run=Run("r", step="clear", generation=generation), branch="wap")
+
+
+def load(table, generation):
+    return table.append(day(2, 20 + generation), run=Run("r", step="load", generation=generation), branch="wap")
+
+
+@pytest.mark.parametrize(("again", "expected"), [([clear], 20), ([clear, load], 21), ([load, clear], 21)])
+def test_a_re_run_keeps_its_place_among_the_runs_steps(table, again, expected):
+    table.append(day(2, 7))
+    clear(table, 0)
+    load(table, 0)
+    table.append(day(2, 8))
+    results = [step(table, 1) for step in again]
+    table.publish("wap", snapshot_id=results[-1].head_id)
+    assert judged(table) == [1, expected]
+
+
+def test_an_awaited_step_may_have_no_rows_any_more(table):
+    table.upsert(day(2, 2), on=["n"], run=Run("r", step="upsert"), branch="wap")
+    load(table, 0)
+    table.append(day(3, 2))
+    load(table, 1)
+    with pytest.raises(CommitConflict, match="no longer fitted"):
+        table.publish("wap")
+    table.upsert([], on=["n"], run=Run("r", step="upsert", generation=1), branch="wap")
+    table.publish("wap")
+    assert judged(table) == [1, 2, 21]
+
+
+@pytest.mark.parametrize("how", ["undo", "pin"])
+def test_a_re_run_does_not_bring_in_what_a_person_kept_off_the_branch(table, how):
+    first = table.snapshot().id
+    table.append(day(1, BAD), run=Run("bad"))
+    table.create_branch("wap", first if how == "pin" else None)
+    if how == "undo":
+        table.undo("bad", branch="wap")
+    for generation in range(2):
+        load(table, generation)
+    assert rows(table.scan(ref="wap"), "n") == [1, 21]
+
+
+def test_a_consumers_re_run_is_given_its_staged_batches_again(catalog, table):
+    source = catalog.create_table("db.source", SCHEMA)
+    source.append(day(2, 2))
+    consumer, to = source.consumer("c", into=table, target_branch="wap"), Destination(table="db.t", branch="wap")
+    for generation, transform in enumerate([lambda _: day(2, BAD), lambda batch: batch]):
+        for _retry in range(2):
+            drain(catalog, consumer, to, transform, Run("r", generation=generation))
+    table.publish("wap")
+    assert ever_on_main(table) == {1, 2}
+    assert source.consumer("c", into=table).poll() is None
+
+
+def test_a_rollback_cannot_leave_half_a_transaction_with_its_key(table):
+    with table.transaction(run=Run("r")) as changes:
+        changes.delete("day = 1")
+        changes.append(day(1, 2))
+    with pytest.raises(UnsafeOperation, match="middle of a transaction"):
+        table.rollback(table.snapshot().parent_id)
+    assert judged(table) == [2]
+
+
+async def never_awaited(_):
+    return True
+
+
+VERDICTS = {
+    "an array": lambda staged: pc.less(staged.to_arrow()["n"], BAD),
+    "a scalar": lambda staged: pc.all(pc.less(staged.to_arrow()["n"], BAD)),
+    "a generator": lambda staged: (n < BAD for n in rows(staged, "n")),
+    "a list": lambda staged: [n < BAD for n in staged.to_arrow()["n"].to_numpy()],
+}
+
+
+@pytest.mark.parametrize("kind", VERDICTS)
+def test_a_check_that_gives_a_verdict_for_each_row_passes_only_if_all_do(table, kind):
+    table.append(day(1, 2), audit=VERDICTS[kind])
+    for check in (VERDICTS[kind], never_awaited, lambda staged: staged.to_pandas()["n"] < BAD):
+        with pytest.raises(AuditFailed):
+            table.append(day(1, BAD), audit=check)
+    assert judged(table) == [1, 2]
+
+
 @pytest.mark.parametrize("main_moves", [False, True])
 def test_a_shared_branch_keeps_its_history_and_main_gets_only_the_last_try(table, main_moves):
     first = STAGES["overwrite"](table, BAD, run=Run("r"), branch="dev").snapshot_id
@@ -296,7 +384,7 @@ def test_a_shared_branch_keeps_its_history_and_main_gets_only_the_last_try(table
     assert table.publish("dev").skipped
     assert table.append(day(3, 3), run=Run("third")).skipped
     for run in ("r", "third"):
-        with pytest.raises(UnsafeOperation):
+        with pytest.raises(UnsafeOperation, match="as one change"):
             table.undo(run)
 
 
