@@ -129,10 +129,11 @@ class ConsumerGap(HistoryExpired):
 
 def pass_on_if_interrupt(error: BaseException | None) -> None:
     """Call it where any Exception is caught. A task's time-out may be a plain one, and is no failure of that code."""
-    frames = {frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)} if error else ()
-    handlers = map(signal.getsignal, signal.valid_signals()) if frames else ()
-    if error and any(getattr(getattr(handler, "func", handler), "__code__", None) in frames for handler in handlers):
-        raise error
+    for raised in (error.__cause__, error) if error else ():  # SQLAlchemy wraps it
+        frames = {frame.f_code for frame, _ in traceback.walk_tb(raised.__traceback__)} if raised else set()
+        handlers = map(signal.getsignal, signal.valid_signals()) if frames else ()
+        if raised and any(getattr(getattr(each, "func", each), "__code__", None) in frames for each in handlers):
+            raise raised
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:

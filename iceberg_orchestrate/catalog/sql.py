@@ -240,20 +240,21 @@ def _name_columns(identifier: Identifier) -> dict[str, str]:
 
 
 def _create_engine(uri: str) -> Any:
+    """Every transaction is ended before its connection goes back, and the pool's own reset would swallow a time-out."""
     try:
         url = sa.engine.make_url(uri)
         if url.get_backend_name() != "sqlite":
             if url.drivername in ("postgresql", "postgres", "postgresql+psycopg"):
                 url = url.set(drivername=_postgres_driver(url.drivername))
                 url = url.set(query={"connect_timeout": str(_CONNECT_SECONDS), **url.query})
-            return sa.create_engine(url, pool_pre_ping=True)
+            return sa.create_engine(url, pool_pre_ping=True, pool_reset_on_return=None)
         options: dict[str, Any] = {"connect_args": {"timeout": _SQLITE_BUSY_SECONDS, "check_same_thread": False}}
         options["connect_args"]["factory"] = SqliteConnection
         if url.database in (None, "", ":memory:"):
             options["poolclass"] = sa.pool.StaticPool
         elif not str(url.database).startswith("file:"):
             os.makedirs(os.path.dirname(os.path.abspath(str(url.database))), exist_ok=True)
-        return sa.create_engine(url, **options)
+        return sa.create_engine(url, pool_reset_on_return=None, **options)
     except IcebergError:
         raise
     except (sa.exc.ArgumentError, ValueError, ImportError, OSError) as error:

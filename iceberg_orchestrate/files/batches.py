@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import weakref
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 
@@ -22,24 +24,45 @@ class Purpose:
     with_absent: bool = False  # then a value that is missing may be one that the table already has
 
 
+# For the batches that a caller has taken and still holds, by id. A batch has no room for this itself.
+_ABSENT: dict[int, Absent] = {}
+
+
+def absent_from(batch: pa.RecordBatch) -> Absent:
+    """The values that its file does not give, if this very batch came from `read_files`."""
+    return _ABSENT.get(id(batch), {})
+
+
 class FileBatches(Iterator[pa.RecordBatch]):
-    """Read once, from the first use on. `on_progress` is told how many rows a write has taken."""
+    """Read from the first use on. `on_progress` is told how many rows a write has taken."""
 
     def __init__(self, read: Callable[[Purpose], Parts]) -> None:
         self._read = read
         self._parts: Parts | None = None
+        self._taken = 0  # by the caller, before any write
+        self._is_written = False
         self.on_progress: Callable[[int], object] = lambda _: None
 
     def __next__(self) -> pa.RecordBatch:
-        return next(self._started(Purpose()))[0]
+        batch, find_absent = next(self._started(Purpose()))
+        self._taken += not self._is_written
+        if absent := find_absent():
+            _ABSENT[id(batch)] = absent
+            weakref.finalize(batch, _ABSENT.pop, id(batch))
+        return batch
 
     def close(self) -> None:
         self._started(Purpose()).close()
 
     def for_write(self, table: pa.Schema | None, *, with_absent: bool) -> Iterator[tuple[pa.RecordBatch, Absent]]:
-        """The remaining batches. With `with_absent`, each comes with the values that its file does not give."""
-        done = 0
-        for batch, find_absent in self._started(Purpose(table, True, with_absent)):
+        """The batches that the caller has not taken; with `with_absent`, each with what its file does not give.
+
+        Every write gets them all, or the retry of a refused write would miss those that the first try had read.
+        """
+        purpose, done = Purpose() if self._taken else Purpose(table, True, with_absent), 0
+        skipped = self._taken if self._is_written else 0
+        self._parts, self._is_written = None if self._is_written else self._parts, True
+        for batch, find_absent in itertools.islice(self._started(purpose), skipped, None):
             yield batch, find_absent() if with_absent else {}
             self.on_progress(done := done + batch.num_rows)
 

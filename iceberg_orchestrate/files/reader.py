@@ -49,7 +49,8 @@ def read_files(
     """An iterator of the files' rows, in the order of `find_files`: at least one batch, and all with the same schema.
 
     `schema` is the table's, if it exists. A bad row raises `UnreadableFile` when the stream reaches it, so commit
-    only after the last batch. Give an upsert the iterator itself, and it keeps the values that a file does not give.
+    only after the last batch. An upsert that is given the iterator, or its batches as they are, keeps the values that a
+    file does not give.
     """
     return FileBatches(partial(_read, resolve(sources, storage_options), schema, options))
 

@@ -11,6 +11,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..spec.zones import as_clock_times, as_instants
 from .chunks import Misfit
 from .options import NUMERIC_DATE_FORMATS, ReadOptions
 
@@ -70,7 +71,7 @@ def parse_moment(
             if not options.timezone:
                 raise Misfit("has no UTC offset, but the column holds instants. Set timezone to the zone it is in.")
             try:
-                assumed = pc.assume_timezone(pc.if_else(has_zone, None, naive), options.timezone)
+                assumed = as_instants(pc.if_else(has_zone, None, naive), options.timezone)
             except pa.ArrowInvalid:
                 raise Misfit(
                     f"is skipped or repeated when the clocks change in {options.timezone}. Write its UTC offset."
@@ -80,7 +81,7 @@ def parse_moment(
     if has_zone.true_count:
         if not options.timezone:
             raise Misfit("has a UTC offset, but the column has no zone. Set timezone to the column's local zone.")
-        naive = pc.coalesce(pc.local_timestamp(instant.cast(pa.timestamp(unit, options.timezone))), naive)
+        naive = pc.coalesce(as_clock_times(instant, options.timezone), naive)
     result = naive.cast(target)
     if pa.types.is_date(target) and pc.equal(result.cast(naive.type), naive).false_count:
         raise Misfit("has a time of day, which a date column would lose. Remove it, or use a timestamp column.")

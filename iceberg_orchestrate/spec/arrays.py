@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from .arrow_types import arrow_type
 from .sizes import fits_one_array
-from .types import Column, List, Map, Primitive, Struct, Type
+from .types import Column, Field, List, Map, Primitive, Struct, Type
 from .values import from_json
 
 Indices = npt.NDArray[np.int64]
@@ -76,6 +76,12 @@ def default_array(of: Type, default: Any, length: int, kind_of_default: str) -> 
     if default is None:
         return pa.nulls(length, arrow_type(of))
     return repeated(_from_json([default], of, kind_of_default), length)
+
+
+def with_default(values: pa.Array, field: Field, lacking: npt.NDArray[np.bool_]) -> pa.Array:
+    """The values, which have the field's type, with its write default where they are lacking."""
+    both = pa.concat_arrays([values, default_array(field.type, field.write_default, 1, "write-default")])
+    return both.take(np.where(lacking, len(values), np.arange(len(values))))
 
 
 def _from_json(values: list[Any], of: Type, kind_of_default: str) -> pa.Array:

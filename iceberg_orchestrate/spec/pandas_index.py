@@ -48,7 +48,8 @@ def range_column(numbers: range) -> pa.Array:
 def warn_of_dropped_index(place: str, name: str | None = None) -> None:
     what = "has no name of its own" if name is None else f"{name!r} cannot be restored"
     logger.warning(
-        "%s: the pandas index %s, so its values are not written. To keep them, call reset_index() on the frame.",
+        "%s: the pandas index %s, so its values are not written. To keep them, make them a column of the frame, as "
+        "reset_index() does.",
         place,
         what,
     )

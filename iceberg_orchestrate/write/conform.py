@@ -24,6 +24,7 @@ from ..spec.arrow_types import (
 )
 from ..spec.common_types import MAX_PRECISION
 from ..spec.types import FLOATS, SPATIAL, TIMESTAMPS, Field, List, Map, Primitive, Struct, Type, can_promote
+from ..spec.zones import as_clock_times, as_instants
 
 _ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 
@@ -166,16 +167,16 @@ def _primitive(
         if getattr(have, "unit", "") == "ns" and name in TIMESTAMPS and "lose data" in str(error):
             advice = "Round it to microseconds. A new table keeps nanoseconds with format_version=3."
         raise misfit(f"Converting it would change a value ({error}). {advice}") from None
+    if name == "unknown":
+        raise misfit("It has had only nulls so far. Give it the data's type with evolve_schema=True.")
     raise misfit(f"Convert it to {kind} first.")
 
 
 def _number(array: pa.Array, wanted: Primitive, kind: pa.DataType, misfit: Callable[[str], Exception]) -> pa.Array:
     have = array.type
-    if pa.types.is_floating(have) and wanted.name == "long":
-        # Beyond 2^53 a float is a rounded integer: pandas makes those from a long column that has a null.
-        if (pc.max(pc.abs(array)).as_py() or 0) >= 2**53:
-            raise misfit("Some values are too large for a float to have kept them exactly. Use pandas' Int64 type.")
-        return array.cast(kind)
+    # Beyond 2^53 a float is a rounded integer: pandas makes those from a long column that has a null.
+    if pa.types.is_floating(have) and wanted.name == "long" and (pc.max(pc.abs(array)).as_py() or 0) >= 2**53:
+        raise misfit("Some values are too large for a float to have kept them exactly. Use pandas' Int64 type.")
     if wanted.name in FLOATS or (pa.types.is_floating(have) and wanted.name == "decimal"):
         converted = _through_floats(array, kind)
         if (changed := _changed(array, converted)).true_count:
@@ -253,9 +254,9 @@ def _moment(
             else "The zone would be lost. Say which zone's clock time to store with timezone='UTC' (or another)."
         )
     if wants_zone and not zoned:
-        array = pc.assume_timezone(array, timezone)  # raises for a time that a clock change skips or repeats
+        array = as_instants(array, str(timezone))
     elif zoned and not wants_zone:
-        array = pc.local_timestamp(array.cast(pa.timestamp(array.type.unit, timezone)))
+        array = as_clock_times(array, str(timezone))
     if wanted.name == "date" and pc.not_equal(array.cast(kind).cast(array.type), array).true_count:
         raise misfit("Some values have a time of day, which would be lost. Cast the column to a date first.")
     return array.cast(kind)

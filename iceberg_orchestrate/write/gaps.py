@@ -6,9 +6,8 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ..spec.arrays import default_array, single
+from ..spec.arrays import single, with_default
 from ..spec.types import UNKNOWN, Field, Schema, Struct
 from .conform import convert
 from .patches import Patch
@@ -33,9 +32,7 @@ def with_defaults(patch: Patch, schema: Schema, timezone: str | None) -> pa.Tabl
             values = pa.StructArray.from_arrays(members, values.type.names, mask=values.is_null())
         if field.write_default is None or path not in patch.absent:
             return values
-        values = convert(values, field.type, ".".join(path), timezone)
-        both = pa.concat_arrays([values, default_array(field.type, field.write_default, 1, "write-default")])
-        return both.take(pc.if_else(patch.absent[path], len(values), pa.array(range(len(values)), pa.int64())))
+        return with_default(convert(values, field.type, ".".join(path), timezone), field, patch.absent[path])
 
     rows, lacking = patch.rows, {path[0] for path in patch.absent}
     for field in (f for f in schema.fields if f.name in lacking):

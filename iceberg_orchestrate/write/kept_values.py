@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from ..spec.arrays import Indices, default_array, nested, single
+from ..spec.arrays import Indices, nested, single, with_default
 from ..spec.arrow_types import arrow_schema, plain_type
 from ..spec.types import Field, Struct
 from .conform import conform
@@ -110,5 +110,6 @@ def _overlaid(
         new = nested(field.type, members, None, new.is_null())
     if mask is None or not mask.any() or (old is None and field.write_default is None):
         return new
-    old = default_array(field.type, field.write_default, len(new), "write-default") if old is None else old
+    if old is None:
+        return with_default(single(new), field, mask)
     return pa.concat_arrays([single(new), single(old)]).take(np.arange(len(new)) + mask * len(new))

@@ -21,7 +21,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import SchemaMismatch
-from ..spec.arrays import Absent
+from ..spec.arrays import Absent, with_default
 from ..spec.arrow_types import MAX_NESTING, primitive_from_arrow
 from ..spec.common_types import MAX_PRECISION, common_type
 from ..spec.types import DOUBLE, FLOAT, INT, LONG, UNKNOWN, List, Map, Primitive, Struct, Type, children
@@ -291,6 +291,13 @@ def _structs(values: Sequence[Any], target: Target) -> pa.Array:
     names = {key: name_of(key) for key in columns}
     note_absent(values, names, target)
     members = [_array(items, target.member(names[key])) for key, items in columns.items()]
+    if target.absent is None and isinstance(target.type, Struct):  # no write will hear what these records lack
+        defaults = {f.name: f for f in target.type.fields if f.write_default is not None}
+        for index, key in enumerate(columns):
+            if field := defaults.get(names[key]):
+                lacking = np.array([value is not None and key not in value for value in values], bool)
+                given = convert(members[index], field.type, target.member(field.name).name, target.timezone)
+                members[index] = with_default(given, field, lacking)
     return pa.StructArray.from_arrays(members, list(names.values()), mask=_nulls(values))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial, reduce
@@ -14,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InvalidArgument, SchemaMismatch
-from ..files.batches import FileBatches
+from ..files.batches import FileBatches, absent_from
 from ..scan.rows import Rows
 from ..spec.arrays import Absent
 from ..spec.arrow_types import arrow_schema, require_distinct_names, require_known_meaning
@@ -25,6 +26,8 @@ from .chunks import convertible
 from .frames import arrow_column, pandas_columns, require_exportable, require_true_export
 from .objects import Target, by_key, name_of, note_absent
 from .python_kinds import is_instance
+
+logger = logging.getLogger("iceberg_orchestrate")
 
 _ROWS_PER_TABLE = 50_000
 _Warn = Callable[[str | None], None]  # of a dropped index, by its name: once for each write
@@ -73,7 +76,7 @@ def _patches(data: Any, top: Target, warn: _Warn) -> Iterator[Patch]:
     elif isinstance(data, pa.Table):
         yield Patch(_with_pandas_index(data, top, warn, is_whole=True))
     elif isinstance(data, pa.RecordBatch):
-        yield Patch(_with_pandas_index(pa.Table.from_batches([data]), top, warn, is_whole=False))
+        yield Patch(_with_pandas_index(pa.Table.from_batches([data]), top, warn, is_whole=False), absent_from(data))
     elif isinstance(data, FileBatches):
         table = arrow_schema(top.type.fields) if isinstance(top.type, Struct) else None
         for batch, absent in data.for_write(table, with_absent=top.absent is not None):
@@ -100,10 +103,17 @@ def _patches(data: Any, top: Target, warn: _Warn) -> Iterator[Patch]:
     elif hasattr(data, "__arrow_c_stream__"):
         yield from (Patch(_with_pandas_index(rows, top, warn, is_whole=False)) for rows in _from_stream(data))
     elif isinstance(data, Mapping) and all(_is_column(values) for values in data.values()):
+        _warn_of_unaligned(data)
         yield _from_columns(list(data.items()), _fresh(top))
+    elif isinstance(data, Mapping):
+        name = next(name for name, values in data.items() if not _is_column(values))
+        raise InvalidArgument(
+            f"A dict is taken as columns, and {name!r} is not a list of values. Make it one; or, if the dict is one "
+            "row, put it in a list."
+        )
     elif isinstance(data, list | tuple) and set(map(type, data)) == {dict}:
         yield _from_records(data, _fresh(top))
-    elif isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping):
+    elif isinstance(data, Iterable) and not isinstance(data, str | bytes):
         size = None if isinstance(data, list | tuple) else _ROWS_PER_TABLE
         for are_records, items in itertools.groupby(data, key=lambda item: isinstance(item, Mapping)):
             if are_records:
@@ -149,6 +159,17 @@ def _fresh(top: Target) -> Target:
     return replace(top, absent=absent)
 
 
+def _warn_of_unaligned(columns: Mapping[Any, Any]) -> None:
+    indexes = [(name, values.index) for name, values in columns.items() if is_instance(values, "pandas", "Series")]
+    if other := next((name for name, index in indexes[1:] if not index.equals(indexes[0][1])), None):
+        logger.warning(
+            "The columns %r and %r are pandas Series with different indexes, and are paired by position. To pair "
+            "them by index, pass a DataFrame of them.",
+            indexes[0][0],
+            other,
+        )
+
+
 def _is_column(values: Any) -> bool:
     has_length = hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
     return has_length and not isinstance(values, str | bytes | bytearray | Mapping)
@@ -180,6 +201,11 @@ def _with_pandas_index(rows: pa.Table, top: Target, warn: _Warn, *, is_whole: bo
     rows = rows.drop_columns(list(index.unnamed)).replace_schema_metadata()
     for name, numbers in index.ranges.items():
         if is_whole and len(numbers) == rows.num_rows and (known is None or name in known):
+            logger.warning(
+                "The column %r is made from a pandas index that is only a range, and is right only if the rows are "
+                "still in pandas' order. To be sure, call reset_index() on the frame.",
+                name,
+            )
             rows = rows.add_column(0, name, range_column(numbers))
         elif rows.num_rows:
             warn(name)

@@ -32,6 +32,7 @@ class Write:
     run: Run | None
     on_rerun: str = "skip"
     replaced: list = field(default_factory=list)  # the earlier tries that it took the place of
+    is_awaited: bool = False  # it only holds the place of a write that has to be staged again
 
     @property
     def key(self):
@@ -47,7 +48,8 @@ class Write:
 
     @property
     def generations(self):
-        return {self.run.generation}.union(*(write.generations for write in self.replaced))
+        own = {self.run.generation} if self.run and not self.is_awaited else set()
+        return own.union(*(write.generations for write in self.replaced))
 
     def __call__(self, old):
         return functools.reduce(lambda rows, step: step(rows), self.steps, old)
@@ -56,7 +58,7 @@ class Write:
         return any(self.key and other.key == self.key and self.run.generation in other.generations for other in writes)
 
     def is_skipped_after(self, writes):
-        has_key = any(self.key and other.key == self.key for other in writes)
+        has_key = any(other.generations and other.key == self.key for other in writes)
         return self.is_retry_of(writes) or (has_key and self.appends and self.on_rerun == "skip")
 
 
@@ -70,7 +72,7 @@ def serials(rows):
 
 def to_publish(source, target, undone):
     """The source's writes that would run on the target now."""
-    return [w for w in source if w not in target and w not in undone and not w.is_skipped_after(target)]
+    return [w for w in source if w not in (*target, *undone) and (w.is_awaited or not w.is_skipped_after(target))]
 
 
 def superseded(writes):

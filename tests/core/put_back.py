@@ -7,6 +7,7 @@ import contextlib
 import logging
 import sys
 import time
+from dataclasses import replace
 from unittest import mock
 
 from hypothesis import Phase, settings
@@ -19,13 +20,18 @@ from iceberg_orchestrate.spec.binding import NEVER, bind
 from iceberg_orchestrate.write import unit_of_work
 from tests.core.test_state_machine import SETTINGS, Tables
 
-real_filter_of, real_sent = replay._filter_of, outcome.Sent.of
+real_filter_of, real_sent, real_restaging = replay._filter_of, outcome.Sent.of, unit_of_work.restaging
 
 
 def partitions_only(state, staged):
     if real_filter_of(state, staged) == NEVER:
         return NEVER
     return bind(Changes(state, tuple(staged)).partition_filter(), state.metadata.schema)
+
+
+def restaged_last(*arguments, **options):
+    found = real_restaging(*arguments, **options)
+    return found and replace(found, before=[*found.before, *found.after], after=[])
 
 
 def without_receipt(attempt, result):
@@ -44,7 +50,8 @@ FAULTS = {
     ],
     "an undone run comes back": [(publish, "kept_out", lambda *_: set())],
     "earlier tries reach main's history": [(publish, "_last_tries", lambda *_: {})],
-    "a re-run is staged on top of its earlier try": [(unit_of_work, "restaging", lambda *_: None)],
+    "a re-run is staged on top of its earlier try": [(unit_of_work, "restaging", lambda *_, **__: None)],
+    "a re-run goes after the run's later steps": [(unit_of_work, "restaging", restaged_last)],
     "a moved ref is not recognised after a lost answer": [(outcome.Sent, "of", without_receipt)],
     "a batch splits a transaction": [(consumer, "_whole_commits", lambda *a: ([s] for s in a[-1]))],
 }

@@ -102,6 +102,7 @@ def test_a_time_out_is_passed_on_as_it_is_from_wherever_it_strikes(table, monkey
         with each_line(watched, hook):
             table.upsert({"n": [1, next(serial)]}, on=["n"], audit=lambda staged: staged.count())
 
+    write(lambda _: None)  # some lines run only the first time
     write(lines.setdefault)
     before = signal.signal(signal.SIGUSR1, time_out)
     try:

@@ -52,12 +52,12 @@ WRITES = st.fixed_dictionaries(
     {
         "branch": BRANCHES,
         "steps": st.one_of(*[STEPS.map(lambda step: [step])] * 2, st.lists(STEPS, min_size=1, max_size=3)),
-        "keyed": st.booleans(),
+        "keyed": st.sampled_from([False, True, "next step"]),
         "audit": st.sampled_from([None, None, None, "pass", "pass", "fail"]),
     }
 )
 UPKEEP = st.tuples(st.sampled_from(["compact", "sort", "rewrite_manifests", "expire", "compact and expire"]), BRANCHES)
-EVENTS = ["refresh", "publish", "re-run", "append again"]
+EVENTS = ["refresh", "publish", "next step", "next step", "re-run", "re-run the step before", "append again"]
 RIVALS = st.one_of(WRITES, WRITES, UPKEEP)
 # What another process does during an operation: just before its commit, at one of its reads, or after its commit and
 # before the answer, which is then lost or is the refusal of a request that was sent twice.
@@ -164,6 +164,10 @@ class Tables(RuleBasedStateMachine):
         metadata = metadata_of(self.table)
         return [snapshot.id for snapshot in ancestry(metadata, metadata.head(branch))]
 
+    def summaries_of(self, branch):
+        metadata = metadata_of(self.table)
+        return [snapshot.summary for snapshot in ancestry(metadata, metadata.head(branch))]
+
     def settle(self, branch, writes):
         head = self.head_of(branch)
         self.writes[branch], self.heads[branch], self.writes_at[head] = writes, head, writes
@@ -209,36 +213,48 @@ class Tables(RuleBasedStateMachine):
             return None
 
         def effect():
-            before = self.writes.get(branch, self.writes[MAIN])
-            tries = [w for w in before if w.key == write.key and w.key and w not in self.writes[MAIN]]
-            own = [w for w in before if w not in self.writes[MAIN] and (w in tries or w not in self.undone[MAIN])]
+            before, after, main = self.writes.get(branch, self.writes[MAIN]), [], self.writes[MAIN]
+            tries = [w for w in before if w.key and w.key == write.key and w not in main]
+            tries = [w for w in tries if w.is_awaited or on_rerun == "skip"]
+            others = [w for w in before if w not in (*main, *tries, *self.undone[MAIN])]
             elsewhere = {w for name, writes in self.writes.items() if name != branch for w in writes}
-            may_replace = bool(tries) and own == tries and elsewhere.isdisjoint(tries) and on_rerun == "skip"
-            may_replace = may_replace and not write.is_retry_of(before)
+            may_replace = bool(tries) and all(w.run and w.run.id == run.id for w in others)
+            may_replace = may_replace and elsewhere.isdisjoint(tries + others) and not write.is_retry_of(before)
+            keeps_start = not self.undone[branch].isdisjoint(main)
+            must_replace = may_replace and not keeps_start and not self.expiries and not self.table.health().consumers
             if self.head_of(branch) == self.heads.get(branch):
                 is_idle = branch == MAIN or not any(step.new or step.mode in ("delete", "overwrite") for step in steps)
                 unchanged = is_idle and write(rows_after(before)) == rows_after(before)
-                assert unchanged or write.is_skipped_after(self.writes[MAIN] if self.must(may_replace) else before)
+                assert unchanged or write.is_skipped_after(main + before * (not must_replace))
                 return
             assert audit != "fail"
-            if self.heads.get(branch) in (None, *self.history_of(branch)):
-                assert not self.must(may_replace), "a re-run was staged on top of its earlier try"
+            mark = run and (run.write_key, str(run.generation))
+            summaries = (s for s in self.summaries_of(branch) if "orchestrate.replaces" in s)
+            if all((s["orchestrate.write-key"], s["orchestrate.generation"]) != mark for s in summaries):
+                assert not must_replace, "a re-run was staged on top of its earlier try"
             else:
                 assert may_replace, "the branch has lost writes"
-                write.replaced, before = tries, self.writes[MAIN]
+                earlier = before[: before.index(tries[0])]
+                after = self.carried_over(branch, [w for w in others if w not in earlier])
+                before = (
+                    earlier if keeps_start else main + self.carried_over(branch, [w for w in others if w in earlier])
+                )
+                write.replaced = tries
             assert not write.is_skipped_after(before), "a write was made twice"
             while branch == MAIN and len(write.steps) > 1 and self.ends_idle(write, before):
                 write.steps.pop()  # main keeps no note of what changed nothing
             if audit:
-                assert set(serials(write(rows_after(before)))) & write.serials <= set(audited[-1])
-            self.settle(branch, [*before, write])
+                assert set(serials(rows_after([*before, write, *after]))) & write.serials <= set(audited[-1])
+            self.settle(branch, [*before, write, *after])
             self.keyed += [(write, [step.mode for step in steps])] if run else []
 
         self.perform(branch, act, effect, trouble, AuditFailed if audit == "fail" else ())
 
-    def must(self, may_replace):
-        """An expiry may have cut the history that shows a branch to be one run's, and a lease holds on to writes."""
-        return may_replace and not self.expiries and not self.table.health().consumers
+    def carried_over(self, branch, writes):
+        """The library may ask for a write again, but only if that depends on the table."""
+        awaited = {summary.get("orchestrate.awaits") for summary in self.summaries_of(branch)}
+        assert not any(w.key in awaited and [step.mode for step in w.steps] == ["append"] for w in writes)
+        return [Write([], w.run, is_awaited=True) if w.key in awaited else w for w in writes]
 
     @staticmethod
     def ends_idle(write, before):
@@ -248,6 +264,8 @@ class Tables(RuleBasedStateMachine):
     @rule(write=WRITES, trouble=TROUBLES)
     def write(self, write, trouble):
         run = Run(f"run {next(self.serial)}") if write["keyed"] else None
+        if write["keyed"] == "next step" and self.keyed:
+            run = Run(self.keyed[-1][0].run.id, step=run.id)
         self.commit_write(write["branch"], write["steps"], run, "skip", write["audit"], trouble)
 
     @precondition(lambda self: self.keyed)
@@ -269,7 +287,7 @@ class Tables(RuleBasedStateMachine):
         pairs = list(itertools.permutations(self.writes, 2))
         self.publish_into(*pairs[choice % len(pairs)], trouble)
 
-    @rule(staged=WRITES, events=st.lists(WRITES | st.sampled_from(EVENTS), max_size=3), again=WRITES)
+    @rule(staged=WRITES, events=st.lists(WRITES | st.sampled_from(EVENTS), max_size=4), again=WRITES)
     def stage_and_publish(self, staged, events, again):
         """The usual order of events, which single draws would seldom give."""
         self.write(staged | {"branch": "x", "keyed": True}, None)
@@ -279,10 +297,12 @@ class Tables(RuleBasedStateMachine):
                 self.publish_into(MAIN, "x", None)
             elif event == "publish":
                 self.publish_into("x", MAIN, None)
+            elif event == "next step":
+                self.write(again | {"branch": "x", "keyed": event}, None)
             elif isinstance(event, dict):
                 self.write(event, None)
             elif self.keyed:
-                self.write_again(1, "x", True, event == "append again", again)
+                self.write_again(1 + event.endswith("before"), "x", True, event == "append again", again)
         if "x" in self.writes:
             self.publish_into("x", MAIN, None)
 
@@ -293,6 +313,7 @@ class Tables(RuleBasedStateMachine):
         def effect():
             before, gained, old_head = self.writes[target], staged(), self.heads[target]
             hidden = [w for w in superseded(gained) if w not in self.undone[MAIN]]
+            assert not any(write.is_awaited for write in gained)
             self.settle(target, before + gained)
             rejected = set().union(*(w.serials for w in hidden)) - set(serials(rows_after(before + gained)))
             for number in itertools.takewhile(lambda n: n != old_head, self.history_of(target) if rejected else ()):
@@ -362,11 +383,13 @@ class Tables(RuleBasedStateMachine):
 
     @rule(branch=BRANCHES, trouble=TROUBLES, then_publish=st.booleans())
     def undo(self, branch, trouble, then_publish):
-        if run := next((write.run for write in reversed(self.writes.get(branch, ())) if write.run), None):
+        if run := next((write.run for write in reversed(self.writes.get(branch, ())) if write.generations), None):
 
             def effect():
                 writes = self.writes[branch]
-                first = next(index for index, write in enumerate(writes) if write.key == run.write_key)
+                first = next(
+                    index for index, write in enumerate(writes) if write.key == run.write_key and write.generations
+                )
                 assert {write.key for write in writes[first:]} == {run.write_key}, "another run was undone too"
                 self.go_back(branch, writes[:first])
 
