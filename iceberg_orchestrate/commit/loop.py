@@ -84,7 +84,8 @@ def commit(
 class _Loop(Generic[R]):
     def __init__(self, handle: Handle, operation: Callable[[Attempt], R], scratch: Scratch, uuid: str | None) -> None:
         self.handle, self.operation, self.scratch, self.table_uuid = handle, operation, scratch, uuid
-        self.attempts: list[Attempt] = []
+        self.last: Attempt | None = None
+        self.metadata_files: set[str] = set()  # of the attempts before the last
         self.in_doubt: list[Sent[R]] = []  # not known to have failed. While there is one, nothing may be deleted
         self.handed_over: set[str] = set()  # taken from the scratch
 
@@ -109,8 +110,8 @@ class _Loop(Generic[R]):
         while True:
             if state.metadata.uuid != self.table_uuid:
                 raise CommitConflict(f"{state.name} was dropped and made anew during this write. Run the write again.")
-            attempt = Attempt(state, self.attempts[-1].manifests if self.attempts else {})
-            self.attempts.append(attempt)
+            self.metadata_files.update(self.last.metadata_files if self.last else ())
+            self.last = attempt = Attempt(state, self.last.manifests if self.last else {})
             try:
                 result = self.operation(attempt)
             except MissingFile:  # an expiry may have deleted what the attempt was reading
@@ -123,6 +124,8 @@ class _Loop(Generic[R]):
                 continue
             if not attempt.updates:
                 return attempt, Committed(state, result)
+            if not failures and (problem := clock_problem(state.metadata)):
+                logger.warning("%s: %s", state.name, problem)
             sent = self._hand_over(attempt, result)
             try:
                 return attempt, Committed(self.handle.backend.commit(state, sent.requirements, attempt.updates), result)
@@ -150,8 +153,6 @@ class _Loop(Generic[R]):
                 raise self._gave_up(failure, failures)
 
     def _hand_over(self, attempt: Attempt, result: R) -> Sent[R]:
-        if len(self.attempts) == 1 and (problem := clock_problem(attempt.base.metadata)):
-            logger.warning("%s: %s", self.handle.name, problem)
         sent = Sent.of(attempt, result)
         self.in_doubt.append(sent)
         self.handed_over |= self.scratch.files & attempt.content_files
@@ -179,9 +180,9 @@ class _Loop(Generic[R]):
     def _clean_up(self, winner: Attempt | None) -> None:
         """Once one attempt has landed no other can, since each requires the branch to be where it no longer is."""
         self.scratch.files |= self.handed_over.difference(winner.content_files if winner else ())
-        written = {path for attempt in self.attempts for path in attempt.metadata_files}
-        if unused := written.difference(winner.metadata_files if winner else ()):
-            self.attempts[-1].base.storage.delete_all(unused)
+        if self.last:
+            written = self.metadata_files.union(self.last.metadata_files)
+            self.last.base.storage.delete_all(written.difference(winner.metadata_files if winner else ()))
 
     def _gave_up(self, failure: Exception, failures: int) -> Exception:
         if isinstance(failure, CommitUnknown) or not isinstance(failure, IcebergError):

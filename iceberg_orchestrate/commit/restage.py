@@ -6,12 +6,14 @@ run's staging branch while all that it has beyond main is by that run, and no ot
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import orjson
 
+from ..errors import HistoryExpired
 from ..spec.history import ancestry
 from ..spec.leases import leases_of
 from ..spec.metadata import MAIN, Snapshot, TableMetadata
@@ -59,9 +61,10 @@ class Restaging:
 def _carry_over(attempt: Attempt, onto: str, replayer: Replayer, snapshots: Sequence[Snapshot]) -> None:
     for commit in commits_in(snapshots):
         summary, head = commit[0].summary, write_base(attempt.metadata, onto)
-        if AWAITS not in summary and not replayer.is_disturbed(attempt.state, head, commit):
-            replayer.replay(attempt, onto, commit)
-            continue
+        with contextlib.suppress(HistoryExpired):  # what it was staged on is gone, so it may not fit
+            if AWAITS not in summary and not replayer.is_disturbed(attempt.state, head, commit):
+                replayer.replay(attempt, onto, commit)
+                continue
         key = _key_of(commit[0])
         logger.warning("The write %r to %s has to be run again before its branch is published.", key, attempt.base.name)
         writer = {tag: value for tag, value in summary.items() if tag in (RUN_ID, ORCHESTRATOR, JOB, STEP)}

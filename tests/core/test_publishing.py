@@ -8,7 +8,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from iceberg_orchestrate import AlreadyWritten, AuditFailed, CommitConflict, Run, UnsafeOperation, col, parse_filter
+from iceberg_orchestrate import (
+    AlreadyWritten,
+    AuditFailed,
+    CommitConflict,
+    HistoryExpired,
+    Run,
+    UnsafeOperation,
+    col,
+    parse_filter,
+)
 from iceberg_orchestrate.pipeline.draining import drain
 from iceberg_orchestrate.pipeline.writing import Destination
 from iceberg_orchestrate.spec.binding import ALWAYS, bind
@@ -301,6 +310,20 @@ def test_a_re_run_keeps_its_place_among_the_runs_steps(table, again, expected):
     results = [step(table, 1) for step in again]
     table.publish("wap", snapshot_id=results[-1].head_id)
     assert judged(table) == [1, expected]
+
+
+def test_staging_again_gets_past_the_expiry_of_the_branchs_start(table):
+    clear(table, 0)
+    cutoff = table.snapshot(ref="wap").committed_at
+    load(table, 0)
+    table.append(day(2, 8))
+    assert table.expire_snapshots(cutoff).expired_snapshots == 1
+    with pytest.raises(HistoryExpired):
+        table.publish("wap")
+    load(table, 1)
+    clear(table, 1)
+    table.publish("wap")
+    assert judged(table) == [1, 21]
 
 
 def test_an_awaited_step_may_have_no_rows_any_more(table):
