@@ -77,7 +77,7 @@ def restaging(metadata: TableMetadata, branch: str, run: Run, *, replaces: bool,
     Without `replaces`, only an empty place is taken. With `consumes`, the earlier tries may have moved watermarks.
     """
     key, head = run.write_key, metadata.head(branch)
-    tries = [] if branch == MAIN else [snapshot for snapshot in ancestry(metadata, head) if _key_of(snapshot) == key]
+    tries = [snapshot for snapshot in ancestry(metadata, head) if _key_of(snapshot) == key]
     if not tries or any(str(run.generation) in generations_of(snapshot) for snapshot in tries):
         return None
     sides = Divergence.of(metadata, head, metadata.head())

@@ -119,6 +119,8 @@ def is_list(kind: pa.DataType) -> bool:
 
 def arrow_children(kind: pa.DataType) -> list[pa.Field]:
     """The fields inside a nested type, under Iceberg's names for them."""
+    if not kind.num_fields:
+        return []
     if pa.types.is_map(kind):
         return [kind.key_field.with_name("key"), kind.item_field.with_name("value")]
     if is_list(kind):

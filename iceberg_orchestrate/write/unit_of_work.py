@@ -109,7 +109,7 @@ class UnitOfWork:
         self._replayer = Replayer()
 
     def _restaging(self, metadata: TableMetadata) -> Restaging | None:
-        if self.run is None or self.consumed:
+        if self.run is None or self.consumed or self.branch == MAIN:
             return None
         replaces = not self.appends or self.on_rerun == "skip"
         return restaging(metadata, self.branch, self.run, replaces=replaces, consumes=False)
