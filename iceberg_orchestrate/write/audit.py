@@ -24,7 +24,7 @@ from ..commit.scratch import Scratch
 from ..commit.snapshots import write_base
 from ..commit.staged import AUDIT_BRANCH_PREFIX
 from ..commit.watermarks import mirror_updates
-from ..errors import AuditFailed, CommitConflict, InvalidArgument, NoSuchSnapshot, pass_on_if_interrupt
+from ..errors import AuditFailed, CommitConflict, InvalidArgument, MissingFile, NoSuchSnapshot, pass_on_if_interrupt
 from ..scan.table_scan import Scan, new_scan
 from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata
 from ..spec.updates import remove_ref, set_ref
@@ -59,8 +59,15 @@ def commit_audited(
         work.forget_snapshot_ids()
         done = commit(handle, partial(_stage, work, branch, staged_id), scratch, table_uuid)
         staged, staged_id = done.result, done.result.head_id
-        if not staged.result.skipped:
-            _run_checks(done.state, checks, staged.result, branch if staged_id else "", work.branch)
+        try:
+            if not staged.result.skipped:
+                _run_checks(done.state, checks, staged.result, branch if staged_id else "", work.branch)
+        except AuditFailed as failure:
+            # With nothing staged the checks read the target's own head, which no branch keeps from expiry.
+            may_be_expired = staged_id is None and isinstance(failure.__cause__, MissingFile)
+            if not may_be_expired or staged.result.head_id in handle.load().metadata.snapshots:
+                raise
+            continue
         if staged_id is None:
             return staged.result
         with contextlib.suppress(_Stale):

@@ -135,6 +135,19 @@ def test_an_audited_write_that_an_expiry_restarts_is_checked_again(table):
     assert rows(pyiceberg_rows(table)) == [3, 7, 100]
 
 
+def test_the_audit_of_an_empty_write_is_repeated_if_what_it_reads_is_expired(table):
+    audits, pending = [], [True]
+
+    def check(staged):
+        if pending and pending.pop():
+            table.overwrite({"n": [9]})
+            table.expire_snapshots(NOW)
+        audits.append(rows(staged))
+
+    assert table.append([], audit=check).snapshot_id is None
+    assert audits == [[9]]
+
+
 def test_an_audited_write_whose_branch_was_dropped_and_expired_is_not_staged_again(table):
     def check(staged):
         table.delete("n = 2")
