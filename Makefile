@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 # Each gets a process of its own, since Spark and Ray change the one that starts them.
+# The fault tests in processes/ start no server, and so can use both cores.
 ENGINE_SUITES := $(sort $(dir $(wildcard tests/engines/*/test_*.py)))
 
 # Nothing that these targets start reports home or asks a cloud for its metadata.
@@ -37,7 +38,8 @@ test: $(VENV)/dev.installed
 
 test-engines: $(VENV)/dev-engines.installed
 	set -e; for script in tests/engines/*/install.sh; do $$script; done
-	set -e; for suite in $(ENGINE_SUITES); do $(BIN)/python -m pytest -q $$suite; done
+	set -e; for suite in $(ENGINE_SUITES); do \
+	  $(BIN)/python -m pytest -q $$([ $$suite != tests/engines/processes/ ] || echo --numprocesses=2) $$suite; done
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .

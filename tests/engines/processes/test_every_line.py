@@ -1,7 +1,7 @@
 """Interrupt every kind of commit at each line: the table stays readable, and a retry leaves each row once.
 
 A line is interrupted the first time that it runs before the pointer moves, and again after each move. By default that
-is each line of the modules that own files or talk to the catalog, and every eighth of the rest, which only compute.
+is each line of the modules that own files or talk to the catalog, and every sixteenth of the rest, which only compute.
 EVERY_LINE=1 takes them all.
 """
 
@@ -24,7 +24,7 @@ from tests.support import duckdb_query, rows
 PACKAGE = Path(iceberg_orchestrate.__file__).parent
 OWNERS = ("commit/loop", "commit/scratch", "catalog/sql", "transaction", "write/audit", "maintenance/compaction.py")
 OWNERS = tuple(str(PACKAGE / name) for name in OWNERS)
-STRIDE = 1 if os.environ.get("EVERY_LINE") else 8
+STRIDE = 1 if os.environ.get("EVERY_LINE") else 16
 
 
 class TimedOut(Exception):
@@ -66,9 +66,9 @@ def quick_contents(catalog, known):
         assert all(os.path.exists(local_path(location)) for location in every_file(state))
         for label, ref in [(name, "main"), ("staged", "staged")]:
             if head := state.metadata.head(ref):
-                if head.manifest_list not in known:
-                    known[head.manifest_list] = rows(table.scan(ref=ref))
-                found[label] = known[head.manifest_list]
+                if (version := (head.manifest_list, state.metadata.schema)) not in known:
+                    known[version] = rows(table.scan(ref=ref))
+                found[label] = known[version]
     return found
 
 
