@@ -14,7 +14,7 @@ from ..spec.metadata import Snapshot, to_ms
 from ..spec.run import GENERATION, ON_RERUN_KEY, REPLACES, WRITE_KEY, WRITE_MODE, Run
 from ..storage.state import TableState
 from .expired_keys import was_expired
-from .watermarks import PREFIX
+from .watermarks import carries_watermark
 
 logger = logging.getLogger("iceberg_orchestrate")
 
@@ -27,7 +27,7 @@ def own_key(snapshot: Snapshot, commit: Sequence[Snapshot]) -> str | None:
     """None also for a consumer's write: its watermark decides, and one key serves batch after batch."""
     key = snapshot.summary.get(WRITE_KEY)
     alike = (other for other in commit if other.summary.get(WRITE_KEY) == key)
-    return None if any(name.startswith(PREFIX) for other in alike for name in other.summary) else key
+    return None if any(map(carries_watermark, alike)) else key
 
 
 def is_append(snapshot: Snapshot) -> bool:

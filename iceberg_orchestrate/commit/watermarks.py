@@ -64,6 +64,10 @@ def watermark_key(consumer: str, source_uuid: str) -> str:
     return f"{PREFIX}{quote(consumer, safe='')}.{source_uuid}"
 
 
+def carries_watermark(snapshot: Snapshot) -> bool:
+    return any(key.startswith(PREFIX) for key in snapshot.summary)
+
+
 def stored_watermark(metadata: TableMetadata, branch: str, head: Snapshot | None, key: str) -> Watermark | None:
     """None means that the consumer has written nothing on this branch. Raises ConsumerGap rather than guess."""
     document = _resolve(metadata, branch, head, key)

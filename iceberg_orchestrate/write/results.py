@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..commit.watermarks import PREFIX
+from ..commit.watermarks import carries_watermark
 from ..spec.history import changes_rows
 from ..spec.metadata import Snapshot
 from ..spec.row_counts import rows_changed
@@ -44,5 +44,4 @@ def result_of(snapshots: Sequence[Snapshot], head: Snapshot | None, skipped: boo
 
 def _only_notes_a_write(snapshot: Snapshot) -> bool:
     """On a branch, a write that changed nothing leaves an empty snapshot, for publishing to check its filter."""
-    advances = any(key.startswith(PREFIX) for key in snapshot.summary)
-    return WRITE_MODE in snapshot.summary and not changes_rows(snapshot) and not advances
+    return WRITE_MODE in snapshot.summary and not changes_rows(snapshot) and not carries_watermark(snapshot)
