@@ -30,7 +30,9 @@ from .errors import (
     NoSuchSnapshot,
     NoSuchTable,
     NotAppendOnly,
+    Remedy,
     SchemaMismatch,
+    Setting,
     StorageError,
     UnknownColumn,
     UnreadableFile,
@@ -41,28 +43,54 @@ from .lazy import lazy_names
 from .version import __version__
 
 if TYPE_CHECKING:
-    from .catalogs import Catalog, load_catalog, open_table
-    from .consume.consumer import Batch
+    from .api.catalog import Catalog, load_catalog, open_table
+    from .api.table import Table
+    from .api.transaction import Transaction
+    from .consume.consumer import Batch, Consumer
+    from .consume.watcher import Poll, TableEvent, Watcher
+    from .inspect.tables import Inspect
+    from .maintenance.health import ConsumerLag, Finding, Health
     from .maintenance.policy import MaintenancePolicy
-    from .scan.table_scan import Scan
-    from .spec.expressions import Expression, col
+    from .maintenance.results import Figures, MaintenanceResult
+    from .maintenance.upkeep import MaintenanceReport
+    from .run import Run
+    from .scan.changes import Changes
+    from .scan.rows import Rows
+    from .scan.table_scan import PlannedFile, Scan
+    from .spec.expressions import ColumnRef, Expression, col
     from .spec.filter_parser import parse_filter
-    from .spec.run import Run
-    from .table import Table
+    from .spec.metadata import Snapshot
     from .write.results import WriteResult
 
 _MODULES = {
     "Batch": "consume.consumer",
-    "Catalog": "catalogs",
+    "Catalog": "api.catalog",
+    "Changes": "scan.changes",
+    "ColumnRef": "spec.expressions",
+    "Consumer": "consume.consumer",
+    "ConsumerLag": "maintenance.health",
     "Expression": "spec.expressions",
+    "Figures": "maintenance.results",
+    "Finding": "maintenance.health",
+    "Health": "maintenance.health",
+    "Inspect": "inspect.tables",
     "MaintenancePolicy": "maintenance.policy",
-    "Run": "spec.run",
+    "MaintenanceReport": "maintenance.upkeep",
+    "MaintenanceResult": "maintenance.results",
+    "PlannedFile": "scan.table_scan",
+    "Poll": "consume.watcher",
+    "Rows": "scan.rows",
+    "Run": "run",
     "Scan": "scan.table_scan",
-    "Table": "table",
+    "Snapshot": "spec.metadata",
+    "Table": "api.table",
+    "TableEvent": "consume.watcher",
+    "Transaction": "api.transaction",
+    "Watcher": "consume.watcher",
     "WriteResult": "write.results",
     "col": "spec.expressions",
-    "load_catalog": "catalogs",
-    "open_table": "catalogs",
+    "load_catalog": "api.catalog",
+    "open_table": "api.catalog",
     "parse_filter": "spec.filter_parser",
 }
 
@@ -73,18 +101,28 @@ __all__ = [
     "Batch",
     "Catalog",
     "CatalogError",
+    "Changes",
+    "ColumnRef",
     "CommitConflict",
     "CommitUnknown",
     "ConfigurationError",
+    "Consumer",
     "ConsumerGap",
+    "ConsumerLag",
     "CorruptFile",
     "Expression",
+    "Figures",
+    "Finding",
+    "Health",
     "HistoryExpired",
     "IcebergError",
+    "Inspect",
     "InvalidArgument",
     "InvalidFilter",
     "InvalidRows",
     "MaintenancePolicy",
+    "MaintenanceReport",
+    "MaintenanceResult",
     "MissingExtra",
     "MissingFile",
     "NamespaceNotEmpty",
@@ -93,15 +131,24 @@ __all__ = [
     "NoSuchSnapshot",
     "NoSuchTable",
     "NotAppendOnly",
+    "PlannedFile",
+    "Poll",
+    "Remedy",
+    "Rows",
     "Run",
     "Scan",
     "SchemaMismatch",
+    "Setting",
+    "Snapshot",
     "StorageError",
     "Table",
+    "TableEvent",
+    "Transaction",
     "UnknownColumn",
     "UnreadableFile",
     "UnsafeOperation",
     "UnsupportedFeature",
+    "Watcher",
     "WriteResult",
     "__version__",
     "col",

@@ -6,12 +6,57 @@ import difflib
 import importlib
 import signal
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from types import ModuleType
 
 
+@dataclass(frozen=True)
+class Setting:
+    """An argument by its Python name, with the value to give it; or a call, such as "table.undo()"."""
+
+    name: str
+    value: object = None
+
+    def __str__(self) -> str:
+        return self.name if self.value is None else f"{self.name}={self.value!r}"
+
+
+Spelling = Callable[[Setting], str]  # how a host's users write a setting
+
+
+class Remedy:
+    """The next step as data, so that each host can name its own settings.
+
+    `template` is always our own text, with a {} for each part. Users' text goes in as a part, and is never reworded.
+    """
+
+    def __init__(self, template: str, *parts: Setting | str) -> None:
+        self.template, self.parts = template, parts
+
+    @property
+    def settings(self) -> tuple[Setting, ...]:
+        """The arguments and calls that it names."""
+        return tuple(part for part in self.parts if isinstance(part, Setting))
+
+    def worded(self, spell: Spelling) -> str:
+        """The sentence, with each setting as `spell` writes it."""
+        return self.template.format(*(spell(part) if isinstance(part, Setting) else part for part in self.parts))
+
+    def __str__(self) -> str:
+        return self.worded(str)
+
+
 class IcebergError(Exception):
-    """The base of all errors below."""
+    """The base of all errors below. `remedy` is set if the next step names an argument or a call."""
+
+    def __init__(self, cause: str = "", remedy: Remedy | None = None) -> None:
+        super().__init__(f"{cause} {remedy}" if remedy else cause)
+        self.cause, self.remedy = cause, remedy
+
+    def worded(self, spell: Spelling) -> str:
+        """The message, with each setting as `spell` writes it."""
+        return f"{self.cause} {self.remedy.worded(spell)}" if self.remedy else str(self)
 
 
 class ConfigurationError(IcebergError):
@@ -109,8 +154,10 @@ class AlreadyWritten(IcebergError):
 class AuditFailed(IcebergError):
     """A check refused the staged snapshot. The target branch is untouched."""
 
-    def __init__(self, message: str, branch: str = "", snapshot_id: int | None = None) -> None:
-        super().__init__(message)
+    def __init__(
+        self, message: str, branch: str = "", snapshot_id: int | None = None, remedy: Remedy | None = None
+    ) -> None:
+        super().__init__(message, remedy)
         self.branch = branch
         self.snapshot_id = snapshot_id
 

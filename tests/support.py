@@ -91,7 +91,7 @@ def process_context():
     """Real processes that start at once, since the library is already imported in the server that forks them."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["iceberg_orchestrate.catalogs", "iceberg_orchestrate.catalog.sql", "pandas", "pytest"]
+        ["iceberg_orchestrate.api.catalog", "iceberg_orchestrate.catalog.sql", "pandas", "pytest"]
     )
     return context
 

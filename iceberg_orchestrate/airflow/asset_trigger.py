@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
-from ..spec.run import JOB, RUN_ID
-from .assets import TableAddress, announcer
+from ..run import JOB, RUN_ID
+from .announcements import TableAddress, announcer
 from .compat import asset_store, task_state
 from .connections import iceberg_catalog
 

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InvalidArgument
-from .assets import TableAddress, announce
+from .announcements import TableAddress, announce
 from .compat import BaseOperator
 from .connections import DEFAULT_CONN_ID, iceberg_catalog
 
 if TYPE_CHECKING:
+    from ..api.table import Table
     from ..spec.expressions import Expression
-    from ..table import Table
 
 MAIN = "main"
 UI_COLOR = "#d6ecf8"
@@ -66,3 +66,13 @@ def as_flag(name: str, value: object) -> bool:
 
 def as_names(value: str | Sequence[str] | None) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else tuple(value or ())
+
+
+def describe(outcome: Mapping[str, Any]) -> str:
+    """A write's outcome as one line for the task's log."""
+    place = outcome["table"] + ("" if outcome["branch"] == MAIN else f" (branch {outcome['branch']})")
+    if not outcome["changed"]:
+        return f"{place}: nothing changed."
+    counts = [f"{count:,} {kind}" for kind in ("added", "updated", "deleted") if (count := outcome[f"{kind}_rows"])]
+    lead = "already written, in snapshot" if outcome["skipped"] else "snapshot"
+    return f"{place}: {lead} {outcome['snapshot_id']}. Rows: {', '.join(counts) or 'none changed'}."

@@ -10,7 +10,7 @@ from ..errors import ConfigurationError, UnsupportedFeature
 from .compat import find_connection, mask_secret, require_reachable_secrets
 
 if TYPE_CHECKING:
-    from ..catalogs import Catalog
+    from ..api.catalog import Catalog
 
 logger = logging.getLogger("iceberg_orchestrate")
 
@@ -22,7 +22,7 @@ _UNSUPPORTED_EXTRAS = ("assume_role_method", "managed_identity_client_id", "work
 
 def iceberg_catalog(iceberg_conn_id: str = DEFAULT_CONN_ID) -> Catalog:
     """The catalog of a connection. Call it inside a task, not while a DAG is parsed."""
-    from ..catalogs import load_catalog
+    from ..api.catalog import load_catalog
 
     if (connection := find_connection(iceberg_conn_id)) is not None:
         properties = _catalog_properties(connection)

@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 from ..errors import IcebergError
 
 if TYPE_CHECKING:
+    from ..api.table import Table
     from ..spec.types import Field
-    from ..table import Table
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from .connections import DEFAULT_CONN_ID, iceberg_catalog
 from .runs import run_of
 
 if TYPE_CHECKING:
+    from ..api.table import Table
     from ..maintenance.compaction import Executor
     from ..maintenance.policy import MaintenancePolicy
     from ..maintenance.results import MaintenanceResult
     from ..spec.expressions import Expression
-    from ..table import Table
 
 
 class _ActionOperator(TableOperator):
@@ -161,7 +161,7 @@ def _place(run_on: str) -> str:
 
 
 def _executor(run_on: str) -> Executor | None:
-    from ..pipeline.executors import executor_named
+    from ..steps.executors import executor_named
 
     return executor_named(run_on)
 

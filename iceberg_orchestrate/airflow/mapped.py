@@ -10,7 +10,7 @@ from datetime import date
 from typing import TYPE_CHECKING, Any
 
 from ..errors import AlreadyWritten, InvalidArgument
-from ..spec.run import JOB, RUN_ID, STEP, Run
+from ..run import JOB, RUN_ID, STEP, Run
 from .base import MAIN
 
 if TYPE_CHECKING:

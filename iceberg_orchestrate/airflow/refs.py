@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from ..errors import InvalidArgument
-from .base import MAIN, TableOperator
+from .base import MAIN, TableOperator, describe
 from .lineage import TableVersion, operator_lineage
 from .runs import tries_of
 
@@ -48,8 +48,7 @@ class IcebergPublishOperator(TableOperator):
         self._lineage: tuple[TableVersion | None, dict[str, Any]] = (None, {})
 
     def execute(self, context: Any) -> dict[str, Any]:
-        from ..pipeline.reruns import publish_once
-        from .write import describe
+        from ..steps.reruns import publish_once
 
         table = self._load_table()
         outcome = publish_once(table, self.branch, self.into, self.snapshot_id, self.drop_branch).to_json()
@@ -75,7 +74,7 @@ class IcebergRollbackOperator(TableOperator):
         self.snapshot_id, self.run_id, self.branch = snapshot_id, run_id, branch
 
     def execute(self, context: Any) -> dict[str, Any]:
-        from ..pipeline.reruns import roll_back_once, undo_once
+        from ..steps.reruns import roll_back_once, undo_once
 
         table = self._load_table()
         if self.run_id is not None:

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from ..errors import InvalidArgument
-from ..spec.run import Run
+from ..run import Run
 from .compat import start_times
 
 ORCHESTRATOR = "airflow"

@@ -17,7 +17,7 @@ from .connections import DEFAULT_CONN_ID, iceberg_catalog
 from .runs import data_interval
 
 if TYPE_CHECKING:
-    from ..table import Table
+    from ..api.table import Table
 
 Json = dict[str, Any]
 
@@ -137,8 +137,8 @@ class IcebergSnapshotTrigger(BaseTrigger):
 
 
 def _look(table: Table, wanted: Json) -> Json | None:
-    from ..pipeline.slices import Windows
-    from ..pipeline.waiting import Awaited
+    from ..steps.slices import Windows
+    from ..steps.waiting import Awaited
 
     window = None
     if wanted["time_column"]:

@@ -8,21 +8,21 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..errors import ConsumerGap, InvalidArgument, NoMatchingFiles, require_choice
-from ..spec.run import MODES, ON_RERUN, Run
+from ..run import MODES, ON_RERUN, Run
 from . import mapped
-from .assets import TableAddress, announcement_label
-from .base import MAIN, TableOperator, as_flag, as_names, bound_filter
+from .announcements import TableAddress, announcement_label
+from .base import MAIN, TableOperator, as_flag, as_names, bound_filter, describe
 from .compat import AirflowSkipException
 from .connections import iceberg_catalog
 from .lineage import TableVersion, operator_lineage
 from .runs import data_interval, map_index_of, run_of, tries_of
 
 if TYPE_CHECKING:
-    from ..catalogs import Catalog
+    from ..api.catalog import Catalog
+    from ..api.table import Audit
     from ..consume.consumer import Batch
-    from ..pipeline.writing import Destination, Written
     from ..spec.expressions import Expression
-    from ..table import Audit
+    from ..steps.writing import Destination, Written
 
 
 class IcebergWriteOperator(TableOperator):
@@ -116,7 +116,7 @@ class IcebergWriteOperator(TableOperator):
 
     def _chosen_mode(self) -> str:
         if self.mode is None:
-            from ..pipeline.incremental import default_mode
+            from ..steps.incremental import default_mode
 
             return "upsert" if self.on else "overwrite" if self.time_column else default_mode([self.reads])
         require_choice("write mode", self.mode, MODES)
@@ -148,8 +148,8 @@ class IcebergWriteOperator(TableOperator):
         return operator_lineage(*self._lineage)
 
     def _destination(self, context: Any) -> Destination:
-        from ..pipeline.slices import Windows
-        from ..pipeline.writing import Destination
+        from ..steps.slices import Windows
+        from ..steps.writing import Destination
 
         column = self.time_column
         return Destination(
@@ -197,7 +197,7 @@ class IcebergWriteOperator(TableOperator):
         return found
 
     def _check_mapped(self, context: Any, catalog: Catalog, destination: Destination, run: Run) -> None:
-        from ..pipeline.reruns import history_of
+        from ..steps.reruns import history_of
 
         is_keyed_by_index = self.write_key is None and self.on_rerun != "append"
         if self.consumes is not None:
@@ -210,8 +210,8 @@ class IcebergWriteOperator(TableOperator):
             mapped.require_same_input(history_of(catalog, self.table, self.branch), run, self.task_id)
 
     def _write_once(self, context: Any, catalog: Catalog, destination: Destination, run: Run) -> Written:
-        from ..pipeline.reruns import written_before
-        from ..pipeline.writing import write
+        from ..steps.reruns import written_before
+        from ..steps.writing import write
 
         # Asked first, so that a retry neither calls the function nor misses files that have been archived since.
         if earlier := written_before(catalog, destination, run):
@@ -250,7 +250,7 @@ class IcebergWriteOperator(TableOperator):
     def _consume(
         self, context: Any, catalog: Catalog, destination: Destination, run: Run
     ) -> tuple[Written, TableVersion | None]:
-        from ..pipeline.draining import drain
+        from ..steps.draining import drain
 
         source = catalog.load_table(str(self.consumes))
         consumer = source.consumer(
@@ -264,13 +264,3 @@ class IcebergWriteOperator(TableOperator):
         if written is None:
             raise AirflowSkipException(f"Nothing is new in {source.name} for the consumer {self.consumer!r}.")
         return written, TableVersion.of(self.iceberg_conn_id, source, consumer.watermark)
-
-
-def describe(outcome: Mapping[str, Any]) -> str:
-    """A write's outcome as one line for the task's log."""
-    place = outcome["table"] + ("" if outcome["branch"] == MAIN else f" (branch {outcome['branch']})")
-    if not outcome["changed"]:
-        return f"{place}: nothing changed."
-    counts = [f"{count:,} {kind}" for kind in ("added", "updated", "deleted") if (count := outcome[f"{kind}_rows"])]
-    lead = "already written, in snapshot" if outcome["skipped"] else "snapshot"
-    return f"{place}: {lead} {outcome['snapshot_id']}. Rows: {', '.join(counts) or 'none changed'}."

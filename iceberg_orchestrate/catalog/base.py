@@ -17,6 +17,8 @@ from ..errors import (
     NamespaceNotEmpty,
     NoSuchNamespace,
     NoSuchTable,
+    Remedy,
+    Setting,
 )
 from ..spec.metadata import TableMetadata, new_table_metadata
 from ..spec.partitioning import PartitionSpec, SortOrder
@@ -141,13 +143,18 @@ class Backend(ABC):
 
     def no_such_table(self, identifier: Identifier) -> NoSuchTable:
         return NoSuchTable(
-            f"Catalog {self.name!r} has no table {dotted(identifier)!r}. "
-            "Check the name against catalog.list_tables(), or create it with catalog.create_table()."
+            f"Catalog {self.name!r} has no table {dotted(identifier)!r}.",
+            Remedy(
+                "Check the name against {}, or create it with {}.",
+                Setting("catalog.list_tables()"),
+                Setting("catalog.create_table()"),
+            ),
         )
 
     def no_such_namespace(self, namespace: Identifier) -> NoSuchNamespace:
         return NoSuchNamespace(
-            f"Catalog {self.name!r} has no namespace {dotted(namespace)!r}. Check it against catalog.list_namespaces()."
+            f"Catalog {self.name!r} has no namespace {dotted(namespace)!r}.",
+            Remedy("Check it against {}.", Setting("catalog.list_namespaces()")),
         )
 
     def table_exists(self, identifier: Identifier) -> AlreadyExists:

@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from ..errors import ConfigurationError, did_you_mean
+from ..errors import ConfigurationError, Remedy, Setting, did_you_mean
 from ..spec.metadata import as_properties
 from ..storage.redaction import raise_alone
 from .base import Backend
@@ -35,8 +35,13 @@ def open_backend(name: str | None, given: Mapping[str, Any]) -> Backend:
         properties = _embedded_properties() | properties
     if not properties:
         raise ConfigurationError(
-            f"Catalog {name!r} is not configured. Pass its properties to load_catalog(), add it to .pyiceberg.yaml, or "
-            f"set PYICEBERG_CATALOG__{name.upper()}__URI. {did_you_mean(name, [DEFAULT_NAME, *configured])}"
+            f"Catalog {name!r} is not configured.",
+            Remedy(
+                "Give its properties to {}, add it to .pyiceberg.yaml, or set PYICEBERG_CATALOG__{}__URI. {}",
+                Setting("load_catalog()"),
+                name.upper(),
+                did_you_mean(name, [DEFAULT_NAME, *configured]),
+            ),
         )
     module, _, backend = _backend_path(name, properties).partition(".")
     opened: Backend = getattr(importlib.import_module(f"{__package__}.{module}"), backend)(name, properties)

@@ -43,7 +43,7 @@ def pin(location: str, properties: Mapping[str, str]) -> PinnedBackend:
     if found is None or not storage.exists(found):
         raise NoSuchTable(
             f"There is no table at {redact(location, properties)}. Give the path of a metadata.json file, or a folder "
-            "that holds metadata/version-hint.text. A table that a catalog keeps is opened with load_catalog()."
+            "that holds metadata/version-hint.text. A table that a catalog keeps is opened by its name."
         )
     return PinnedBackend(found, properties)
 

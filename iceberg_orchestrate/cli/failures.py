@@ -16,7 +16,7 @@ from .options import Session
 from .terminal import Declined, discard_stdout, note, progress_bar
 
 if TYPE_CHECKING:
-    from ..table import Table
+    from ..api.table import Table
 
 T = TypeVar("T")
 

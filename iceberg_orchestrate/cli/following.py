@@ -18,8 +18,8 @@ from .phrases import counted, lag_status
 from .terminal import confirm, note
 
 if TYPE_CHECKING:
+    from ..api.table import Table
     from ..consume.watcher import Watcher
-    from ..table import Table
     from .output import Record, View
 
 OPERATIONS = ("append", "overwrite", "delete")
@@ -167,7 +167,7 @@ def consumers(
 
 
 def _consumers_of(table: Table) -> list[Record]:
-    from ..pipeline.overview import consumers
+    from ..api.overview import consumers
 
     return [{"table": table.name, **vars(lag), "snapshot_id": str(lag.snapshot_id)} for lag in consumers(table)]
 

@@ -11,7 +11,7 @@ import click
 
 from ..errors import CommitUnknown
 from ..files.options import ReadOptions
-from ..spec.run import MODES, ON_RERUN, Run
+from ..run import MODES, ON_RERUN, Run
 from .options import (
     Session,
     branch_option,
@@ -27,8 +27,8 @@ from .phrases import counted, row_changes
 from .terminal import can_ask, confirm, progress_bar
 
 if TYPE_CHECKING:
-    from ..pipeline.rehearsal import Rehearsal
-    from ..pipeline.writing import Destination, Written
+    from ..steps.dry_run import Rehearsal
+    from ..steps.writing import Destination, Written
 
 _READ_FIELDS = dataclasses.fields(ReadOptions)
 
@@ -88,8 +88,8 @@ def load(
     A bad row commits nothing.
     """
     from ..files import read_files
-    from ..pipeline.rehearsal import rehearse, rows_at_stake
-    from ..pipeline.writing import Destination, write
+    from ..steps.dry_run import rehearse, rows_at_stake
+    from ..steps.writing import Destination, write
     from . import output
 
     given = {field.name: flags.pop(field.name) for field in _READ_FIELDS}

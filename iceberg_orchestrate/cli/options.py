@@ -16,8 +16,8 @@ from ..errors import InvalidArgument
 from ..storage.redaction import redact
 
 if TYPE_CHECKING:
-    from ..catalogs import Catalog
-    from ..table import Table
+    from ..api.catalog import Catalog
+    from ..api.table import Table
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -35,21 +35,21 @@ class Session:
 
     @cached_property
     def catalog(self) -> Catalog:
+        from ..api.catalog import Catalog
         from ..catalog.configuration import open_backend
-        from ..catalogs import Catalog
 
         return Catalog(open_backend(self.catalog_name, self.properties))
 
     def table(self, name: str) -> Table:
         """For reading: a name in the catalog, a metadata file or a table's folder."""
-        from ..catalogs import open_table
+        from ..api.catalog import open_table
 
         if is_location(name):  # a catalog that was named lends its storage properties
             return open_table(name, **(self.catalog._backend.properties if self.catalog_name else self.properties))
         return self.catalog.load_table(name)
 
     def tables(self, name: str | None) -> list[Table]:
-        from ..pipeline.overview import tables_in
+        from ..api.overview import tables_in
 
         return [self.table(name)] if name and is_location(name) else tables_in(self.catalog, name)
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import resources
 
+from ..api import overview
+from ..api.overview import Commit
+from ..api.table import Table
 from ..maintenance.health import Health
 from ..maintenance.policy import MaintenancePolicy
 from ..maintenance.results import human_bytes
-from ..pipeline import overview
-from ..pipeline.overview import Commit
-from ..table import Table
 from ..version import __version__
 from .markup import Child, Html, tag
 from .phrases import counted, lag_status, row_changes

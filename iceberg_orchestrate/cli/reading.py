@@ -85,7 +85,7 @@ def scan(
 @in_session
 def tables(session: Session, namespace: str | None, output_format: str) -> None:
     """List the tables of a namespace, or of the whole catalog."""
-    from ..pipeline import overview
+    from ..api import overview
     from . import output
 
     found, failures = for_each(session, session.tables(namespace), overview.describe)
@@ -112,8 +112,8 @@ def describe(session: Session, table: str, output_format: str) -> None:
 
     As CSV, it gives only the columns.
     """
+    from ..api import overview
     from ..maintenance.results import human_bytes
-    from ..pipeline import overview
     from . import output
 
     found = overview.describe(session.table(table))
@@ -164,7 +164,7 @@ def history(
     The newest is first. Rows are added (+), updated (~) or deleted (-). A * marks a snapshot that is not on main:
     it was rolled back, or is on another branch.
     """
-    from ..pipeline import overview
+    from ..api import overview
     from . import output
 
     commits = [c for c in overview.history(session.table(table), ref) if run_id in (None, c.run_id)][:limit]
@@ -197,7 +197,7 @@ def files(
     output_format: str,
 ) -> None:
     """List a table's data and delete files."""
-    from ..pipeline import overview
+    from ..api import overview
     from . import output
 
     opened = session.table(table)
@@ -229,7 +229,7 @@ def lineage(
 
     It starts from the table's latest write, unless you name a snapshot.
     """
-    from ..pipeline.lineage import Origin, lineage
+    from ..api.lineage import Origin, lineage
     from . import output
 
     if snapshot_id is not None and ref is not None:

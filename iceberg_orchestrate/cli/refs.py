@@ -14,7 +14,7 @@ from .reading import COMMIT_VIEW, records_of
 from .terminal import confirm
 
 if TYPE_CHECKING:
-    from ..pipeline.reverting import Reversal
+    from ..steps.reverting import Reversal
     from .output import View
 
 
@@ -41,8 +41,8 @@ def tag(
     output_format: str,
 ) -> None:
     """Name a snapshot, which keeps it from expiry; or list the tags."""
-    from ..pipeline import overview
-    from ..pipeline.rehearsal import rehearse_tag
+    from ..api import overview
+    from ..steps.dry_run import rehearse_tag
     from . import output
 
     creating = snapshot_id is not None or max_age is not None or replace
@@ -88,7 +88,7 @@ def rollback(
 
     SNAPSHOT is an id from `history`, or a tag. The later snapshots can be read by id until they expire.
     """
-    from ..pipeline.reverting import plan_rollback
+    from ..steps.reverting import plan_rollback
 
     opened = session.writable(table)
     tagged = opened.snapshot(ref=snapshot)
@@ -107,7 +107,7 @@ def undo(session: Session, table: str, run_id: str, branch: str, dry_run: bool, 
 
     RUN_ID is a run from `history`. It is refused if another run has written since. Afterwards the run can load again.
     """
-    from ..pipeline.reverting import plan_undo
+    from ..steps.reverting import plan_undo
 
     _revert(table, plan_undo(session.writable(table), run_id, branch), dry_run, yes, output_format)
 

@@ -17,9 +17,9 @@ from .phrases import counted, span
 from .terminal import confirm, note, progress_bar
 
 if TYPE_CHECKING:
+    from ..api.table import Table
     from ..maintenance.health import Health
     from ..maintenance.upkeep import MaintenanceReport
-    from ..table import Table
     from .output import Record, View
 
 _DEFAULT = MaintenancePolicy()

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..errors import CommitConflict, HistoryExpired, InvalidArgument, UnsafeOperation
+from ..run import GENERATION, ON_RERUN_KEY, RUN_ID, WRITE_KEY, WRITE_MODE, Run
 from ..spec.history import ancestry
 from ..spec.metadata import MAIN, Snapshot
-from ..spec.run import GENERATION, ON_RERUN_KEY, RUN_ID, WRITE_KEY, WRITE_MODE, Run
 from ..storage.state import TableState
 from .attempt import Attempt
 from .replay import Replayer

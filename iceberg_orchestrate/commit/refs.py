@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from datetime import timedelta
 
-from ..errors import AlreadyExists, HistoryExpired, InvalidArgument, NoSuchSnapshot, UnsafeOperation
+from ..errors import AlreadyExists, HistoryExpired, InvalidArgument, NoSuchSnapshot, Remedy, Setting, UnsafeOperation
+from ..run import RUN_ID, WRITE_KEY, Run
 from ..spec.history import COMMIT, ancestry, is_first, same_commit
 from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata
-from ..spec.run import RUN_ID, WRITE_KEY, Run
 from ..spec.updates import remove_ref, set_ref
 from .attempt import Attempt
 from .change import Change
@@ -16,6 +16,8 @@ from .snapshots import move_branch, new_snapshot_id, require_ref_name, stage_sna
 from .staged import is_write
 from .undone import forget_branch, record_undone, start_branch
 from .watermarks import mirror_updates
+
+_ROLLBACK = Setting("table.rollback()")
 
 
 def milliseconds(age: timedelta | None, argument: str) -> int | None:
@@ -37,15 +39,19 @@ def create_ref(
     metadata = attempt.metadata
     require_ref_name(name)
     if name == MAIN:
-        raise InvalidArgument(f"{MAIN!r} is the table's own branch. Choose another name, or move it with rollback().")
+        raise InvalidArgument(
+            f"{MAIN!r} is the table's own branch.", Remedy("Choose another name, or move it with {}.", _ROLLBACK)
+        )
     target = metadata.head() if at is None else metadata.snapshot(at)
     existing = metadata.refs.get(name)
     if existing and target is None:
         target = metadata.head(name)
     if existing and target and (existing.type != kind or (existing.snapshot_id != target.id and not replace)):
         raise AlreadyExists(
-            f"{attempt.base.name} already has a {existing.type} {name!r}, at snapshot {existing.snapshot_id}. "
-            f"Choose another name, or {'pass replace=True to move it' if existing.type == kind else 'drop it first'}."
+            f"{attempt.base.name} already has a {existing.type} {name!r}, at snapshot {existing.snapshot_id}.",
+            Remedy("Choose another name, or move it with {}.", Setting("replace", True))
+            if existing.type == kind
+            else Remedy("Choose another name, or drop it first."),
         )
     if target is None:
         if kind == "tag":
@@ -78,14 +84,18 @@ def roll_back(attempt: Attempt, branch: str, snapshot_id: int | str) -> int:
     target, head = metadata.snapshot(snapshot_id), _existing_branch(metadata, branch)
     if all(snapshot.id != target.id for snapshot in ancestry(metadata, head)):
         raise InvalidArgument(
-            f"Snapshot {target.id} is not an ancestor of {branch!r}. Choose one from table.inspect.history(); "
-            "or, to go forward again, make a branch at it and publish that."
+            f"Snapshot {target.id} is not an ancestor of {branch!r}.",
+            Remedy(
+                "Choose one from {}; or, to go forward again, make a branch at it and publish that.",
+                Setting("table.inspect.history()"),
+            ),
         )
     following = next((s for s in ancestry(metadata, head) if s.parent_id == target.id), None)
     if following and WRITE_KEY in target.summary and same_commit(target, following):
         raise UnsafeOperation(
             f"Snapshot {target.id} is the middle of a transaction or a publish, and has its write key. A retry would "
-            "be skipped although the rest is gone. Go back to the snapshot before that commit, or use undo()."
+            "be skipped although the rest is gone.",
+            Remedy("Go back to the snapshot before that commit, or use {}.", Setting("table.undo()")),
         )
     if head != target:
         _move_back(attempt, branch, target)
@@ -107,20 +117,24 @@ def undo_run(attempt: Attempt, branch: str, run: Run | str) -> int | None:
     history = list(ancestry(metadata, _existing_branch(metadata, branch)))
     own = [index for index, s in enumerate(history) if s.summary.get(tag) == value and s.operation != "replace"]
     if not own:
-        raise NoSuchSnapshot(f"{name} has no write by {value!r} on {branch!r}. table.inspect.runs() lists the runs.")
+        raise NoSuchSnapshot(
+            f"{name} has no write by {value!r} on {branch!r}.",
+            Remedy("{} lists the runs.", Setting("table.inspect.runs()")),
+        )
     first = history[own[-1]]
     commits = {history[index].summary.get(COMMIT) for index in own} - {None}
     if any(s.summary.get(COMMIT) in commits and s.summary.get(tag) != value and is_write(s) for s in history):
         raise UnsafeOperation(
             f"The rows of {value!r} were published to {name} as one change with those of other runs, so they cannot "
-            "be undone alone. Use rollback() to go back to before that publish, or delete the run's rows."
+            "be undone alone.",
+            Remedy("Use {} to go back to before that publish, or delete the run's rows.", _ROLLBACK),
         )
     later = [s for s in history[: own[-1]] if s.summary.get(tag) != value and is_write(s)]
     if later:
         raise UnsafeOperation(
             f"Undoing {value!r} would also lose {len(later)} later write(s) to {name}, the first in snapshot "
-            f"{later[-1].id} by {later[-1].summary.get(RUN_ID, 'another writer')!r}. "
-            "Undo those first, or use rollback()."
+            f"{later[-1].id} by {later[-1].summary.get(RUN_ID, 'another writer')!r}.",
+            Remedy("Undo those first, or use {}.", _ROLLBACK),
         )
     if first.parent_id in metadata.snapshots:
         return roll_back(attempt, branch, history[own[-1] + 1].id)

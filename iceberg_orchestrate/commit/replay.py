@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import orjson
 
 from ..errors import CommitConflict, HistoryExpired, UnsupportedFeature
+from ..run import GENERATION, WRITE_KEY, WRITE_MODE
 from ..scan.changed_files import changed_entries
 from ..scan.changes import Changes
 from ..scan.planning import FileTask, plan_files
@@ -17,7 +18,6 @@ from ..spec.history import COMMIT, FIRST_SNAPSHOT, PREVIOUS_WRITE, is_first
 from ..spec.manifests import ADDED, EQUALITY_DELETES, DataFile, FileKey
 from ..spec.metadata import MAIN, Snapshot
 from ..spec.row_counts import RowCounts, rows_changed
-from ..spec.run import GENERATION, WRITE_KEY, WRITE_MODE
 from ..spec.stored_filter import FILTER, filter_from_text, filter_to_text
 from ..storage.manifest_reader import live_entries, read_manifest_list
 from ..storage.state import TableState

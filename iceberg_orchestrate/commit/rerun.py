@@ -8,15 +8,17 @@ from collections.abc import Sequence
 
 import orjson
 
-from ..errors import AlreadyWritten, HistoryExpired
+from ..errors import AlreadyWritten, HistoryExpired, Remedy, Setting
+from ..run import GENERATION, ON_RERUN_KEY, REPLACES, WRITE_KEY, WRITE_MODE, Run
 from ..spec.history import ancestry, is_first
 from ..spec.metadata import Snapshot, to_ms
-from ..spec.run import GENERATION, ON_RERUN_KEY, REPLACES, WRITE_KEY, WRITE_MODE, Run
 from ..storage.state import TableState
 from .expired_keys import was_expired
 from .watermarks import carries_watermark
 
 logger = logging.getLogger("iceberg_orchestrate")
+
+_AGAIN = Setting("on_rerun", "append")
 
 
 def key_tags(run: Run, mode: str) -> dict[str, str]:
@@ -55,8 +57,8 @@ def earlier_write(
         if (first_mode := retried[0].summary.get(WRITE_MODE, mode)) != mode:
             raise AlreadyWritten(
                 f"The write key {key!r} was already used on {state.name} for another kind of write ({first_mode}), so "
-                f"this one ({mode}) would be taken for its retry. Give each write its own step= or key=, or put both "
-                "in one table.transaction()."
+                f"this one ({mode}) would be taken for its retry.",
+                Remedy("Give each write its own {}, or make both in one transaction.", Setting("step")),
             )
         logger.info("%s already has the write %r, in snapshot %d. Nothing is written.", state.name, key, retried[0].id)
         return retried
@@ -66,7 +68,7 @@ def earlier_write(
         situation = f"{state.name} already has the rows of {key!r}, from snapshot {same_key[0].id}"
         if on_rerun == "error":
             raise AlreadyWritten(f"{situation}. Undo that run first, or overwrite instead of appending.")
-        logger.warning("%s. This re-run appends nothing; pass on_rerun='append' to add them again.", situation)
+        logger.warning("%s. This re-run appends nothing. %s", situation, Remedy("To add them again, use {}.", _AGAIN))
         newest = same_key[0].summary.get(GENERATION)
         return list(itertools.takewhile(lambda snapshot: snapshot.summary.get(GENERATION) == newest, same_key))
     if history and not is_first(state.metadata, history[-1]):
@@ -87,11 +89,13 @@ def _require_not_expired(state: TableState, oldest: Snapshot, run: Run, on_rerun
         return
     if was_expired(state.metadata, key):
         raise HistoryExpired(
-            f"{key!r} was appended to {state.name} before, in a snapshot that has been expired. Nothing was written. "
-            "Overwrite its rows instead or, to add them again, pass on_rerun='append'."
+            f"{key!r} was appended to {state.name} before, in a snapshot that has been expired. Nothing was written.",
+            Remedy("Overwrite its rows instead or, to add them again, use {}.", _AGAIN),
         )
     if started is None and isinstance(run.generation, int) and run.generation > 0:
         doubt = f"Snapshots of {state.name} have been expired, so it is not known whether {key!r} was appended before"
         if on_rerun == "error":
-            raise HistoryExpired(f"{doubt}. Look for its rows; if they are missing, pass on_rerun='append'.")
-        logger.warning("%s. This re-run appends its rows; on_rerun='error' would refuse to.", doubt)
+            raise HistoryExpired(f"{doubt}.", Remedy("Look for its rows; if they are missing, use {}.", _AGAIN))
+        logger.warning(
+            "%s. %s", doubt, Remedy("This re-run appends its rows; {} would refuse to.", Setting("on_rerun", "error"))
+        )

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 import orjson
 
 from ..errors import HistoryExpired
+from ..run import JOB, ORCHESTRATOR, REPLACES, RUN_ID, STEP, WRITE_KEY, WRITE_MODE, Run
 from ..spec.history import ancestry
 from ..spec.leases import leases_of
 from ..spec.metadata import MAIN, Snapshot, TableMetadata
-from ..spec.run import JOB, ORCHESTRATOR, REPLACES, RUN_ID, STEP, WRITE_KEY, WRITE_MODE, Run
 from .attempt import Attempt
 from .change import Change
 from .replay import Replayer

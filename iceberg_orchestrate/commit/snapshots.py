@@ -8,10 +8,10 @@ from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 from ..errors import InvalidArgument
+from ..run import VERSION
 from ..spec.history import FIRST_SNAPSHOT, changes_rows, previous_write_tags
 from ..spec.manifests import DATA, Manifest
 from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata, now_ms
-from ..spec.run import VERSION
 from ..spec.types import Json
 from ..spec.updates import Update, add_snapshot, remove_ref, set_ref
 from ..storage.manifest_reader import read_manifest_list, remember_entries, remember_manifest_list

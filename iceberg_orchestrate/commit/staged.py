@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from ..run import WRITE_MODE
 from ..spec.history import ancestry, changes_rows, is_first, same_commit
 from ..spec.metadata import Snapshot, TableMetadata
-from ..spec.run import WRITE_MODE
 
 SOURCE_SNAPSHOT = "source-snapshot-id"  # Java's key, on a copy of a snapshot. We name the first of a chain of copies
 AUDIT_BRANCH_PREFIX = "orchestrate-audit-"

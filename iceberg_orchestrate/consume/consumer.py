@@ -18,6 +18,7 @@ from ..commit.loop import commit
 from ..commit.snapshots import write_base
 from ..commit.watermarks import Advance, Watermark, mirrored_watermarks, stored_watermark, watermark_key
 from ..errors import ConsumerGap, IcebergError, InvalidArgument, NoSuchTable, require_choice
+from ..run import WRITE_MODE
 from ..scan.changes import Changes, changelog_schema, labelled
 from ..scan.rows import Rows
 from ..scan.table_scan import Scan, bind_filter, select
@@ -26,7 +27,6 @@ from ..spec.history import ancestry, changes_rows, same_commit, snapshots_after
 from ..spec.leases import lease_at, lease_name
 from ..spec.metadata import MAIN, Snapshot, TableMetadata
 from ..spec.row_counts import rows_changed
-from ..spec.run import WRITE_MODE
 from ..spec.updates import remove_ref, set_ref
 from ..storage.state import TableState
 

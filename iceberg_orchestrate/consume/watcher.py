@@ -11,12 +11,12 @@ import orjson
 
 from ..catalog.base import Handle
 from ..errors import InvalidArgument, MissingFile, NoSuchTable, require_choice
+from ..run import RUN_ID
 from ..scan.changes import Changes
 from ..spec.expressions import Expression
 from ..spec.history import ancestry, changes_rows, last_write_id, snapshots_after
 from ..spec.metadata import MAIN, Snapshot
 from ..spec.row_counts import rows_changed
-from ..spec.run import RUN_ID
 from ..storage.state import TableState
 
 OPERATIONS = ("append", "overwrite", "delete")

@@ -7,8 +7,8 @@ from typing import Any
 import dagster as dg
 
 from ..errors import InvalidArgument
-from ..pipeline.writing import Destination
 from ..scan.table_scan import Scan
+from ..steps.writing import Destination
 from ..write.audit import Check
 from . import internals, reports
 from .settings import Place

@@ -11,7 +11,7 @@ import dagster as dg
 
 from ..consume.watcher import TableEvent
 from ..errors import InvalidArgument, UnknownColumn
-from ..pipeline.touched import may_be_touched, touched_by
+from ..steps.changed_partitions import may_be_touched, touched_by
 from . import internals, settings
 from .internals import Partitions
 from .partitions import Partitioning, dimensions_of

@@ -9,7 +9,7 @@ import dagster as dg
 
 from ..maintenance.health import Health
 from ..maintenance.policy import MaintenancePolicy
-from ..pipeline.versions import last_write, readable_branch
+from ..steps.versions import last_write, readable_branch
 from .reports import LAST_UPDATED
 from .settings import Place
 from .sources import Source, identifier, resource_keys

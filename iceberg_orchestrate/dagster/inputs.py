@@ -9,13 +9,13 @@ import dagster as dg
 import pyarrow as pa
 
 from ..consume.consumer import READS, Batch
+from ..engines.forms import NoRows, converter, wanted_type
 from ..errors import ConsumerGap, InvalidArgument, NoSuchSnapshot, NotAppendOnly, require_choice
-from ..pipeline.slices import slices_filter
-from ..pipeline.versions import last_write, readable_branch
 from ..scan.rows import Rows
 from ..scan.table_scan import Scan
+from ..steps.slices import slices_filter
+from ..steps.versions import last_write, readable_branch
 from . import internals, reports, settings
-from .frames import NoRows, converter, wanted_type
 from .partitions import partitions_of
 from .runs import output_name
 from .settings import Place

@@ -10,8 +10,8 @@ import dagster as dg
 from ..errors import InvalidArgument, require_choice
 from ..maintenance.policy import MaintenancePolicy
 from ..maintenance.results import Figures, MaintenanceResult
-from ..pipeline.executors import EXECUTORS, executor_named
-from ..spec.run import Run
+from ..run import Run
+from ..steps.executors import EXECUTORS, executor_named
 from . import internals
 from .health_checks import FRESHNESS, HEALTH, checks_for, health_verdict
 from .observation import observed

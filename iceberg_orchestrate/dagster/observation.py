@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from ..errors import InvalidArgument
-from ..pipeline.versions import last_write, readable_branch
+from ..steps.versions import last_write, readable_branch
 from . import reports
 from .settings import Place
 from .sources import identifier, resource_keys, sources_of

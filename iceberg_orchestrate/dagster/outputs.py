@@ -12,10 +12,10 @@ from typing import Any
 import dagster as dg
 
 from ..errors import IcebergError, InvalidArgument, UnknownColumn, UnsafeOperation
-from ..pipeline.declarations import apply_declarations
-from ..pipeline.incremental import default_mode, destination_for
-from ..pipeline.versions import last_write, readable_branch
-from ..pipeline.writing import Destination, Written, write
+from ..steps.declarations import apply_declarations
+from ..steps.incremental import default_mode, destination_for
+from ..steps.versions import last_write, readable_branch
+from ..steps.writing import Destination, Written, write
 from ..write.results import WriteResult
 from . import internals, reports, settings
 from .audits import audits_of

@@ -8,7 +8,7 @@ from typing import Any
 import dagster as dg
 
 from ..errors import InvalidArgument, require_choice
-from ..pipeline.slices import Keys, Slice, Windows
+from ..steps.slices import Keys, Slice, Windows
 from . import internals
 from .internals import Partitions
 

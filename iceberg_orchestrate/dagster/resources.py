@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from ..catalogs import Catalog, load_catalog
+from ..api.catalog import Catalog, load_catalog
 from ..errors import ConfigurationError, did_you_mean
 from ..spec.metadata import MAIN
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import dagster as dg
 
-from ..spec.run import Run
+from ..run import Run
 from . import internals
 
 _RETRY_NUMBER = "dagster/retry_number"

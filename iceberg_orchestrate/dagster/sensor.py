@@ -10,12 +10,12 @@ import orjson
 
 from ..consume.watcher import OPERATIONS, TableEvent
 from ..errors import InvalidArgument, require_choice
-from ..pipeline.versions import readable_branch
+from ..run import JOB, ORCHESTRATOR
 from ..spec.expressions import Expression
 from ..spec.filter_parser import as_expression
 from ..spec.metadata import Snapshot
 from ..spec.partitioning import as_list
-from ..spec.run import JOB, ORCHESTRATOR
+from ..steps.versions import readable_branch
 from . import internals, reports
 from .changed_partitions import changed_keys, existing_keys, source_partitioning, target_keys
 from .resources import IcebergCatalogResource

@@ -9,13 +9,13 @@ from typing import Any
 
 import dagster as dg
 
-from ..catalogs import Catalog
+from ..api.catalog import Catalog
+from ..api.table import Table
 from ..errors import InvalidArgument, require_choice
-from ..pipeline.writing import Destination
+from ..run import MODES, ON_RERUN
 from ..spec.metadata import MAIN
 from ..spec.partitioning import as_list
-from ..spec.run import MODES, ON_RERUN
-from ..table import Table
+from ..steps.writing import Destination
 from .resources import IcebergCatalogResource
 
 RUN_TIME_KEYS = ("write_mode", "upsert_options")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..spec.arrays import Absent
+from ..kernels.arrays import Absent
 from .chunks import Chunk
 from .json_records import decode
 from .layout import match_names

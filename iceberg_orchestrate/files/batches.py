@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from ..spec.arrays import Absent
+from ..kernels.arrays import Absent
 
 # Finding the absent values can mean parsing the records again, so it is done only on request.
 Parts = Generator[tuple[pa.RecordBatch, Callable[[], Absent]], None, None]

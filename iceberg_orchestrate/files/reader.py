@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InvalidArgument, UnreadableFile, did_you_mean
-from ..spec.arrays import repeated
+from ..kernels.arrays import repeated
+from ..kernels.common_types import is_untyped
 from ..spec.arrow_types import arrow_children, is_text, plain_type
-from ..spec.common_types import is_untyped
 from .absent import absent_from_text, absent_from_typed
 from .batches import FileBatches, Parts, Purpose
 from .chunks import Chunk, log

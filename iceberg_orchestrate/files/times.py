@@ -11,7 +11,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..spec.zones import as_clock_times, as_instants
+from ..kernels.zones import as_clock_times, as_instants
 from .chunks import Misfit
 from .options import NUMERIC_DATE_FORMATS, ReadOptions
 

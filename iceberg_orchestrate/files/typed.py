@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import SchemaMismatch, UnreadableFile
+from ..kernels.pandas_index import PandasIndex, range_column, warn_of_dropped_index
 from ..spec.arrow_types import require_known_meaning
-from ..spec.pandas_index import PandasIndex, range_column, warn_of_dropped_index
 from ..storage.avro_reader import avro_blocks, record_batches
 from ..storage.orc_batches import orc_batches
 from ..storage.parquet_reader import ParquetRows

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from ..spec.arrays import from_stored
+from ..kernels.arrays import from_stored
 from ..spec.manifests import DATA, DELETES, EQUALITY_DELETES, POSITION_DELETES, DataFile, Entry, Manifest
 from ..spec.metadata import Snapshot, TableMetadata
 from ..spec.partitioning import Partition, PartitionField

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from ..spec import run
+from .. import run
 from ..spec.history import ancestry
 from ..spec.metadata import Ref, Snapshot, TableMetadata, from_ms
 from ..spec.types import Json

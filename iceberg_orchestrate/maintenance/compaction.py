@@ -15,13 +15,13 @@ from ..commit.loop import commit
 from ..commit.scratch import Scratch
 from ..commit.snapshots import new_snapshot_id, stage_snapshot, write_base
 from ..errors import MissingFile
+from ..run import Run
 from ..scan.changed_files import data_difference
 from ..scan.planning import DeleteIndex, FileTask, holds_any_of, plan_files, plan_partitions, target_of
 from ..scan.table_scan import bind_filter
 from ..spec.expressions import Expression
 from ..spec.manifests import ADDED, DATA, EQUALITY_DELETES, DataFile, Entry, Manifest
 from ..spec.metadata import Snapshot
-from ..spec.run import Run
 from ..storage.files import Storage
 from ..storage.manifest_reader import live_entries, read_manifest_list
 from ..storage.state import TableState

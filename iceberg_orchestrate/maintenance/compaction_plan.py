@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ..errors import InvalidArgument, require_choice
+from ..errors import InvalidArgument, Remedy, Setting, require_choice
 from ..scan.planning import FileTask, target_of
 from ..spec.manifests import PartitionKey
 from ..spec.metadata import TableMetadata
@@ -48,7 +48,7 @@ class CompactionOptions:
     def order(self, metadata: TableMetadata) -> SortOrder:
         order = build_sort_order(self.sort_by, metadata.schema) if self.sort_by else metadata.sort_order
         if self.strategy == "sort" and not order.fields:
-            raise InvalidArgument("The table has no sort order to compact by. Pass sort_by=[...].")
+            raise InvalidArgument("The table has no sort order to compact by.", Remedy("Give {}.", Setting("sort_by")))
         plain = all(f.transform == IDENTITY for f in order.fields)
         if self.strategy == "zorder" and not (plain and 0 < len(self.sort_by) <= _MAX_ZORDER_COLUMNS):
             raise InvalidArgument(

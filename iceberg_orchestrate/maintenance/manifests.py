@@ -10,7 +10,7 @@ from ..commit.change import Change
 from ..commit.loop import commit
 from ..commit.manifest_layout import lay_out, scattered
 from ..commit.snapshots import new_snapshot_id, stage_snapshot
-from ..spec.run import Run
+from ..run import Run
 from ..storage.manifest_reader import read_manifest_list
 from .results import Figures, MaintenanceResult, Progress
 

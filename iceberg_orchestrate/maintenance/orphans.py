@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from ..catalog.base import Handle
-from ..errors import CorruptFile, MissingFile, UnsafeOperation, UnsupportedFeature
+from ..errors import CorruptFile, MissingFile, Remedy, Setting, UnsafeOperation, UnsupportedFeature
 from ..spec.metadata import now_ms
 from ..storage.files import FileInfo
 from ..storage.locations import Location, parse_location
@@ -29,8 +29,12 @@ def remove_orphan_files(
     cutoff = cutoff_ms(older_than, now)
     if now - cutoff < _DAY_MS and not allow_recent:
         raise UnsafeOperation(
-            "The files of a write that is still under way look like orphans, so files younger than a day are left. "
-            "Give a longer older_than or, if nothing is writing to the table, pass allow_recent=True."
+            "The files of a write that is still under way look like orphans, so files younger than a day are left.",
+            Remedy(
+                "Give a longer {}. If nothing is writing to the table, {} allows it.",
+                Setting("older_than"),
+                Setting("allow_recent", True),
+            ),
         )
     listed_from = handle.load()
     require_gc(listed_from, "orphan removal")

@@ -7,8 +7,8 @@ from typing import Any
 
 from ..catalog.base import Handle
 from ..commit.scratch import Scratch
+from ..run import Run
 from ..spec.expressions import Expression
-from ..spec.run import Run
 from ..storage.state import TableState
 from .compaction import Executor, candidates, compact, plan
 from .compaction_plan import CompactionUnit, into_units

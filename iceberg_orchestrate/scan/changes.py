@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..errors import HistoryExpired, NotAppendOnly
-from ..spec.arrays import Indices, repeated, single
+from ..errors import HistoryExpired, NotAppendOnly, Remedy, Setting
+from ..kernels.arrays import Indices, repeated, single
+from ..kernels.row_filter import matches
+from ..kernels.row_keys import dense_codes
 from ..spec.arrow_types import arrow_schema
 from ..spec.binding import Bound
 from ..spec.expressions import FALSE, TRUE, Expression, InPartitions, any_of
@@ -19,8 +21,6 @@ from ..spec.history import changes_rows, is_first, snapshots_after
 from ..spec.manifests import ADDED, DATA, EQUALITY_DELETES, DataFile, Entry
 from ..spec.metadata import Snapshot
 from ..spec.pruning import file_bounds, partition_bounds
-from ..spec.row_filter import matches
-from ..spec.row_keys import dense_codes
 from ..spec.transforms import VOID
 from ..spec.types import ROW_POSITION, Field
 from ..spec.values import to_python
@@ -48,7 +48,8 @@ def new_changes(state: TableState, since: int | str | None, until: int | str | N
         origin = "its first snapshot" if since is None else f"snapshot {since}"
         raise HistoryExpired(
             f"The history of {state.name} does not lead back to {origin}: it was expired or rolled back, or is on "
-            "another branch. Start from a snapshot in table.inspect.history(), or scan the whole table."
+            "another branch.",
+            Remedy("Start from a snapshot in {}, or scan the whole table.", Setting("table.inspect.history()")),
         )
     return Changes(state, tuple(filter(changes_rows, between)))
 
@@ -78,10 +79,14 @@ class Changes:
             elif not skip_others:
                 raise NotAppendOnly(
                     f"Snapshot {snapshot.id} of {state.name} ({snapshot.operation}) removes rows, so the appended rows "
-                    "are not the whole change. Read the changelog, or recompute the changed partitions."
+                    "are not the whole change.",
+                    Remedy(
+                        "Read the changelog or the changed partitions; or rebuild the target with {}.",
+                        Setting("full_refresh", True),
+                    ),
                 )
         last = self.snapshots[-1] if self.snapshots else None
-        return Scan(state, last, select(schema, columns), bound).of_files(tasks)
+        return Scan(state, last, select(schema, columns), bound, None, tuple(tasks))
 
     def changelog(self, where: str | Expression | None = None, columns: Sequence[str] | None = None) -> Rows:
         """Each snapshot's deleted and inserted rows, without those that a rewrite only carried over."""

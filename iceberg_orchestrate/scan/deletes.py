@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import CorruptFile
-from ..spec.arrays import Indices, single, values_of
+from ..kernels.arrays import Indices, single, values_of
+from ..kernels.row_keys import KeyIndex
 from ..spec.arrow_types import arrow_schema
 from ..spec.manifests import EQUALITY_DELETES, POSITION_DELETES, Entry
-from ..spec.row_keys import KeyIndex
 from ..spec.types import DELETED_PATH, DELETED_POSITION, Column, Field, Struct
 from ..storage.cache import Cache
 from ..storage.locations import is_written_once

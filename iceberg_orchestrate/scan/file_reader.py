@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import UnsupportedFeature
-from ..spec.arrays import repeated, table_of
+from ..kernels.arrays import repeated, table_of
+from ..kernels.sizes import ONE_ARRAY_BYTES
 from ..spec.arrow_types import arrow_schema
 from ..spec.manifests import DATA, Entry
 from ..spec.name_mapping import PROPERTY, parse_name_mapping
-from ..spec.sizes import ONE_ARRAY_BYTES
 from ..spec.transforms import IDENTITY
 from ..spec.types import FILE_PATH, LAST_UPDATED, ROW_ID, ROW_POSITION, Field
 from ..storage.row_files import Wanted, open_rows

@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..errors import CorruptFile, UnsupportedFeature
-from ..spec.arrays import default_array, from_stored, nested, repeated, single, unnest
+from ..errors import CorruptFile, Remedy, Setting, UnsupportedFeature
+from ..kernels.arrays import default_array, from_stored, nested, repeated, single, unnest
 from ..spec.arrow_types import FIELD_ID, arrow_children, arrow_type, plain_type
 from ..spec.name_mapping import NameMapping
 from ..spec.types import Field, Primitive, Struct
@@ -104,7 +104,7 @@ def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
 def _variant(array: pa.Array, wanted: Field, kind: pa.DataType) -> pa.Array:
     if array.type.get_field_index("typed_value") >= 0:
         raise UnsupportedFeature(
-            f"Column {wanted.name!r} is a shredded variant, which Arrow cannot yet put together again. "
-            "Leave it out with columns=[...], or read it with Spark."
+            f"Column {wanted.name!r} is a shredded variant, which Arrow cannot yet put together again.",
+            Remedy("Leave it out of {}, or read it with Spark.", Setting("columns")),
         )
     return nested(kind, [array.field(f.name).cast(f.type) for f in kind], None, array.is_null())

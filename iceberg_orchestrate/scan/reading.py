@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ..spec.arrays import Indices, marked, table_of, values_of
+from ..kernels.arrays import Indices, marked, table_of, values_of
+from ..kernels.row_filter import matches
 from ..spec.arrow_types import arrow_schema
 from ..spec.binding import ALWAYS, Bound, columns_of
 from ..spec.pruning import NONE, Bounds, judge_bounds
-from ..spec.row_filter import matches
 from ..spec.types import Column, Field
 from ..storage.batches import BATCH_BYTES
 from ..storage.parallel import in_parallel

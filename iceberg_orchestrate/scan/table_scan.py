@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 import pyarrow as pa
 
-from ..errors import InvalidArgument
+from ..errors import InvalidArgument, Remedy, Setting
 from ..spec.arrow_types import arrow_schema
 from ..spec.binding import ALWAYS, Bound, bind
 from ..spec.expressions import Expression
@@ -23,6 +23,16 @@ from .deletes import deleted_positions
 from .planning import FileTask, plan_files
 from .reading import read_task, read_tasks
 from .rows import Rows
+
+
+@dataclass(frozen=True, slots=True)
+class PlannedFile:
+    """A data file that a scan has to read. `record_count` includes the rows that deletes or the filter leave out."""
+
+    path: str
+    record_count: int
+    size_bytes: int
+    _task: FileTask = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,24 +62,25 @@ class Scan(Rows):
     def schema(self) -> pa.Schema:
         return arrow_schema(self._fields)
 
-    def plan_files(self) -> list[FileTask]:
-        """The data files to read. Each has a `path`, a `record_count` and a `size_bytes`."""
-        if self._only_files is not None:
-            return list(self._only_files)
-        return plan_files(self._state, self._snapshot, self._bound)
+    def plan_files(self) -> list[PlannedFile]:
+        """The data files to read."""
+        return [PlannedFile(task.path, task.record_count, task.size_bytes, task) for task in self._tasks()]
 
-    def of_files(self, files: Sequence[FileTask]) -> Scan:
+    def of_files(self, files: Sequence[PlannedFile]) -> Scan:
         """The same scan of only some planned files. It can be pickled, to be read on another machine."""
-        return replace(self, _only_files=tuple(files))
+        return replace(self, _only_files=tuple(file._task for file in files))
 
     def count(self) -> int:
         """The number of rows, from metadata where that is enough."""
-        total = sum(count_rows(self._state, task, self._bound) for task in self.plan_files())
+        total = sum(count_rows(self._state, task, self._bound) for task in self._tasks())
         return total if self._limit is None else min(total, self._limit)
+
+    def _tasks(self) -> Sequence[FileTask]:
+        return plan_files(self._state, self._snapshot, self._bound) if self._only_files is None else self._only_files
 
     def _tables(self, bounded: bool) -> Iterator[pa.Table]:
         left = self._limit
-        for rows in read_tasks(self._state, self.plan_files(), self._fields, self._bound, bounded or left is not None):
+        for rows in read_tasks(self._state, self._tasks(), self._fields, self._bound, bounded or left is not None):
             yield rows if left is None else rows.slice(0, left)
             if left is not None and (left := left - rows.num_rows) <= 0:
                 return
@@ -92,7 +103,10 @@ def new_scan(
 ) -> Scan:
     metadata = state.metadata
     if sum(choice is not None for choice in (snapshot_id, as_of, ref)) > 1:
-        raise InvalidArgument("snapshot_id, as_of and ref each choose the snapshot to read. Give only one of them.")
+        raise InvalidArgument(
+            "The snapshot to read is chosen twice.",
+            Remedy("Give only one of {}, {} and {}.", *map(Setting, ("snapshot_id", "as_of", "ref"))),
+        )
     if limit is not None and (not isinstance(limit, int) or limit < 0):
         raise InvalidArgument(f"limit={limit!r} is not a number of rows. Give zero or more.")
     if snapshot_id is not None:
@@ -132,10 +146,10 @@ def select(schema: Schema, columns: Sequence[str] | None) -> tuple[Field, ...]:
         tops[trail[0].id] = trail[0]
         chosen.add(trail[-1].id)
 
-    def prune(field: Field) -> Field | None:
-        if field.id in chosen:
-            return field
-        kept = tuple(filter(None, map(prune, children(field.type))))
-        return replace(field, type=Struct(kept)) if kept else None
+    def prune(part: Field) -> Field | None:
+        if part.id in chosen:
+            return part
+        kept = tuple(filter(None, map(prune, children(part.type))))
+        return replace(part, type=Struct(kept)) if kept else None
 
     return tuple(filter(None, map(prune, tops.values())))

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from ..errors import HistoryExpired, NoSuchSnapshot
+from ..run import GENERATION, WRITE_KEY, WRITE_MODE
 from .metadata import Snapshot, TableMetadata, from_ms, now_ms, to_ms
-from .run import GENERATION, WRITE_KEY, WRITE_MODE
 
 logger = logging.getLogger("iceberg_orchestrate")
 

@@ -18,7 +18,9 @@ from ..errors import (
     ConfigurationError,
     InvalidArgument,
     NoSuchSnapshot,
+    Remedy,
     SchemaMismatch,
+    Setting,
     UnsupportedFeature,
     did_you_mean,
 )
@@ -221,8 +223,8 @@ class TableMetadata:
         found = self.snapshots.get(int(snapshot_id)) if str(snapshot_id).removeprefix("-").isdecimal() else None
         if found is None:
             raise NoSuchSnapshot(
-                f"The table has no snapshot {snapshot_id!r}; it may have been expired. "
-                "table.inspect.snapshots() lists those that it has."
+                f"The table has no snapshot {snapshot_id!r}; it may have been expired.",
+                Remedy("{} lists those that it has.", Setting("table.inspect.snapshots()")),
             )
         return found
 
@@ -275,7 +277,10 @@ def require_types_supported(schema: Schema, format_version: int) -> None:
         if feature := needs_v3 or (column.field.initial_default is not None and "a default value"):
             raise UnsupportedFeature(
                 f"Column {column.name!r} has {feature}, which needs format version 3, and the table has version "
-                f"{format_version}. Create it with format_version=3, or call table.upgrade_format(3)."
+                f"{format_version}.",
+                Remedy(
+                    "Create it with {}, or use {}.", Setting("format_version", 3), Setting("table.upgrade_format(3)")
+                ),
             )
 
 

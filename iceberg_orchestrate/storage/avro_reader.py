@@ -13,7 +13,7 @@ import orjson
 import pyarrow as pa
 
 from ..errors import UnsupportedFeature, pass_on_if_interrupt
-from ..spec.arrays import table_of
+from ..kernels.arrays import table_of
 from ..spec.arrow_types import FIELD_ID
 from .batches import BATCH_BYTES
 

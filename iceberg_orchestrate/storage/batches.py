@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 
-from ..spec.sizes import decoded_size, leaf_fields, slices
+from ..kernels.sizes import decoded_size, leaf_fields, slices
 
 BATCH_BYTES = 16 << 20
 LARGE_BATCH_BYTES = 128 << 20  # for a caller who keeps all rows, where they are too many for one array

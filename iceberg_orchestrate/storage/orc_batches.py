@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..kernels.sizes import ONE_ARRAY_BYTES
 from ..spec.arrow_types import arrow_children
-from ..spec.sizes import ONE_ARRAY_BYTES
 from .batches import BATCH_BYTES, CAUTIOUS_ROWS, LARGE_BATCH_BYTES, SLACK_BYTES, gathered, rows_within
 
 # Field numbers in ORC's Protocol Buffers messages: of the file's tail, its footer, and a column's statistics.

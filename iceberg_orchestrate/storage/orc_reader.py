@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..errors import UnsupportedFeature
-from ..spec.arrays import table_of
+from ..errors import Remedy, Setting, UnsupportedFeature
+from ..kernels.arrays import table_of
 from ..spec.arrow_types import FIELD_ID, arrow_children
 from ..spec.manifests import DataFile
 from .orc_batches import orc_tables
@@ -52,7 +52,8 @@ class OrcRows:
     def _out_of_range(self) -> UnsupportedFeature:
         return UnsupportedFeature(
             f"{self._file.path} is an ORC file with a timestamp outside the years 1677 to 2262, which Arrow cannot "
-            "read. Leave that column out with columns=[...], or have Spark rewrite the file as Parquet."
+            "read.",
+            Remedy("Leave that column out of {}, or have Spark rewrite the file as Parquet.", Setting("columns")),
         )
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import ConfigurationError
-from ..spec.arrays import values_of
+from ..kernels.arrays import values_of
 from ..spec.manifests import DataFile
 from ..spec.metadata import TableMetadata
 from ..spec.transforms import after_prefix

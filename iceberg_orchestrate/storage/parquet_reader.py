@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..kernels.sizes import ONE_ARRAY_BYTES, slices
 from ..spec.arrow_types import FIELD_ID, arrow_type
 from ..spec.pruning import Bounds
-from ..spec.sizes import ONE_ARRAY_BYTES, slices
 from ..spec.types import FLOATS, OPAQUE, Column, Primitive
 from ..spec.values import from_bytes, scaled
 from .batches import BATCH_BYTES, BATCH_ROWS, LARGE_BATCH_BYTES, gathered

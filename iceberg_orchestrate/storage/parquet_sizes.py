@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..kernels.sizes import column_size, leaf_arrays, leaf_fields, value_sizes
 from ..spec.arrow_types import is_bytes, is_text, plain_type
-from ..spec.sizes import column_size, leaf_arrays, leaf_fields, value_sizes
 from .batches import CAUTIOUS_ROWS, SLACK_BYTES, measure_for, rows_within
 from .cache import Cache
 

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import ConfigurationError, did_you_mean
-from ..spec.arrays import nested, single, unnest, values_of
+from ..kernels.arrays import nested, single, unnest, values_of
+from ..kernels.sizes import slices
 from ..spec.arrow_types import arrow_children, arrow_schema
 from ..spec.manifests import DataFile
 from ..spec.metadata import TableMetadata
 from ..spec.partitioning import Partition
-from ..spec.sizes import slices
 from ..spec.types import Column, Field, List, Map
 from .batches import rows_within
 from .files import Storage

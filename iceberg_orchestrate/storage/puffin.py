@@ -12,7 +12,7 @@ import orjson
 from pyroaring import BitMap64
 
 from ..errors import CorruptFile
-from ..spec.arrays import Indices
+from ..kernels.arrays import Indices
 from ..spec.manifests import POSITION_DELETES, DataFile
 from ..spec.types import ROW_POSITION
 from ..version import __version__

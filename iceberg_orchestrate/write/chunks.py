@@ -7,8 +7,8 @@ from functools import cache
 
 import pyarrow as pa
 
+from ..kernels.sizes import ONE_ARRAY_BYTES, decoded_size, fitting, shares_values, slices
 from ..spec.arrow_types import arrow_children
-from ..spec.sizes import ONE_ARRAY_BYTES, decoded_size, fitting, shares_values, slices
 
 _BYTES_PER_ARRAY = 300  # what Arrow and Python spend on an array beside its values
 _CONVERTED_BYTES = 32 << 20

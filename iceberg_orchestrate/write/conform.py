@@ -10,8 +10,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import InvalidArgument, SchemaMismatch, did_you_mean
-from ..spec.arrays import default_array, nested, unnest
+from ..errors import InvalidArgument, Remedy, SchemaMismatch, Setting, did_you_mean
+from ..kernels.arrays import default_array, nested, unnest
+from ..kernels.common_types import MAX_PRECISION
+from ..kernels.zones import as_clock_times, as_instants
 from ..spec.arrow_types import (
     arrow_schema,
     arrow_type,
@@ -22,10 +24,9 @@ from ..spec.arrow_types import (
     require_distinct_names,
     require_known_meaning,
 )
-from ..spec.common_types import MAX_PRECISION
 from ..spec.types import FLOATS, SPATIAL, TIMESTAMPS, Field, List, Map, Primitive, Struct, Type, can_promote
-from ..spec.zones import as_clock_times, as_instants
 
+_EVOLVE = Setting("evolve_schema", True)
 _ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 
 
@@ -70,8 +71,8 @@ def _by_name(names: list[str], columns: Iterable[Any], fields: tuple[Field, ...]
         hint = did_you_mean(new[0], [f.name for f in fields if f.name not in names])
         raise SchemaMismatch(
             f"The data has {'a column' if len(new) == 1 else 'columns'} that the table lacks: "
-            f"{', '.join(repr(inside + name) for name in new[:10])}. {hint + ' ' if hint.startswith('Did') else ''}"
-            "Pass evolve_schema=True to add new columns, or drop them from the data."
+            f"{', '.join(repr(inside + name) for name in new[:10])}. {hint if hint.startswith('Did') else ''}".strip(),
+            Remedy("To add new columns, use {}; or drop them from the data.", _EVOLVE),
         )
     return dict(zip(names, columns, strict=True))
 
@@ -86,8 +87,8 @@ def _member(array: pa.Array, field: Field, name: str, timezone: str | None, null
     converted = convert(array, field.type, name, timezone)
     if field.required and converted.null_count > null_parents:
         raise SchemaMismatch(
-            f"Column {name!r} is required, and the data has {converted.null_count - null_parents} null(s) in it. "
-            "Fill or drop those rows, or allow nulls with table.make_optional()."
+            f"Column {name!r} is required, and the data has {converted.null_count - null_parents} null(s) in it.",
+            Remedy("Fill or drop those rows, or allow nulls with {}.", Setting("table.make_optional()")),
         )
     return converted
 
@@ -101,8 +102,8 @@ def convert(array: pa.Array, wanted: Type, name: str, timezone: str | None) -> p
     if array.null_count == len(array):
         return pa.nulls(len(array), kind)
 
-    def misfit(fix: str) -> SchemaMismatch:
-        return SchemaMismatch(f"Column {name!r} is {wanted} in the table and {original} in the data. {fix}")
+    def misfit(fix: str, remedy: Remedy | None = None) -> SchemaMismatch:
+        return SchemaMismatch(f"Column {name!r} is {wanted} in the table and {original} in the data. {fix}", remedy)
 
     if isinstance(wanted, Primitive):
         return _primitive(array, wanted, kind, timezone, misfit)
@@ -145,7 +146,7 @@ def _decoded(array: pa.Array) -> pa.Array:
 
 
 def _primitive(
-    array: pa.Array, wanted: Primitive, kind: pa.DataType, timezone: str | None, misfit: Callable[[str], Exception]
+    array: pa.Array, wanted: Primitive, kind: pa.DataType, timezone: str | None, misfit: Callable[..., Exception]
 ) -> pa.Array:
     have, name, types = array.type, wanted.name, pa.types
     is_number = types.is_integer(have) or types.is_floating(have) or types.is_decimal(have)
@@ -163,16 +164,17 @@ def _primitive(
                 array.validate(full=True)  # 24:00 is a time in SQL, and other readers take it for midnight
             return array.cast(kind)
     except (*_ARROW_ERRORS, ValueError) as error:
-        advice = "Correct or round the values first."
+        problem = f"Converting it would change a value ({error})."
         if getattr(have, "unit", "") == "ns" and name in TIMESTAMPS and "lose data" in str(error):
-            advice = "Round it to microseconds. A new table keeps nanoseconds with format_version=3."
-        raise misfit(f"Converting it would change a value ({error}). {advice}") from None
+            rounding = "Round it to microseconds. A new table keeps nanoseconds with {}."
+            raise misfit(problem, Remedy(rounding, Setting("format_version", 3))) from None
+        raise misfit(f"{problem} Correct or round the values first.") from None
     if name == "unknown":
-        raise misfit("It has had only nulls so far. Give it the data's type with evolve_schema=True.")
+        raise misfit("It has had only nulls so far.", Remedy("Give it the data's type with {}.", _EVOLVE))
     raise misfit(f"Convert it to {kind} first.")
 
 
-def _number(array: pa.Array, wanted: Primitive, kind: pa.DataType, misfit: Callable[[str], Exception]) -> pa.Array:
+def _number(array: pa.Array, wanted: Primitive, kind: pa.DataType, misfit: Callable[..., Exception]) -> pa.Array:
     have = array.type
     # Beyond 2^53 a float is a rounded integer: pandas makes those from a long column that has a null.
     if pa.types.is_floating(have) and wanted.name == "long" and (pc.max(pc.abs(array)).as_py() or 0) >= 2**53:
@@ -180,8 +182,8 @@ def _number(array: pa.Array, wanted: Primitive, kind: pa.DataType, misfit: Calla
     if wanted.name in FLOATS or (pa.types.is_floating(have) and wanted.name == "decimal"):
         converted = _through_floats(array, kind)
         if (changed := _changed(array, converted)).true_count:
-            advice = _widening(have, wanted) or f"Round it, or cast the column to {kind} yourself."
-            raise misfit(f"The value {array.filter(changed)[0].as_py()} would change. {advice}")
+            advice = _widening(have, wanted) or Remedy("Round it, or cast the column to {} yourself.", str(kind))
+            raise misfit(f"The value {array.filter(changed)[0].as_py()} would change.", advice)
         return converted
     try:
         if wanted.name == "decimal":
@@ -193,7 +195,7 @@ def _number(array: pa.Array, wanted: Primitive, kind: pa.DataType, misfit: Calla
         if pa.types.is_integer(have) and wanted.name == "decimal":
             raise
         raise misfit(
-            f"A value does not fit ({error}). {_widening(have, wanted) or _other_column(have, wanted)}"
+            f"A value does not fit ({error}).", _widening(have, wanted) or _other_column(have, wanted)
         ) from None
 
 
@@ -204,20 +206,22 @@ def _require_digits(array: pa.Array, wanted: Primitive) -> None:
             raise pa.ArrowInvalid(f"{end} has too many digits before the point")
 
 
-def _widening(have: pa.DataType, wanted: Primitive) -> str | None:
+def _widening(have: pa.DataType, wanted: Primitive) -> Remedy | None:
     """Advice, if following it would make the column hold the data's type."""
     wider = primitive_from_arrow(have, 2)
     if wider and can_promote(wanted, wider, 2) and have != pa.uint64():
-        return "Correct it, or widen the column: evolve_schema=True."
+        return Remedy("Correct it, or widen the column: {}.", _EVOLVE)
     return None
 
 
-def _other_column(have: pa.DataType, wanted: Primitive) -> str:
+def _other_column(have: pa.DataType, wanted: Primitive) -> Remedy:
     if have == pa.uint64():
-        return "Correct it, or store the values in a column of type decimal(20, 0), which holds every uint64."
+        return Remedy("Correct it, or store the values in a column of type decimal(20, 0), which holds every uint64.")
     if wanted.name == "decimal" and wanted.precision < MAX_PRECISION:
-        return "Round it. A column's scale is fixed, but table.widen_column() can raise its precision."
-    return "Correct or round it, or store the values in a column of another type."
+        return Remedy(
+            "Round it. A column's scale is fixed, but {} can raise its precision.", Setting("table.widen_column()")
+        )
+    return Remedy("Correct or round it, or store the values in a column of another type.")
 
 
 def _through_floats(array: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -240,7 +244,7 @@ def _changed(array: pa.Array, converted: pa.Array) -> pa.Array:
 
 
 def _moment(
-    array: pa.Array, wanted: Primitive, kind: pa.DataType, timezone: str | None, misfit: Callable[[str], Exception]
+    array: pa.Array, wanted: Primitive, kind: pa.DataType, timezone: str | None, misfit: Callable[..., Exception]
 ) -> pa.Array:
     if pa.types.is_date(array.type):
         if wanted.name == "date":
@@ -248,10 +252,12 @@ def _moment(
         array = array.cast(pa.timestamp("ms"))
     zoned, wants_zone = array.type.tz is not None, "tz" in wanted.name
     if zoned != wants_zone and timezone is None:
+        zone = Setting("timezone", "UTC")
+        if wants_zone:
+            remedy = Remedy("Say which zone it is in with {} (or another).", zone)
+            raise misfit("A time without a zone is not a point in time.", remedy)
         raise misfit(
-            "A time without a zone is not a point in time. Say which zone it is in with timezone='UTC' (or another)."
-            if wants_zone
-            else "The zone would be lost. Say which zone's clock time to store with timezone='UTC' (or another)."
+            "The zone would be lost.", Remedy("Say which zone's clock time to store with {} (or another).", zone)
         )
     if wants_zone and not zoned:
         array = as_instants(array, str(timezone))

@@ -15,12 +15,12 @@ import pyarrow as pa
 
 from ..commit.scratch import Scratch
 from ..errors import ConfigurationError, UnsupportedFeature
-from ..spec.arrays import values_of
+from ..kernels.arrays import values_of
+from ..kernels.row_keys import partitions_of, transformed
 from ..spec.arrow_types import arrow_schema
 from ..spec.manifests import DataFile
 from ..spec.metadata import TableMetadata
 from ..spec.partitioning import Partition
-from ..spec.row_keys import partitions_of, transformed
 from ..spec.transforms import VOID
 from ..spec.types import LINEAGE_FIELDS, Field
 from ..storage.metadata_files import data_folder

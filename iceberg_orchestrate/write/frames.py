@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import SchemaMismatch
-from ..spec.arrays import stored, unnest
+from ..kernels.arrays import stored, unnest
+from ..kernels.common_types import MAX_PRECISION
 from ..spec.arrow_types import is_list, require_known_meaning
-from ..spec.common_types import MAX_PRECISION
 from .objects import Target, column_of
 from .python_kinds import is_instance
 

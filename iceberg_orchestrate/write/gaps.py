@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
-from ..spec.arrays import single, with_default
+from ..kernels.arrays import single, with_default
 from ..spec.types import UNKNOWN, Field, Schema, Struct
 from .conform import convert
 from .patches import Patch

@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from ..spec.arrays import Indices, nested, single, with_default
+from ..kernels.arrays import Indices, nested, single, with_default
 from ..spec.arrow_types import arrow_schema, plain_type
 from ..spec.types import Field, Struct
 from .conform import conform

@@ -11,18 +11,18 @@ import pyarrow as pa
 
 from ..commit.scratch import Scratch
 from ..errors import InvalidRows
+from ..kernels.common_types import is_untyped
+from ..kernels.row_filter import matches
 from ..scan.deletes import key_fields
 from ..scan.planning import FileTask
 from ..scan.reading import read_tasks
 from ..spec.arrow_types import arrow_schema, require_distinct_names
 from ..spec.binding import bind, columns_of
-from ..spec.common_types import is_untyped
 from ..spec.evolution import files_fit, merge, with_current_names
 from ..spec.expressions import TRUE, Expression
 from ..spec.manifests import ADDED, DataFile, Entry
 from ..spec.metadata import TableMetadata
 from ..spec.name_mapping import follow_schema
-from ..spec.row_filter import matches
 from ..spec.types import Column, Schema
 from ..spec.updates import Update, change_properties, change_schema
 from ..storage.state import TableState

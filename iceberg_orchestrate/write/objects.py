@@ -21,9 +21,9 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import SchemaMismatch
-from ..spec.arrays import Absent, with_default
+from ..kernels.arrays import Absent, with_default
+from ..kernels.common_types import MAX_PRECISION, common_type
 from ..spec.arrow_types import MAX_NESTING, primitive_from_arrow
-from ..spec.common_types import MAX_PRECISION, common_type
 from ..spec.types import DOUBLE, FLOAT, INT, LONG, UNKNOWN, List, Map, Primitive, Struct, Type, children
 from .conform import convert
 from .python_kinds import LISTS, family_of, plain_values

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..spec.arrays import Indices, values_of
+from ..kernels.arrays import Indices, values_of
+from ..kernels.row_keys import sort_indices, transformed
 from ..spec.partitioning import SortOrder
-from ..spec.row_keys import sort_indices, transformed
 from ..spec.types import Column, Schema
 
 _SAMPLE_ROWS = 32_768

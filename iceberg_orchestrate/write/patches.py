@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 
 from ..errors import InvalidArgument, SchemaMismatch
 from ..files.batches import FileBatches, absent_from
+from ..kernels.arrays import Absent
+from ..kernels.common_types import common_schema
+from ..kernels.pandas_index import PandasIndex, range_column, warn_of_dropped_index
 from ..scan.rows import Rows
-from ..spec.arrays import Absent
 from ..spec.arrow_types import arrow_schema, require_distinct_names, require_known_meaning
-from ..spec.common_types import common_schema
-from ..spec.pandas_index import PandasIndex, range_column, warn_of_dropped_index
 from ..spec.types import Schema, Struct
 from .chunks import convertible
 from .frames import arrow_column, pandas_columns, require_exportable, require_true_export

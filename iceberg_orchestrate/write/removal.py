@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from ..commit.change import Change
 from ..commit.scratch import Scratch
+from ..kernels.arrays import Indices
 from ..scan.deletes import deleted_positions
 from ..scan.planning import FileTask, target_of
 from ..scan.reading import read_task
 from ..scan.table_scan import count_rows
-from ..spec.arrays import Indices
 from ..spec.binding import Bound
 from ..spec.manifests import DataFile
 from ..spec.metadata import TableMetadata

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..commit.watermarks import carries_watermark
+from ..run import WRITE_MODE
 from ..spec.history import changes_rows
 from ..spec.metadata import Snapshot
 from ..spec.row_counts import rows_changed
-from ..spec.run import WRITE_MODE
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import StorageError
+from ..kernels.sizes import ONE_ARRAY_BYTES, fits_one_array
 from ..spec.partitioning import Partition
-from ..spec.sizes import ONE_ARRAY_BYTES, fits_one_array
 from ..storage.parallel import cpu_count, in_parallel
 from .chunks import drained, pieces, weight
 from .ordering import Ordering

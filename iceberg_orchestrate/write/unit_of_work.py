@@ -17,10 +17,10 @@ from ..commit.snapshots import new_snapshot_id, stage_snapshot, write_base
 from ..commit.staged import AUDIT_BRANCH_PREFIX
 from ..commit.watermarks import Advance, mirror_snapshot, stored_watermark
 from ..errors import CommitConflict, ConsumerGap
+from ..run import INPUTS, ON_RERUN_KEY, WRITE_MODE, Run
 from ..spec.binding import NEVER, AnyOf, Bound
 from ..spec.history import COMMIT, ancestry
 from ..spec.metadata import MAIN, Snapshot, TableMetadata
-from ..spec.run import INPUTS, ON_RERUN_KEY, WRITE_MODE, Run
 from ..spec.stored_filter import FILTER, filter_to_text
 from ..spec.updates import Update
 from ..storage.state import TableState

@@ -12,16 +12,16 @@ import pyarrow.compute as pc
 
 from ..commit.change import Change
 from ..commit.scratch import Scratch
-from ..errors import InvalidArgument, InvalidRows
+from ..errors import InvalidArgument, InvalidRows, Remedy, Setting
+from ..kernels.arrays import Indices, marked, single, values_of
+from ..kernels.row_keys import KeyIndex, dense_codes
 from ..scan.deletes import key_fields
 from ..scan.planning import FileTask
 from ..scan.reading import read_task
-from ..spec.arrays import Indices, marked, single, values_of
 from ..spec.arrow_types import arrow_schema
 from ..spec.binding import NEVER, AllOf, Bound, Test
 from ..spec.metadata import Snapshot
 from ..spec.row_counts import RowCounts
-from ..spec.row_keys import KeyIndex, dense_codes
 from ..spec.types import LAST_UPDATED, OPAQUE, ROW_POSITION, Column, Field, Primitive, Schema
 from ..storage.parallel import in_parallel
 from ..storage.state import TableState
@@ -58,7 +58,10 @@ class _Match(NamedTuple):
 def key_columns(schema: Schema, on: Sequence[str]) -> list[Column]:
     columns = [schema.column(name) for name in on] or [schema.by_id[number] for number in schema.identifier_ids]
     if not columns:
-        raise InvalidArgument("An upsert needs a key, and the table has no identifier columns. Pass on=['id'], say.")
+        raise InvalidArgument(
+            "An upsert needs a key, and the table has no identifier columns.",
+            Remedy("Give {}, say.", Setting("on", ["id"])),
+        )
     for column in columns:
         if column.repeated or not isinstance(column.field.type, Primitive) or column.field.type.name in OPAQUE:
             raise InvalidArgument(f"{column.name!r}, of type {column.field.type}, cannot be a key. Use plain columns.")

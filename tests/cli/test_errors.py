@@ -59,7 +59,7 @@ def test_a_bug_has_a_traceback_only_on_request(cli, monkeypatch):
         raise RuntimeError("two\nlines \x1b[2J with hunter22")
 
     monkeypatch.setenv("PYICEBERG_CATALOG__DEFAULT__TOKEN", "hunter22")
-    monkeypatch.setattr("iceberg_orchestrate.pipeline.overview.tables_in", fail)
+    monkeypatch.setattr("iceberg_orchestrate.api.overview.tables_in", fail)
     assert cli("tables", code=1).err.startswith(r"Error: Unexpected RuntimeError: two lines \x1b[2J with ***.")
     debugged = cli("tables --debug", code=1).err
     assert "Traceback" in debugged

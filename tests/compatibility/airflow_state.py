@@ -4,9 +4,9 @@ import json
 from unittest import mock
 
 from iceberg_orchestrate.airflow import IcebergSnapshotSensor, asset_trigger, iceberg_asset
-from iceberg_orchestrate.airflow.assets import TableAddress, announcement_label
+from iceberg_orchestrate.airflow.announcements import TableAddress, announcement_label
 from iceberg_orchestrate.airflow.sensor import IcebergSnapshotTrigger
-from iceberg_orchestrate.spec.run import Run
+from iceberg_orchestrate.run import Run
 
 ADDRESS = TableAddress("iceberg_default", "db.watched", "main")
 

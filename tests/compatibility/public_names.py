@@ -11,18 +11,6 @@ from pathlib import Path
 
 PINNED = Path(__file__).with_name("public_names.txt")
 PACKAGE = "iceberg_orchestrate"
-# Classes that are not exported, but that public calls return.
-RETURNED = {
-    "consume.consumer": ["Consumer"],
-    "consume.watcher": ["Watcher", "Poll", "TableEvent"],
-    "maintenance.health": ["Health", "Finding", "ConsumerLag"],
-    "maintenance.results": ["MaintenanceResult", "Figures"],
-    "maintenance.upkeep": ["MaintenanceReport"],
-    "scan.changes": ["Changes"],
-    "spec.expressions": ["ColumnRef"],
-    "spec.metadata": ["Snapshot"],
-    "transaction": ["Transaction"],
-}
 # Without an underscore only because another layer calls them.
 INTERNAL = {
     "advance",
@@ -70,12 +58,9 @@ def public_names():
         module = importlib.import_module(PACKAGE + suffix)
         for name in module.__all__:
             yield from describe(f"{suffix[1:]}.{name}".lstrip("."), getattr(module, name))
-    for module, names in RETURNED.items():
-        for name in names:
-            yield from describe(name, getattr(importlib.import_module(f"{PACKAGE}.{module}"), name))
     yield from describe("inspect", type(importlib.import_module(PACKAGE).Table(None).inspect))
     # Read, not imported: Ray is not installed for the quick tests.
-    for path in sorted(Path(importlib.import_module(PACKAGE).__file__).with_name("ray").glob("*.py")):
+    for path in sorted(Path(importlib.import_module(PACKAGE).__file__).with_name("engines").glob("ray_*.py")):
         for node in ast.parse(path.read_text()).body:
             if isinstance(node, ast.FunctionDef) and node.name in ("on_workers", "ray_executor", "read_dataset"):
                 yield f"ray.{node.name}({', '.join(argument.arg for argument in node.args.args)})"

@@ -115,5 +115,5 @@ def test_a_transactions_new_spec_is_not_confused_with_a_rivals(catalog):
     with just_before_commit(lambda: table.set_partitioning(["v"])), table.transaction() as changes:
         changes.set_partitioning(["id"])
         changes.delete("id = 1")
-    assert [task.file.spec_id for task in table.scan().plan_files()] == [metadata_of(table).spec.id]
+    assert [task.file.spec_id for task in table.scan()._tasks()] == [metadata_of(table).spec.id]
     assert rows(duckdb_query(table, "SELECT * FROM t WHERE v = 8")) == [(2, 8)]

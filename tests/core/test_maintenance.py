@@ -103,7 +103,7 @@ def test_compaction_within_a_filter_and_into_the_current_spec(table):
     table.set_partitioning(["truncate(3, n)"])
     table.append(day(3, 0))
     table.compact()
-    assert sorted((t.file.spec_id, t.file.partition) for t in table.scan().plan_files()) == [(1, (0,)), (1, (3,))]
+    assert sorted((t.file.spec_id, t.file.partition) for t in table.scan()._tasks()) == [(1, (0,)), (1, (3,))]
     assert rows(pyiceberg_rows(table)) == [*expected, (3, 0)]
     assert not table.compact().changed
 

@@ -12,7 +12,7 @@ import sqlalchemy
 import iceberg_orchestrate
 from iceberg_orchestrate import CommitConflict, CommitUnknown, IcebergError, NoSuchSnapshot, Run, UnsafeOperation
 from iceberg_orchestrate.catalog.sql import SqlBackend
-from iceberg_orchestrate.pipeline.reruns import publish_once, undo_once
+from iceberg_orchestrate.steps.reruns import publish_once, undo_once
 from iceberg_orchestrate.storage.cache import clear_caches
 from tests.core.faults import answer_lost, each_line, intercept, is_unlocked
 from tests.support import NOW, duckdb_query, metadata_of, pyiceberg_catalog, pyiceberg_rows, rows, unreferenced_files

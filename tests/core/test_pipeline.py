@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 from iceberg_orchestrate import InvalidArgument, InvalidRows, Run, UnknownColumn
-from iceberg_orchestrate.pipeline.slices import Keys, Windows
-from iceberg_orchestrate.pipeline.writing import Destination, write
+from iceberg_orchestrate.steps.slices import Keys, Windows
+from iceberg_orchestrate.steps.writing import Destination, write
 from tests.support import pyiceberg_rows, rows
 
 NEW_YORK = ZoneInfo("America/New_York")

@@ -14,9 +14,9 @@ from pyiceberg.transforms import parse_transform
 from pyiceberg.types import IcebergType
 
 from iceberg_orchestrate import col
-from iceberg_orchestrate.spec.arrays import stored
+from iceberg_orchestrate.kernels.arrays import stored
+from iceberg_orchestrate.kernels.row_keys import transformed
 from iceberg_orchestrate.spec.arrow_types import primitive_from_arrow
-from iceberg_orchestrate.spec.row_keys import transformed
 from iceberg_orchestrate.spec.transforms import Transform
 
 EPOCH = datetime(1970, 1, 1)

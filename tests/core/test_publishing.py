@@ -18,11 +18,11 @@ from iceberg_orchestrate import (
     col,
     parse_filter,
 )
-from iceberg_orchestrate.pipeline.draining import drain
-from iceberg_orchestrate.pipeline.writing import Destination
 from iceberg_orchestrate.spec.binding import ALWAYS, bind
 from iceberg_orchestrate.spec.history import ancestry
 from iceberg_orchestrate.spec.stored_filter import filter_from_text, filter_to_text
+from iceberg_orchestrate.steps.draining import drain
+from iceberg_orchestrate.steps.writing import Destination
 from tests.support import NOW, duckdb_query, metadata_of, pyiceberg_catalog, pyiceberg_rows, rows, unreferenced_files
 
 SCHEMA = pa.schema([("day", pa.int64()), ("n", pa.int64())])

@@ -49,7 +49,7 @@ def test_a_missing_null_count_proves_nothing(catalog, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(data_files, "write_parquet", lambda *arguments: write(*arguments)._replace(null_counts={}))
         table = loaded(catalog, {"x": [1, 2, None]})
-    (task,) = table.scan().plan_files()
+    (task,) = table.scan()._tasks()
     assert task.file.lower_bounds and not task.file.null_counts
     table.delete("x > 0")
     assert agreed(table) == [None]

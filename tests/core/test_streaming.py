@@ -46,7 +46,7 @@ def test_files_roll_at_the_target_size_and_follow_the_sort_order(catalog, memory
     table = catalog.create_table("db.t", SCHEMA, ["truncate(3, part)"], ["key desc nulls first", "n"], properties)
     table.append(batches(20, keys=keys))
     everything = pa.Table.from_batches(batches(20, keys=keys)).to_pylist()
-    by_partition = itertools.groupby(table.scan().plan_files(), key=lambda task: task.file.partition)
+    by_partition = itertools.groupby(table.scan()._tasks(), key=lambda task: task.file.partition)
     for (partition,), tasks in ((key, list(tasks)) for key, tasks in by_partition):
         assert len(tasks) > 1
         assert all(0.8 * target < task.size_bytes < 1.25 * target for task in tasks[:-1])

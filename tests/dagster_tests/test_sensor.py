@@ -96,7 +96,7 @@ def test_only_the_changed_partitions_run(catalog, instance, events):
 
 
 def test_a_commit_too_large_to_read_runs_all_that_it_may_have_changed(instance, events, monkeypatch):
-    monkeypatch.setattr("iceberg_orchestrate.pipeline.touched._MAX_BYTES_READ", 0)
+    monkeypatch.setattr("iceberg_orchestrate.steps.changed_partitions._MAX_BYTES_READ", 0)
     events.append(evenings(2, 4))
 
     assert daily_ticker(instance).partitions() == ["2013-03-02", "2013-03-03", "2013-03-04"]

@@ -10,7 +10,7 @@ import pytest
 
 from iceberg_orchestrate import SchemaMismatch
 from iceberg_orchestrate.files import json_records, read_files
-from iceberg_orchestrate.pipeline.writing import Destination, write
+from iceberg_orchestrate.steps.writing import Destination, write
 from tests.dagster_tests.helpers import constant, run
 from tests.support import pyiceberg_rows, rows
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pytest
 
 from iceberg_orchestrate import InvalidFilter, SchemaMismatch, col, parse_filter
-from iceberg_orchestrate.pipeline.writing import Destination, write
+from iceberg_orchestrate.steps.writing import Destination, write
 from iceberg_orchestrate.write import objects
 from tests.support import duckdb_query, pyiceberg_rows, rows
 

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from iceberg_orchestrate import IcebergError, InvalidRows, SchemaMismatch, UnsupportedFeature, open_table
-from iceberg_orchestrate.pipeline import held
-from iceberg_orchestrate.pipeline.writing import Destination, write
+from iceberg_orchestrate.steps import held
+from iceberg_orchestrate.steps.writing import Destination, write
 from iceberg_orchestrate.storage.locations import local_path
 from tests.dagster_tests.helpers import constant, run, shared_instance, warnings_of
 from tests.support import pyiceberg_rows, rows

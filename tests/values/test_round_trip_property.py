@@ -24,7 +24,7 @@ from hypothesis import strategies as st
 
 from iceberg_orchestrate import SchemaMismatch, UnreadableFile
 from iceberg_orchestrate.files import read_files
-from iceberg_orchestrate.pipeline.writing import Destination, write
+from iceberg_orchestrate.steps.writing import Destination, write
 from tests.support import duckdb_query
 
 EXAMPLES = int(os.environ.get("VALUES_EXAMPLES", 0))

@@ -9,7 +9,7 @@ import pytest
 from iceberg_orchestrate import HistoryExpired, InvalidArgument, InvalidFilter, Run, UnknownColumn, col
 from iceberg_orchestrate.airflow import IcebergSnapshotSensor, sensor
 from iceberg_orchestrate.airflow.compat import AIRFLOW_3
-from iceberg_orchestrate.pipeline.waiting import Awaited
+from iceberg_orchestrate.steps.waiting import Awaited
 from tests.airflow_tests.inside.harness import new_dag, run
 from tests.support import NOW
 

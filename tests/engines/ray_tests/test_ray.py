@@ -8,8 +8,8 @@ import pyarrow as pa
 import pytest
 
 from iceberg_orchestrate import InvalidArgument, InvalidRows, Run, SchemaMismatch
-from iceberg_orchestrate.pipeline.executors import executor_named
-from iceberg_orchestrate.pipeline.writing import Destination, write
+from iceberg_orchestrate.steps.executors import executor_named
+from iceberg_orchestrate.steps.writing import Destination, write
 from tests.support import NOW, duckdb_query, pyiceberg_rows, rows, run_snippets, snapshots_of, unreferenced_files
 
 SCHEMA = pa.schema([("id", pa.int64()), ("part", pa.int64())])

@@ -5,8 +5,8 @@ import pytest
 
 from iceberg_orchestrate import ConfigurationError, InvalidRows, Run, SchemaMismatch
 from iceberg_orchestrate.dagster import IcebergCatalogResource, IcebergIOManager
-from iceberg_orchestrate.pipeline.slices import Keys
-from iceberg_orchestrate.pipeline.writing import Destination, write
+from iceberg_orchestrate.steps.slices import Keys
+from iceberg_orchestrate.steps.writing import Destination, write
 from tests.dagster_tests.helpers import run
 from tests.engines.spark.judging import written_by_spark
 from tests.support import NOW, metadata_of, rows, unreferenced_files

@@ -1,0 +1,425 @@
+"""The Table facade. It holds no state and no logic: each call loads the table and hands over to the layers below."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from ..catalog.base import Handle, parse_identifier
+from ..catalog.pinned import require_writable
+from ..commit import refs
+from ..commit.attempt import Attempt
+from ..commit.bookkeeping import shown_properties
+from ..commit.loop import commit
+from ..commit.publish import Publication
+from ..consume.consumer import Batch, Consumer
+from ..consume.watcher import OPERATIONS, Watcher
+from ..errors import NoSuchSnapshot, did_you_mean
+from ..inspect.tables import Inspect
+from ..maintenance import compaction, upkeep
+from ..maintenance.compaction_plan import CompactionOptions
+from ..maintenance.compaction_units import CompactedUnit
+from ..maintenance.expiry import expire_snapshots
+from ..maintenance.health import Health, assess
+from ..maintenance.manifests import rewrite_manifests
+from ..maintenance.orphans import remove_orphan_files
+from ..maintenance.policy import MaintenancePolicy
+from ..maintenance.results import MaintenanceResult, Progress, no_progress
+from ..run import Run
+from ..scan.changes import Changes, new_changes
+from ..scan.table_scan import Scan, new_scan
+from ..spec.arrow_types import arrow_schema
+from ..spec.expressions import Expression
+from ..spec.leases import leases_of, parse_lease_name
+from ..spec.metadata import MAIN, Snapshot
+from ..spec.partitioning import as_list, describe_sort_order, describe_spec
+from ..spec.updates import remove_ref
+from ..write.alterations import Alterations
+from ..write.audit import Check
+from ..write.results import WriteResult, result_of
+from ..write.unit_of_work import Alteration
+from .transaction import Transaction
+
+Filter = str | Expression | None
+Consumed = Batch | Iterable[Batch] | None
+Audit = Check | Iterable[Check] | None
+
+
+class Table(Alterations):
+    """A live handle: every call sees the table as it is at that moment. It can be pickled and shared by threads."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+
+    def __repr__(self) -> str:
+        return f"Table({self.name!r})"
+
+    @property
+    def name(self) -> str:
+        return self._handle.name
+
+    @property
+    def uuid(self) -> str:
+        return self._handle.load().metadata.uuid
+
+    @property
+    def location(self) -> str:
+        return self._handle.load().metadata.location
+
+    @property
+    def metadata_location(self) -> str:
+        return self._handle.load().metadata_location
+
+    @property
+    def format_version(self) -> int:
+        return self._handle.load().metadata.format_version
+
+    @property
+    def schema(self) -> pa.Schema:
+        return arrow_schema(self._handle.load().metadata.schema.fields)
+
+    @property
+    def partition_by(self) -> list[str]:
+        metadata = self._handle.load().metadata
+        return describe_spec(metadata.spec, metadata.schema)
+
+    @property
+    def sort_by(self) -> list[str]:
+        metadata = self._handle.load().metadata
+        return describe_sort_order(metadata.sort_order, metadata.schema)
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        return shown_properties(self._handle.load().metadata)
+
+    @property
+    def inspect(self) -> Inspect:
+        """Metadata tables, as Arrow tables with Spark's columns."""
+        return Inspect(self._handle)
+
+    def snapshot(self, snapshot_id: int | str | None = None, *, ref: str = MAIN) -> Snapshot | None:
+        """By id, or else the head of a branch or tag, which is None before the first write."""
+        metadata = self._handle.load().metadata
+        return metadata.head(ref) if snapshot_id is None else metadata.snapshot(snapshot_id)
+
+    # Reading
+
+    def scan(
+        self,
+        where: Filter = None,
+        columns: Sequence[str] | None = None,
+        snapshot_id: int | str | None = None,
+        as_of: datetime | None = None,
+        ref: str | None = None,
+        *,
+        limit: int | None = None,
+    ) -> Scan:
+        return new_scan(self._handle.load(), where, columns, snapshot_id, as_of, ref, limit)
+
+    def changes(self, since: int | str | None = None, until: int | str | None = None, *, branch: str = MAIN) -> Changes:
+        """What happened after the snapshot `since`, up to and with `until`. By default: all history, to the head."""
+        return new_changes(self._handle.load(), since, until, branch)
+
+    def consumer(
+        self,
+        name: str,
+        into: Table | str,
+        *,
+        reads: str = "rows",
+        columns: Sequence[str] | None = None,
+        max_rows: int | None = None,
+        branch: str = MAIN,
+        target_branch: str = MAIN,
+    ) -> Consumer:
+        """`reads` is "rows" (appended), "changelog" or "partitions" (all rows of those that changed).
+
+        `into` may be the name of a table in this catalog that does not exist yet.
+        """
+        target = into._handle if isinstance(into, Table) else Handle(self._handle.backend, parse_identifier(into))
+        chosen = None if columns is None else tuple(as_list(columns))
+        return Consumer(name, self._writable, target, reads, chosen, max_rows, branch, target_branch)
+
+    def release_lease(self, name: str) -> None:
+        """Drop the leases of a consumer that is gone, by its name or the lease's, so that expiry can go on."""
+
+        def operation(attempt: Attempt) -> None:
+            owners = {lease: parse_lease_name(lease)[0] for lease in leases_of(attempt.metadata)}
+            if not (found := [lease for lease, owner in owners.items() if name in (lease, owner)]):
+                raise NoSuchSnapshot(f"{self.name} has no lease of {name!r}. {did_you_mean(name, owners.values())}")
+            attempt.apply(map(remove_ref, found))
+            attempt.needs_receipt = True
+
+        commit(self._writable, operation)
+
+    def watcher(
+        self, *, branch: str = MAIN, operations: Sequence[str] = OPERATIONS, where: Filter = None, min_rows: int = 0
+    ) -> Watcher:
+        return Watcher(self._handle, branch, tuple(as_list(operations)), where, min_rows)
+
+    # Writing
+
+    def transaction(
+        self,
+        *,
+        run: Run | None = None,
+        branch: str = MAIN,
+        on_rerun: str = "skip",
+        consumed: Consumed = None,
+        audit: Audit = None,
+    ) -> Transaction:
+        return Transaction(self._handle, "transaction", run, branch, on_rerun, consumed, audit)
+
+    def append(
+        self,
+        data: Any,
+        *,
+        run: Run | None = None,
+        branch: str = MAIN,
+        on_rerun: str = "skip",
+        consumed: Consumed = None,
+        audit: Audit = None,
+        evolve_schema: bool = False,
+        timezone: str | None = None,
+    ) -> WriteResult:
+        with Transaction(self._handle, "append", run, branch, on_rerun, consumed, audit) as write:
+            write.append(data, evolve_schema=evolve_schema, timezone=timezone)
+        return write.result
+
+    def overwrite(
+        self,
+        data: Any,
+        where: Filter = None,
+        *,
+        run: Run | None = None,
+        branch: str = MAIN,
+        consumed: Consumed = None,
+        audit: Audit = None,
+        evolve_schema: bool = False,
+        timezone: str | None = None,
+    ) -> WriteResult:
+        """Replace the rows that pass `where`, or all rows. Every new row has to pass it too."""
+        with Transaction(self._handle, "overwrite", run, branch, "skip", consumed, audit) as write:
+            write.overwrite(data, where, evolve_schema=evolve_schema, timezone=timezone)
+        return write.result
+
+    def overwrite_partitions(
+        self,
+        data: Any,
+        *,
+        run: Run | None = None,
+        branch: str = MAIN,
+        consumed: Consumed = None,
+        audit: Audit = None,
+        evolve_schema: bool = False,
+        timezone: str | None = None,
+    ) -> WriteResult:
+        """Replace the partitions that the data has rows in."""
+        with Transaction(self._handle, "overwrite_partitions", run, branch, "skip", consumed, audit) as write:
+            write.overwrite_partitions(data, evolve_schema=evolve_schema, timezone=timezone)
+        return write.result
+
+    def upsert(
+        self,
+        data: Any,
+        on: Sequence[str] | None = None,
+        *,
+        update: bool = True,
+        insert: bool = True,
+        run: Run | None = None,
+        branch: str = MAIN,
+        consumed: Consumed = None,
+        audit: Audit = None,
+        evolve_schema: bool = False,
+        timezone: str | None = None,
+    ) -> WriteResult:
+        """Update the rows whose key is in the data, and insert the rest. The data is held in memory."""
+        with Transaction(self._handle, "upsert", run, branch, "skip", consumed, audit) as write:
+            write.upsert(data, on, update=update, insert=insert, evolve_schema=evolve_schema, timezone=timezone)
+        return write.result
+
+    def delete(
+        self,
+        where: str | Expression,
+        *,
+        run: Run | None = None,
+        branch: str = MAIN,
+        consumed: Consumed = None,
+        audit: Audit = None,
+    ) -> WriteResult:
+        with Transaction(self._handle, "delete", run, branch, "skip", consumed, audit) as write:
+            write.delete(where)
+        return write.result
+
+    def _alter(self, alteration: Alteration) -> None:
+        def operation(attempt: Attempt) -> None:
+            attempt.apply(alteration(attempt.metadata))
+            attempt.needs_receipt = True
+
+        commit(self._writable, operation)
+
+    # Branches and tags
+
+    def create_tag(
+        self,
+        name: str,
+        snapshot_id: int | str | None = None,
+        *,
+        max_age: timedelta | None = None,
+        replace: bool = False,
+    ) -> int:
+        """Returns the tagged snapshot's id. Expiry drops the tag once that snapshot is older than `max_age`."""
+        limit = refs.milliseconds(max_age, "max_age")
+        return commit(
+            self._writable, lambda a: refs.create_ref(a, name, "tag", snapshot_id, replace, max_ref_age_ms=limit)
+        ).result
+
+    def create_branch(
+        self,
+        name: str,
+        snapshot_id: int | str | None = None,
+        *,
+        max_age: timedelta | None = None,
+        retain_last: int | None = None,
+        retain_for: timedelta | None = None,
+        replace: bool = False,
+    ) -> int:
+        """`retain_last` and `retain_for` are the branch's own rules for expiry."""
+        limits = {
+            "max_ref_age_ms": refs.milliseconds(max_age, "max_age"),
+            "max_snapshot_age_ms": refs.milliseconds(retain_for, "retain_for"),
+            "min_snapshots_to_keep": refs.positive(retain_last, "retain_last"),
+        }
+        return commit(
+            self._writable, lambda a: refs.create_ref(a, name, "branch", snapshot_id, replace, **limits)
+        ).result
+
+    def drop_tag(self, name: str) -> None:
+        commit(self._writable, partial(refs.drop_ref, name=name, kind="tag"))
+
+    def drop_branch(self, name: str) -> None:
+        commit(self._writable, partial(refs.drop_ref, name=name, kind="branch"))
+
+    def publish(self, branch: str, *, into: str = MAIN, snapshot_id: int | str | None = None) -> WriteResult:
+        """Bring a branch's new snapshots to `into`. With `snapshot_id`, only if the branch is still at that one."""
+        done = commit(self._writable, Publication(branch, into, snapshot_id).stage)
+        return result_of(done.result, done.state.metadata.head(into), skipped=not done.result)
+
+    def rollback(self, snapshot_id: int | str, *, branch: str = MAIN) -> int:
+        return commit(self._writable, lambda attempt: refs.roll_back(attempt, branch, snapshot_id)).result
+
+    def undo(self, run: Run | str, *, branch: str = MAIN) -> int | None:
+        """Roll back to just before a Run, or all writes of a run id. Refuses if that would lose later writes."""
+        return commit(self._writable, lambda attempt: refs.undo_run(attempt, branch, run)).result
+
+    # Maintenance
+
+    def compact(
+        self,
+        where: Filter = None,
+        *,
+        strategy: str = "binpack",
+        sort_by: Sequence[str] | None = None,
+        target_file_size_bytes: int | None = None,
+        min_input_files: int = 2,
+        min_deleted_ratio: float = 0.0,
+        partial_progress: bool = False,
+        branch: str = MAIN,
+        executor: compaction.Executor | None = None,
+        dry_run: bool = False,
+        run: Run | None = None,
+        progress: Progress | None = None,
+    ) -> MaintenanceResult:
+        """`strategy` is "binpack", "sort" or "zorder". Files that a concurrent write touches are left for next time."""
+        options = CompactionOptions(
+            strategy, tuple(as_list(sort_by)), target_file_size_bytes, min_input_files, min_deleted_ratio, branch
+        )
+        return compaction.compact(
+            self._handle if dry_run else self._writable,
+            where,
+            options,
+            partial_progress=partial_progress,
+            executor=executor,
+            dry_run=dry_run,
+            run=run,
+            progress=progress or no_progress,
+        )
+
+    def plan_compaction(
+        self, policy: MaintenancePolicy | None = None, *, where: Filter = None, max_units: int = 16
+    ) -> list[dict[str, Any]]:
+        """The compaction that `maintain` would do, as units of plain JSON for `run_compaction` on any machine."""
+        return self._handle.read(
+            partial(upkeep.plan_units, policy=policy or MaintenancePolicy(), where=where, max_units=max_units)
+        )
+
+    def run_compaction(self, unit: dict[str, Any]) -> dict[str, Any]:
+        """Write one unit's files, and return plain JSON for `commit_compaction`. It is safe to run twice."""
+        return upkeep.run_planned_unit(self._writable, unit)
+
+    def commit_compaction(self, results: Iterable[dict[str, Any]], *, run: Run | None = None) -> MaintenanceResult:
+        """One commit for any of the units' results. Committing them again does nothing."""
+        metadata = self._handle.load().metadata
+        return compaction.commit_units(
+            self._writable, [CompactedUnit.from_json(r, metadata) for r in results], MAIN, run
+        )
+
+    def rewrite_manifests(
+        self, *, branch: str = MAIN, dry_run: bool = False, run: Run | None = None, progress: Progress | None = None
+    ) -> MaintenanceResult:
+        return rewrite_manifests(
+            self._handle if dry_run else self._writable, branch, dry_run, run, progress or no_progress
+        )
+
+    def expire_snapshots(
+        self,
+        older_than: timedelta | datetime | None = None,
+        retain_last: int | None = None,
+        *,
+        dry_run: bool = False,
+        run: Run | None = None,
+        progress: Progress | None = None,
+    ) -> MaintenanceResult:
+        """By default the table's history.expire.* properties decide: five days, and at least one snapshot.
+
+        Expiry makes no snapshot, so `run` tags nothing; every action accepts it, so that they can be called alike.
+        """
+        handle = self._handle if dry_run else self._writable
+        return expire_snapshots(handle, older_than, retain_last, dry_run, progress or no_progress)
+
+    def remove_orphan_files(
+        self,
+        older_than: timedelta | datetime = timedelta(days=3),
+        *,
+        allow_recent: bool = False,
+        dry_run: bool = False,
+        run: Run | None = None,
+        progress: Progress | None = None,
+    ) -> MaintenanceResult:
+        """An age under a day needs `allow_recent`, since it can delete the files of a write that is under way."""
+        return remove_orphan_files(self._writable, older_than, allow_recent, dry_run, progress or no_progress)
+
+    def health(self, policy: MaintenancePolicy | None = None) -> Health:
+        return self._handle.read(lambda state: assess(state, policy or MaintenancePolicy()))
+
+    def maintain(
+        self,
+        policy: MaintenancePolicy | None = None,
+        *,
+        executor: compaction.Executor | None = None,
+        dry_run: bool = False,
+        run: Run | None = None,
+        progress: Progress | None = None,
+    ) -> upkeep.MaintenanceReport:
+        """Do what `health(policy)` calls for, and nothing else."""
+        return upkeep.maintain(
+            self._writable, policy or MaintenancePolicy(), executor, dry_run, run, progress or no_progress
+        )
+
+    @property
+    def _writable(self) -> Handle:
+        require_writable(self._handle.backend)
+        return self._handle

@@ -1,0 +1,36 @@
+"""Compaction units as Ray tasks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import ray
+
+from ..catalog.base import Handle
+from ..commit.scratch import Scratch
+from ..maintenance.compaction_plan import CompactionUnit
+from ..maintenance.compaction_units import CompactedUnit, run_unit
+from .ray_datasets import our_errors
+
+
+def ray_executor(handle: Handle, units: Sequence[CompactionUnit]) -> Iterator[CompactedUnit]:
+    """Pass it as `executor=` to `compact` or `maintain`. Workers must reach the table's catalog and storage.
+
+    Ray runs the unit of a killed worker again. Each try writes under new names, and only one try's are committed.
+    """
+    task = ray.remote(_run)
+    pending = [task.remote(handle, unit) for unit in units]
+    try:
+        while pending:
+            (finished,), pending = ray.wait(pending)
+            with our_errors():
+                done = ray.get(finished)
+            yield done
+    finally:
+        for reference in pending:
+            ray.cancel(reference)
+
+
+def _run(handle: Handle, unit: CompactionUnit) -> CompactedUnit:
+    return handle.read(partial(run_unit, unit=unit, scratch=Scratch()))

@@ -1,0 +1,1 @@
+"""Computation on Arrow columns, for readers and writers alike."""

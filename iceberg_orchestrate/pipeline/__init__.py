@@ -1,1 +1,0 @@
-"""What every orchestrator needs, so that no adapter holds table logic."""

@@ -1,0 +1,81 @@
+"""The Run: who makes a write, and which unit of work it is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import datetime
+from urllib.parse import quote
+
+from .errors import InvalidArgument
+
+# Summary keys are a stored format; docs/reference.md describes them. A change of meaning needs a new VERSION.
+VERSION = "orchestrate.version"
+RUN_ID = "orchestrate.run-id"
+ORCHESTRATOR = "orchestrate.orchestrator"
+JOB = "orchestrate.job"
+STEP = "orchestrate.step"
+PARTITION = "orchestrate.partition"
+RUN_URL = "orchestrate.run-url"
+WRITE_KEY = "orchestrate.write-key"
+WRITE_MODE = "orchestrate.write-mode"
+GENERATION = "orchestrate.generation"
+INPUTS = "orchestrate.inputs"
+ON_RERUN_KEY = "orchestrate.on-rerun"
+REPLACES = "orchestrate.replaces"
+
+# What a step may choose. They are here so that --help and the parsing of a DAG can have them without Arrow.
+MODES = ("append", "overwrite", "overwrite_partitions", "upsert")
+ON_RERUN = ("skip", "append", "error")
+
+_RESERVED = ("orchestrate.", "added-", "deleted-", "removed-", "total-", "changed-", "source-snapshot-id")
+
+
+@dataclass(frozen=True)
+class Run:
+    """Tags a snapshot, and makes its write happen once.
+
+    `key` names the unit of work; by default it is made of the orchestrator, job, id, step and partition.
+    `generation` counts a person's deliberate re-runs of it. On a retry, `first_attempt_at` says since when
+    the table's history must be whole for the library to know that the work was not done.
+    `inputs` maps each table that the run read to the id of the snapshot that it read, and `labels` are
+    further keys for the summary.
+    """
+
+    id: str
+    _: KW_ONLY
+    orchestrator: str | None = None
+    job: str | None = None
+    step: str | None = None
+    partition: str | None = None
+    key: str | None = None
+    generation: int | str = 0
+    first_attempt_at: datetime | None = None
+    url: str | None = None
+    inputs: Mapping[str, int | str] = field(default_factory=dict, hash=False)
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, str) or not self.id:
+            raise InvalidArgument(f"A Run's id must be text that is not empty, not {self.id!r}. Give the run's name.")
+        if self.key == "":
+            raise InvalidArgument("A Run's key must not be empty. Leave it out to use the default key.")
+        if reserved := [key for key in self.labels if key == "operation" or key.startswith(_RESERVED)]:
+            raise InvalidArgument(f"The label {reserved[0]!r} is a summary key that has a meaning. Rename it.")
+        started = self.first_attempt_at
+        if started is not None and (not isinstance(started, datetime) or started.utcoffset() is None):
+            raise InvalidArgument(f"first_attempt_at={started!r} is not a datetime with a time zone. Give one.")
+
+    @property
+    def write_key(self) -> str:
+        # Each part is escaped, so that two different runs never spell the same key.
+        parts = (self.orchestrator, self.job, self.id, self.step, self.partition)
+        return str(self.key or "/".join(quote(str("" if part is None else part), safe=":+|@ ") for part in parts))
+
+    def tags(self) -> dict[str, str]:
+        """The summary keys that say who wrote a snapshot."""
+        url = self.url and re.sub(r"(?<=://)[^/]*@", "", self.url)  # credentials in a URL never reach a snapshot
+        tags = {RUN_ID: self.id, ORCHESTRATOR: self.orchestrator, JOB: self.job, STEP: self.step}
+        tags |= {PARTITION: self.partition, RUN_URL: url, "app-id": self.id, **self.labels}
+        return {key: str(value) for key, value in tags.items() if value is not None}
