@@ -45,7 +45,8 @@ from .version import __version__
 if TYPE_CHECKING:
     from .api.catalog import Catalog, load_catalog, open_table
     from .api.table import Table
-    from .api.transaction import Transaction
+    from .api.transaction import CatalogTransaction, Transaction
+    from .consume.checkpoint import Checkpoint
     from .consume.consumer import Batch, Consumer
     from .consume.watcher import Poll, TableEvent, Watcher
     from .inspect.tables import Inspect
@@ -60,11 +61,15 @@ if TYPE_CHECKING:
     from .spec.expressions import ColumnRef, Expression, col
     from .spec.filter_parser import parse_filter
     from .spec.metadata import Snapshot
+    from .steps.context import StepContext
     from .write.results import WriteResult
 
 _MODULES = {
     "Batch": "consume.consumer",
     "Catalog": "api.catalog",
+    "CatalogTransaction": "api.transaction",
+    "Checkpoint": "consume.checkpoint",
+    "StepContext": "steps.context",
     "Changes": "scan.changes",
     "ColumnRef": "spec.expressions",
     "Consumer": "consume.consumer",
@@ -101,7 +106,9 @@ __all__ = [
     "Batch",
     "Catalog",
     "CatalogError",
+    "CatalogTransaction",
     "Changes",
+    "Checkpoint",
     "ColumnRef",
     "CommitConflict",
     "CommitUnknown",
@@ -140,6 +147,7 @@ __all__ = [
     "SchemaMismatch",
     "Setting",
     "Snapshot",
+    "StepContext",
     "StorageError",
     "Table",
     "TableEvent",

@@ -27,6 +27,8 @@ REPLACES = "orchestrate.replaces"
 
 # What a step may choose. They are here so that --help and the parsing of a DAG can have them without Arrow.
 MODES = ("append", "overwrite", "overwrite_partitions", "upsert")
+READS = ("rows", "changelog", "partitions")
+MATCH_OUTSIDE = ("warn", "allow", "error")
 ON_RERUN = ("skip", "append", "error")
 
 _RESERVED = ("orchestrate.", "added-", "deleted-", "removed-", "total-", "changed-", "source-snapshot-id")

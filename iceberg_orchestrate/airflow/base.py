@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InvalidArgument
+from ..errors import InvalidArgument, Setting
 from .announcements import TableAddress, announce
 from .compat import BaseOperator
 from .connections import DEFAULT_CONN_ID, iceberg_catalog
@@ -13,8 +13,10 @@ from .connections import DEFAULT_CONN_ID, iceberg_catalog
 if TYPE_CHECKING:
     from ..api.table import Table
     from ..spec.expressions import Expression
+    from ..steps.result import StepResult
 
 MAIN = "main"
+STEP_ARGUMENT = "iceberg_step"  # a function that has it is given its StepContext
 UI_COLOR = "#d6ecf8"
 
 
@@ -26,6 +28,7 @@ class TableOperator(BaseOperator):
         super().__init__(**kwargs)
         self.table = table
         self.iceberg_conn_id = iceberg_conn_id
+        self._results: Sequence[StepResult] = ()
 
     def _load_table(self) -> Table:
         return iceberg_catalog(self.iceberg_conn_id).load_table(self.table)
@@ -35,6 +38,27 @@ class TableOperator(BaseOperator):
         announce(context, self.outlets, TableAddress(self.iceberg_conn_id, self.table, branch), outcome)
         push_snapshot_id(self, context, outcome)
         return outcome
+
+    def _report(self, context: Any, results: Sequence[StepResult]) -> dict[str, Any]:
+        """The first table's outcome and, if there are several, each under `tables`."""
+        self._results, outcomes = results, [result.to_json() for result in results]
+        for outcome in outcomes[::-1]:  # the first goes last, into the outlets that stand for no table
+            announce(
+                context, self.outlets, TableAddress(self.iceberg_conn_id, outcome["table"], outcome["branch"]), outcome
+            )
+        push_snapshot_id(self, context, outcomes[0])
+        self.log.info("%s", " ".join(result.summary() for result in results))
+        return outcomes[0] | ({"tables": {each["table"]: each for each in outcomes}} if outcomes[1:] else {})
+
+
+def spelled(setting: Setting) -> str:
+    """Most arguments of the operators have Python's names."""
+    others = {
+        "format_version": "table_properties={'format-version': 3}",
+        "step": "write_key",
+        "repartition": "alter_table=True",
+    }
+    return others.get(setting.name) or str(setting)
 
 
 def push_snapshot_id(operator: BaseOperator, context: Any, outcome: Mapping[str, Any]) -> None:
@@ -66,13 +90,3 @@ def as_flag(name: str, value: object) -> bool:
 
 def as_names(value: str | Sequence[str] | None) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else tuple(value or ())
-
-
-def describe(outcome: Mapping[str, Any]) -> str:
-    """A write's outcome as one line for the task's log."""
-    place = outcome["table"] + ("" if outcome["branch"] == MAIN else f" (branch {outcome['branch']})")
-    if not outcome["changed"]:
-        return f"{place}: nothing changed."
-    counts = [f"{count:,} {kind}" for kind in ("added", "updated", "deleted") if (count := outcome[f"{kind}_rows"])]
-    lead = "already written, in snapshot" if outcome["skipped"] else "snapshot"
-    return f"{place}: {lead} {outcome['snapshot_id']}. Rows: {', '.join(counts) or 'none changed'}."

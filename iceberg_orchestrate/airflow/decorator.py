@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from .base import STEP_ARGUMENT
 from .compat import DecoratedOperator, task_decorator_factory
 from .write import IcebergWriteOperator
 
@@ -24,8 +26,11 @@ class IcebergDecoratedOperator(DecoratedOperator, IcebergWriteOperator):  # type
         op_kwargs: Mapping[str, Any],
         **kwargs: Any,
     ) -> None:
-        if kwargs.get("consumes") is not None:  # Airflow checks the call's arguments now, and the batch comes later
-            op_kwargs = {**op_kwargs, "batch": None}
+        # Airflow checks the call's arguments now, and these come later.
+        if (consumes := kwargs.get("consumes")) is not None:
+            op_kwargs = {**op_kwargs, "batches" if isinstance(consumes, list | tuple) else "batch": None}
+        if STEP_ARGUMENT in inspect.signature(python_callable).parameters:
+            op_kwargs = {**op_kwargs, STEP_ARGUMENT: None}
         call = {"python_callable": python_callable, "op_args": op_args, "op_kwargs": op_kwargs}
         super().__init__(kwargs_to_upstream=call, **call, **kwargs)  # type: ignore[arg-type]
 

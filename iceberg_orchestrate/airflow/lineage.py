@@ -2,56 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from ..errors import IcebergError
-
 if TYPE_CHECKING:
-    from ..api.table import Table
     from ..spec.types import Field
+    from ..steps.result import StepResult
+    from ..steps.versions import TableVersion
 
 
-@dataclass(frozen=True)
-class TableVersion:
-    """Taken while the task runs, so that reporting it needs no call to the catalog."""
-
-    conn_id: str
-    name: str
-    location: str
-    fields: tuple[Field, ...]
-    snapshot_id: str | None
-
-    @staticmethod
-    def of(conn_id: str, table: Table, snapshot_id: object) -> TableVersion | None:
-        try:
-            metadata = table._handle.load().metadata
-        except IcebergError:  # the write is committed, so its report must not fail it
-            return None
-        version = None if snapshot_id is None else str(snapshot_id)
-        return TableVersion(conn_id, table.name, metadata.location, metadata.schema.fields, version)
-
-
-def operator_lineage(read: TableVersion | None, written: TableVersion | None, outcome: Mapping[str, Any]) -> Any:
+def operator_lineage(conn_id: str, results: Sequence[StepResult]) -> Any:
     from airflow.providers.openlineage.extractors import OperatorLineage
     from openlineage.client.event_v2 import InputDataset, OutputDataset
     from openlineage.client.facet_v2 import output_statistics_output_dataset as statistics
 
     outputs = []
-    if written:
+    for result, version in ((done.result, done.version) for done in results if done.version):
         counts = statistics.OutputStatisticsOutputDatasetFacet(
-            rowCount=outcome["added_rows"] + outcome["updated_rows"],
-            size=outcome["added_bytes"],
-            fileCount=outcome["added_files"],
+            rowCount=result.added_rows + result.updated_rows, size=result.added_bytes, fileCount=result.added_files
         )
-        outputs.append(OutputDataset(**_dataset(written), outputFacets={"outputStatistics": counts}))
-    inputs = [InputDataset(**_dataset(read))] if read else []
-    return OperatorLineage(inputs=inputs, outputs=outputs)
+        outputs.append(OutputDataset(**_dataset(conn_id, version), outputFacets={"outputStatistics": counts}))
+    read = results[0].inputs.values() if results else ()
+    return OperatorLineage(inputs=[InputDataset(**_dataset(conn_id, version)) for version in read], outputs=outputs)
 
 
-def _dataset(table: TableVersion) -> dict[str, Any]:
+def _dataset(conn_id: str, table: TableVersion) -> dict[str, Any]:
     from openlineage.client.facet_v2 import dataset_version_dataset, schema_dataset, symlinks_dataset
 
     from ..spec.types import children
@@ -59,15 +35,17 @@ def _dataset(table: TableVersion) -> dict[str, Any]:
     def column(field: Field) -> Any:
         inner = [column(child) for child in children(field.type)]
         kind = type(field.type).__name__.lower() if inner else str(field.type)
-        return schema_dataset.SchemaDatasetFacetFields(name=field.name, type=kind, fields=inner)
+        return schema_dataset.SchemaDatasetFacetFields(
+            name=field.name, type=kind, description=field.extras.get("doc"), fields=inner
+        )
 
-    alias = symlinks_dataset.Identifier(namespace=f"iceberg://{table.conn_id}", name=table.name, type="TABLE")
+    alias = symlinks_dataset.Identifier(namespace=f"iceberg://{conn_id}", name=table.name, type="TABLE")
     facets = {
         "schema": schema_dataset.SchemaDatasetFacet(fields=[column(field) for field in table.fields]),
         "symlinks": symlinks_dataset.SymlinksDatasetFacet(identifiers=[alias]),
     }
     if table.snapshot_id:
-        facets["version"] = dataset_version_dataset.DatasetVersionDatasetFacet(datasetVersion=table.snapshot_id)
+        facets["version"] = dataset_version_dataset.DatasetVersionDatasetFacet(datasetVersion=str(table.snapshot_id))
     url = urlsplit(table.location)
     if url.scheme in ("", "file"):
         return {"namespace": "file", "name": url.path, "facets": facets}

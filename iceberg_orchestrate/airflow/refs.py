@@ -7,8 +7,9 @@ from datetime import timedelta
 from typing import Any
 
 from ..errors import InvalidArgument
-from .base import MAIN, TableOperator, describe
-from .lineage import TableVersion, operator_lineage
+from .base import MAIN, TableOperator, as_names
+from .connections import iceberg_catalog
+from .lineage import operator_lineage
 from .runs import tries_of
 
 
@@ -36,7 +37,10 @@ class IcebergTagOperator(TableOperator):
 
 
 class IcebergPublishOperator(TableOperator):
-    """Bring a branch's new snapshots to `into`. With `snapshot_id`, only if the branch is still at that one."""
+    """Bring a branch's new snapshots to `into`. With `snapshot_id`, only if the branch still points to that one.
+
+    `table` may be a list, and `snapshot_id` a list in the same order: then all tables are published, or none.
+    """
 
     template_fields: Sequence[str] = (*TableOperator.template_fields, "branch", "into", "snapshot_id")
 
@@ -45,40 +49,52 @@ class IcebergPublishOperator(TableOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.branch, self.into, self.snapshot_id, self.drop_branch = branch, into, snapshot_id, drop_branch
-        self._lineage: tuple[TableVersion | None, dict[str, Any]] = (None, {})
 
     def execute(self, context: Any) -> dict[str, Any]:
-        from ..steps.reruns import publish_once
+        from ..steps.publishing import publish_once
 
-        table = self._load_table()
-        outcome = publish_once(table, self.branch, self.into, self.snapshot_id, self.drop_branch).to_json()
-        self.log.info("%s", describe(outcome))
-        self._lineage = (TableVersion.of(self.iceberg_conn_id, table, outcome["snapshot_id"]), outcome)
-        return self._hand_on(context, self.into, outcome)
+        catalog, names = iceberg_catalog(self.iceberg_conn_id), as_names(self.table)
+        checked = self.snapshot_id if isinstance(self.snapshot_id, list | tuple) else [self.snapshot_id]
+        checked = [None] * len(names) if self.snapshot_id is None else checked
+        if not names or len(checked) != len(names):
+            raise InvalidArgument(f"There are {len(names)} tables and {len(checked)} snapshot ids. Give one for each.")
+        staged = list(zip(map(catalog.table, names), checked, strict=True))
+        return self._report(context, publish_once(staged, self.branch, self.into, self.drop_branch))
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
-        return operator_lineage(None, *self._lineage)
+        return operator_lineage(self.iceberg_conn_id, self._results)
 
 
 class IcebergRollbackOperator(TableOperator):
-    """Move a branch back to `snapshot_id`, or to just before the writes of `run_id`."""
+    """Move a branch back to `snapshot_id`, or to just before the writes of `run_id`.
 
-    template_fields: Sequence[str] = (*TableOperator.template_fields, "snapshot_id", "run_id", "branch")
+    If several DAGs have written under that id, `job` has to name the one that is meant.
+    """
+
+    template_fields: Sequence[str] = (*TableOperator.template_fields, "snapshot_id", "run_id", "branch", "job")
 
     def __init__(
-        self, *, snapshot_id: Any = None, run_id: str | None = None, branch: str = MAIN, **kwargs: Any
+        self,
+        *,
+        snapshot_id: Any = None,
+        run_id: str | None = None,
+        branch: str = MAIN,
+        job: str | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if (snapshot_id is None) == (run_id is None):
             raise InvalidArgument(f"Task {self.task_id!r} needs either snapshot_id or run_id.")
-        self.snapshot_id, self.run_id, self.branch = snapshot_id, run_id, branch
+        if job is not None and run_id is None:
+            raise InvalidArgument(f"Task {self.task_id!r} has a job and no run to undo. Give run_id, or drop job.")
+        self.snapshot_id, self.run_id, self.branch, self.job = snapshot_id, run_id, branch, job
 
     def execute(self, context: Any) -> dict[str, Any]:
-        from ..steps.reruns import roll_back_once, undo_once
+        from ..steps.reverting import roll_back_once, undo_once
 
         table = self._load_table()
         if self.run_id is not None:
-            undo_once(table, self.branch, self.run_id)
+            undo_once(table, self.branch, self.run_id, self.job)
         else:
             roll_back_once(table, self.branch, self.snapshot_id, tries_of(context).first_since_clear_at)
         head = table.snapshot(ref=self.branch)

@@ -7,40 +7,58 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from ..errors import ConsumerGap, InvalidArgument, NoMatchingFiles, require_choice
-from ..run import MODES, ON_RERUN, Run
+from ..errors import InvalidArgument, NoMatchingFiles, require_choice
+from ..run import MATCH_OUTSIDE, MODES, ON_RERUN, READS, Run
+from ..wording import in_the_words_of
 from . import mapped
 from .announcements import TableAddress, announcement_label
-from .base import MAIN, TableOperator, as_flag, as_names, bound_filter, describe
+from .base import MAIN, TableOperator, as_flag, spelled
 from .compat import AirflowSkipException
 from .connections import iceberg_catalog
-from .lineage import TableVersion, operator_lineage
+from .lineage import operator_lineage
+from .refs import IcebergPublishOperator
 from .runs import data_interval, map_index_of, run_of, tries_of
 
 if TYPE_CHECKING:
     from ..api.catalog import Catalog
-    from ..api.table import Audit
+    from ..api.transaction import Audit
     from ..consume.consumer import Batch
     from ..spec.expressions import Expression
-    from ..steps.writing import Destination, Written
+    from ..steps.output import Output
+    from ..steps.step import Step
+
+# What can be said of each table that a task writes.
+_PER_TABLE: tuple[str, ...] = (
+    "mode",
+    "time_column",
+    "where",
+    "parameters",
+    "on",
+    "match_outside",
+    "audit",
+    "timezone",
+    "schema",
+)
+_PER_TABLE += ("evolve_schema", "replace_schema", "partition_by", "sort_by", "table_properties", "alter_table")
 
 
 class IcebergWriteOperator(TableOperator):
     """Write rows to a table as one snapshot, exactly once. docs/airflow.md describes each argument.
 
     The rows come from `source` (files), `sql` or `python_callable`. With `consumes`, the function gets what is new in
-    that table as `batch`. With `time_column`, the run's data interval is replaced.
+    that table as `batch`. With `time_column`, the run's data interval is replaced. With `other_tables`, the function
+    returns rows for each table by name, and all are one commit.
     """
 
     template_fields: Sequence[str] = (
         *TableOperator.template_fields,
-        *("mode", "branch", "where", "parameters", "write_key", "table_properties"),
+        *("mode", "branch", "where", "parameters", "write_key", "table_properties", "replace_schema"),
         *("source", "read_options", "sql", "sql_conn_id", "sql_parameters", "op_args", "op_kwargs"),
-        *("consumes", "consumer", "full_refresh"),
+        *("consumes", "consumer", "full_refresh", "other_tables"),
     )
     template_ext: Sequence[str] = (".sql",)
     template_fields_renderers = {"sql": "sql", "where": "sql", "op_args": "py", "op_kwargs": "py"}  # noqa: RUF012
-    shallow_copy_attrs: Sequence[str] = ("python_callable", "op_kwargs", "audit")
+    shallow_copy_attrs: Sequence[str] = ("python_callable", "op_kwargs", "audit", "other_tables")
 
     def __init__(
         self,
@@ -55,7 +73,7 @@ class IcebergWriteOperator(TableOperator):
         python_callable: Callable[..., Any] | None = None,
         op_args: Sequence[Any] | None = None,
         op_kwargs: Mapping[str, Any] | None = None,
-        consumes: str | None = None,
+        consumes: str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None = None,
         consumer: str | None = None,
         reads: str = "rows",
         max_rows: int | None = None,
@@ -75,6 +93,10 @@ class IcebergWriteOperator(TableOperator):
         partition_by: str | Sequence[str] | None = None,
         sort_by: str | Sequence[str] | None = None,
         table_properties: Mapping[str, Any] | None = None,
+        alter_table: bool = False,
+        replace_schema: bool | str = False,
+        match_outside: str = "warn",
+        other_tables: Mapping[str, Mapping[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -87,8 +109,8 @@ class IcebergWriteOperator(TableOperator):
         self.branch, self.audit, self.evolve_schema, self.timezone = branch, audit, evolve_schema, timezone
         self.on_rerun, self.write_key = on_rerun, write_key
         self.schema, self.partition_by, self.sort_by = schema, partition_by, sort_by
-        self.table_properties = table_properties
-        self._lineage: tuple[TableVersion | None, TableVersion | None, dict[str, Any]] = (None, None, {})
+        self.table_properties, self.alter_table, self.replace_schema = table_properties, alter_table, replace_schema
+        self.match_outside, self.other_tables = match_outside, other_tables
         self._check_arguments()
 
     def _check_arguments(self) -> None:
@@ -109,158 +131,115 @@ class IcebergWriteOperator(TableOperator):
             )
         if self.consumes is not None and self.time_column:
             raise InvalidArgument("What is new in a table is not a data interval. Drop time_column, or consumes.")
+        if self.consumes is None and self.reads != READS[0]:
+            raise InvalidArgument(f"reads={self.reads!r} is about a table to follow. Give consumes, or drop reads.")
+        if self.python_callable is None and (self.other_tables or isinstance(self.consumes, list | tuple)):
+            raise InvalidArgument("Only a function can read or write several tables. Give python_callable.")
         require_choice("value for if_no_files", self.if_no_files, ("fail", "skip"))
         require_choice("value for on_rerun", self.on_rerun, ON_RERUN)
-        if isinstance(self.mode, str) and "{" not in self.mode:
-            self._chosen_mode()
+        for options in self._tables().values():
+            for name in options:
+                require_choice("option of a table", name, _PER_TABLE)
+            require_choice("value for match_outside", options.get("match_outside", "warn"), MATCH_OUTSIDE)
+            if isinstance(mode := options.get("mode"), str) and "{" not in mode:
+                require_choice("write mode", mode, MODES)
+            if options.get("time_column") and mode == "append":
+                raise InvalidArgument(
+                    "time_column replaces the data interval, which an append cannot do. Drop one of them."
+                )
 
-    def _chosen_mode(self) -> str:
-        if self.mode is None:
-            from ..steps.incremental import default_mode
-
-            return "upsert" if self.on else "overwrite" if self.time_column else default_mode([self.reads])
-        require_choice("write mode", self.mode, MODES)
-        if self.time_column and self.mode == "append":
-            raise InvalidArgument(
-                "time_column replaces the data interval, which an append cannot do. Drop one of them."
-            )
-        return self.mode
+    def _tables(self) -> dict[str, Mapping[str, Any]]:
+        others = self.other_tables or {}
+        if not isinstance(others, Mapping) or not all(isinstance(options, Mapping) for options in others.values()):
+            raise InvalidArgument("other_tables has each table's options by its name, as in {'db.t': {'on': 'id'}}.")
+        if str(self.table) in others:
+            raise InvalidArgument(f"{self.table} is the task's own table. Leave it out of other_tables.")
+        return {str(self.table): {name: getattr(self, name) for name in _PER_TABLE}, **others}
 
     def execute(self, context: Any) -> dict[str, Any]:
-        catalog, destination = iceberg_catalog(self.iceberg_conn_id), self._destination(context)
-        run = self._run(context, destination)
-        if map_index_of(context) >= 0:
-            self._check_mapped(context, catalog, destination, run)
-        if self.time_column:
-            self.log.info("This run owns the rows with %s from %s until %s.", self.time_column, *data_interval(context))
-        read = None
-        if self.consumes is None:
-            written = self._write_once(context, catalog, destination, run)
-        else:
-            written, read = self._consume(context, catalog, destination, run)
-        outcome = written.to_json()
-        self.log.info("%s", describe(outcome))
-        made = TableVersion.of(self.iceberg_conn_id, written.table, outcome["snapshot_id"]) if written.table else None
-        self._lineage = (read, made, outcome)
-        return self._hand_on(context, self.branch, outcome)
+        from ..steps.draining import run_step
+        from . import declared
+
+        with in_the_words_of(spelled):
+            catalog, run = iceberg_catalog(self.iceberg_conn_id), self._run(context)
+            common = {"branch": self.branch, "on_rerun": self.on_rerun}
+            outputs = [declared.output(catalog, t, given, context, run, **common) for t, given in self._tables().items()]
+            if map_index_of(context) >= 0:
+                self._check_mapped(context, outputs[0])
+            if self.time_column:
+                self.log.info(
+                    "This run owns the rows with %s from %s until %s.", self.time_column, *data_interval(context)
+                )
+            followed = declared.followed(catalog, self.consumes, self.consumer, self.reads, self.max_rows)
+            produce = partial(self._produce, context, catalog)
+            results = run_step(outputs, produce, followed, as_flag("full_refresh", self.full_refresh))
+        if results is None:
+            raise AirflowSkipException(
+                f"Skipped: nothing is new in {', '.join(followed)} for the consumer {self.consumer!r}."
+            )
+        return self._report(context, results)
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
-        return operator_lineage(*self._lineage)
+        return operator_lineage(self.iceberg_conn_id, self._results)
 
-    def _destination(self, context: Any) -> Destination:
-        from ..steps.slices import Windows
-        from ..steps.writing import Destination
-
-        column = self.time_column
-        return Destination(
-            table=self.table,
-            mode=self._chosen_mode(),
-            branch=self.branch,
-            where=bound_filter(self.where, self.parameters),
-            slices=[(Windows(column, (data_interval(context),), timezone=self.timezone),)] if column else (),
-            on=as_names(self.on),
-            on_rerun=self.on_rerun,
-            evolve_schema=self.evolve_schema,
-            timezone=self.timezone,
-            schema=self.schema() if callable(self.schema) else self.schema,
-            partition_by=None if self.partition_by is None else as_names(self.partition_by),
-            sort_by=as_names(self.sort_by),
-            properties=self.table_properties or {},
-        )
-
-    def _run(self, context: Any, destination: Destination) -> Run:
+    def _run(self, context: Any) -> Run:
         labels = announcement_label(self._announcers(context))
         if map_index_of(context) >= 0:
             inputs = (self.source, self.sql, self.sql_parameters, self.op_args, self.op_kwargs)
             labels[mapped.INPUT_DIGEST] = mapped.input_digest(*inputs)
-        interval = "/".join(moment.isoformat() for moment in data_interval(context)) if self.time_column else None
+        has_interval = any(options.get("time_column") for options in self._tables().values())
+        interval = "/".join(moment.isoformat() for moment in data_interval(context)) if has_interval else None
         run, tries = run_of(context, partition=interval, labels=labels), tries_of(context)
         return replace(
             run,
             key=run.key if self.write_key is None else str(self.write_key),
             generation=tries.generation,
             # Where a clear is meant to append again, what the tries before it did no longer matters.
-            first_attempt_at=tries.first_since_clear_at if destination.on_rerun == "append" else tries.first_at,
+            first_attempt_at=tries.first_since_clear_at if self.on_rerun == "append" else tries.first_at,
         )
 
     def _announcers(self, context: Any) -> dict[TableAddress, tuple[str, int]]:
         """The tasks whose outlets will report this commit, so that watchers do not: this one, and its publishers."""
-        from .refs import IcebergPublishOperator
-
-        here = TableAddress(self.iceberg_conn_id, self.table, self.branch)
-        found = {here: (self.task_id, map_index_of(context))} if here.is_among(self.outlets) else {}
-        for later in self.dag.get_task(self.task_id).get_flat_relatives(upstream=False) if self.branch != MAIN else ():
-            if isinstance(later, IcebergPublishOperator) and (there := replace(here, branch=later.into)).is_among(
-                later.outlets
-            ):
-                found.setdefault(there, (later.task_id, -1))
+        later = self.dag.get_task(self.task_id).get_flat_relatives(upstream=False) if self.branch != MAIN else ()
+        reporters: list[tuple[str, TableOperator, int]] = [(self.branch, self, map_index_of(context))]
+        reporters += [(task.into, task, -1) for task in later if isinstance(task, IcebergPublishOperator)]
+        found: dict[TableAddress, tuple[str, int]] = {}
+        for table in self._tables():
+            for branch, task, index in reporters:
+                if (address := TableAddress(self.iceberg_conn_id, table, branch)).is_among(task.outlets):
+                    found.setdefault(address, (task.task_id, index))
         return found
 
-    def _check_mapped(self, context: Any, catalog: Catalog, destination: Destination, run: Run) -> None:
-        from ..steps.reruns import history_of
+    def _check_mapped(self, context: Any, to: Output) -> None:
+        from ..steps.retries import history_of
 
         is_keyed_by_index = self.write_key is None and self.on_rerun != "append"
         if self.consumes is not None:
             problem = "is the same consumer, so only one would get the rows. Give each its own consumer= or table=."
             mapped.require_own_share(self, ("table", "branch", "consumes", "consumer"), problem)
-        elif destination.mode == "overwrite":
+        elif to.chosen.replaces_all:
             problem = "overwrites the same rows, so only the last would remain. Give each its own where= or table=."
             mapped.require_own_share(self, ("table", "branch", "where", "parameters"), problem)
-        elif destination.mode == "append" and is_keyed_by_index and context["dag_run"].clear_number:
-            mapped.require_same_input(history_of(catalog, self.table, self.branch), run, self.task_id)
+        elif to.chosen.appends and is_keyed_by_index and context["dag_run"].clear_number and to.run:
+            mapped.require_same_input(history_of(to, to.load()), to.run, self.task_id)
 
-    def _write_once(self, context: Any, catalog: Catalog, destination: Destination, run: Run) -> Written:
-        from ..steps.reruns import written_before
-        from ..steps.writing import write
+    def _produce(self, context: Any, catalog: Catalog, step: Step, batches: Mapping[str, Batch | None]) -> list[Any]:
+        from . import declared, sources
 
-        # Asked first, so that a retry neither calls the function nor misses files that have been archived since.
-        if earlier := written_before(catalog, destination, run):
-            return earlier
-        return write(catalog, destination, self._rows(context, catalog, destination), run=run, audit=self.audit)
-
-    def _rows(self, context: Any, catalog: Catalog, destination: Destination) -> Any:
-        from . import sources
-
-        if self.python_callable is not None:
-            return self._call(context)
-        if self.sql is not None:
-            return sources.query_rows(str(self.sql_conn_id), self.sql, self.sql_parameters, self.chunk_rows)
-        schema = catalog.load_table(self.table).schema if catalog.table_exists(self.table) else destination.schema
-        try:
-            return sources.file_rows(self.source, schema, self.read_options)
-        except NoMatchingFiles as error:
-            if self.if_no_files == "skip":
-                raise AirflowSkipException(str(error)) from None
-            raise NoMatchingFiles(f"{error} To skip the task instead, pass if_no_files='skip'.") from None
-
-    def _call(self, context: Any, batch: Batch | None = None) -> Any:
-        from .sources import call
-
-        if batch is not None:
+        for batch in filter(None, batches.values()):
             what = "all of" if batch.is_full else "what is new in"
             self.log.info("Reading %s %s, up to snapshot %s.", what, batch.table_name, batch.snapshot_id)
+        if self.sql is not None:
+            return [sources.query_rows(str(self.sql_conn_id), self.sql, self.sql_parameters, self.chunk_rows)]
+        if self.source is not None:
+            try:
+                return [sources.file_rows(self.source, step.expected_schema(), self.read_options)]
+            except NoMatchingFiles as error:
+                if self.if_no_files == "skip":
+                    raise AirflowSkipException(f"Skipped: {error}") from None
+                raise NoMatchingFiles(f"{error} To skip the task instead, pass if_no_files='skip'.") from None
         if self.python_callable is None:
-            return batch
-        extra = {} if batch is None else {"batch": batch}
-        rows = call(self.python_callable, self.op_args, {**self.op_kwargs, **extra}, context)
-        if rows is None:
-            raise InvalidArgument(f"The function of {self.task_id!r} returned None. Return its rows, or [] for none.")
-        return rows
-
-    def _consume(
-        self, context: Any, catalog: Catalog, destination: Destination, run: Run
-    ) -> tuple[Written, TableVersion | None]:
-        from ..steps.draining import drain
-
-        source = catalog.load_table(str(self.consumes))
-        consumer = source.consumer(
-            str(self.consumer), self.table, reads=self.reads, max_rows=self.max_rows, target_branch=self.branch
-        )
-        refresh = as_flag("full_refresh", self.full_refresh)
-        try:
-            written = drain(catalog, consumer, destination, partial(self._call, context), run, self.audit, refresh)
-        except ConsumerGap as error:
-            raise ConsumerGap(f"{error} In Airflow: run this task once with full_refresh=True.") from None
-        if written is None:
-            raise AirflowSkipException(f"Nothing is new in {source.name} for the consumer {self.consumer!r}.")
-        return written, TableVersion.of(self.iceberg_conn_id, source, consumer.watermark)
+            return list(batches.values())
+        extra = declared.given_to(self.python_callable, catalog, step, batches, self.consumes)
+        rows = sources.call(self.python_callable, self.op_args, {**self.op_kwargs, **extra}, context)
+        return declared.rows_by_table(rows, list(self._tables()), self.task_id)

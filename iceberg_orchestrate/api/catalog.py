@@ -12,6 +12,7 @@ from ..catalog.base import Backend, Handle, Identifier, NewTable, dotted, parse_
 from ..catalog.configuration import open_backend
 from ..catalog.pinned import pin
 from ..catalog.registration import require_unregistered
+from ..consume import leases
 from ..errors import AlreadyExists, IcebergError, NoSuchTable, UnsupportedFeature, pass_on_if_interrupt
 from ..maintenance.compaction import Executor
 from ..maintenance.expiry import require_gc
@@ -22,11 +23,12 @@ from ..maintenance.upkeep import MaintenanceReport
 from ..run import Run
 from ..spec.arrow_types import schema_from_arrow
 from ..spec.declared import Declaration, as_schema, key_names, with_keys
-from ..spec.metadata import FORMAT_VERSIONS, as_properties, require_types_supported
+from ..spec.metadata import FORMAT_VERSIONS, MAIN, as_properties, require_types_supported
 from ..spec.partitioning import as_list, build_sort_order, build_spec
 from ..storage.locations import absolute_location
 from ..storage.redaction import redact
-from .table import Table
+from .table import Consumed, Table
+from .transaction import Audit, CatalogTransaction
 
 logger = logging.getLogger("iceberg_orchestrate")
 
@@ -141,24 +143,41 @@ class Catalog:
         return self.table(identifier)
 
     def rename_table(self, name: Name, new_name: Name) -> Table:
-        """The files stay where they are."""
+        """The files stay where they are. The leases of consumers that write to it follow it."""
         identifier, new_identifier = parse_identifier(name), parse_identifier(new_name)
-        self._backend.load_table(identifier)
+        state = self._backend.load_table(identifier)
         self._backend.ensure_namespace(new_identifier[:-1], {})
         self._backend.rename_table(identifier, new_identifier)
+        leases.follow_rename(self._backend, state, dotted(new_identifier))
         return self.table(new_identifier)
 
     def drop_table(self, name: Name, *, purge: bool = False) -> None:
-        """With `purge`, also delete every file that the table's metadata leads to."""
-        identifier = parse_identifier(name)
-        if not purge:
-            return self._backend.drop_table(identifier)
-        state = self._backend.load_table(identifier)
-        require_gc(state, "purging")
-        files = every_file(state, missing_ok=True)
+        """The leases of consumers that wrote to it end. With `purge`, every file that its metadata leads to goes."""
+        identifier, state = parse_identifier(name), None
+        with contextlib.suppress(*() if purge else (IcebergError,)):  # a table that cannot be read can be dropped
+            state = self._backend.load_table(identifier)
+        if purge and state:
+            require_gc(state, "purging")
+        files = every_file(state, missing_ok=True) if purge and state else ()
         self._backend.drop_table(identifier)
-        state.storage.delete_all(files)
-        return None
+        if state:
+            leases.end_leases(self._backend, state)
+            state.storage.delete_all(files)
+
+    def transaction(
+        self,
+        *,
+        run: Run | None = None,
+        branch: str = MAIN,
+        on_rerun: str = "skip",
+        consumed: Consumed = None,
+        audit: Audit | Mapping[str, Audit] = None,
+    ) -> CatalogTransaction:
+        """Changes to several tables as one commit. SQL catalogs can do that, and REST servers that offer it.
+
+        `audit` checks every table, or is a dict by table name. No table is published unless all checks pass.
+        """
+        return CatalogTransaction(self._backend, run, branch, on_rerun, consumed, audit)
 
     def create_namespace(self, namespace: Name, properties: Mapping[str, Any] | None = None) -> None:
         """Does nothing if it exists."""

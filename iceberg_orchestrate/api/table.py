@@ -16,9 +16,11 @@ from ..commit.attempt import Attempt
 from ..commit.bookkeeping import shown_properties
 from ..commit.loop import commit
 from ..commit.publish import Publication
+from ..consume import leases
+from ..consume.checkpoint import Checkpoint, read_checkpoint
 from ..consume.consumer import Batch, Consumer
 from ..consume.watcher import OPERATIONS, Watcher
-from ..errors import NoSuchSnapshot, did_you_mean
+from ..errors import NoSuchSnapshot, NoSuchTable, did_you_mean
 from ..inspect.tables import Inspect
 from ..maintenance import compaction, upkeep
 from ..maintenance.compaction_plan import CompactionOptions
@@ -38,15 +40,15 @@ from ..spec.leases import leases_of, parse_lease_name
 from ..spec.metadata import MAIN, Snapshot
 from ..spec.partitioning import as_list, describe_sort_order, describe_spec
 from ..spec.updates import remove_ref
+from ..storage.state import TableState
 from ..write.alterations import Alterations
-from ..write.audit import Check
+from ..write.pending import PendingWrite, as_consumed
 from ..write.results import WriteResult, result_of
 from ..write.unit_of_work import Alteration
-from .transaction import Transaction
+from .transaction import Audit, Transaction
 
 Filter = str | Expression | None
-Consumed = Batch | Iterable[Batch] | None
-Audit = Check | Iterable[Check] | None
+Consumed = Batch | Checkpoint | Iterable[Batch | Checkpoint] | None
 
 
 class Table(Alterations):
@@ -134,6 +136,7 @@ class Table(Alterations):
         max_rows: int | None = None,
         branch: str = MAIN,
         target_branch: str = MAIN,
+        where: Filter = None,
     ) -> Consumer:
         """`reads` is "rows" (appended), "changelog" or "partitions" (all rows of those that changed).
 
@@ -141,7 +144,18 @@ class Table(Alterations):
         """
         target = into._handle if isinstance(into, Table) else Handle(self._handle.backend, parse_identifier(into))
         chosen = None if columns is None else tuple(as_list(columns))
-        return Consumer(name, self._writable, target, reads, chosen, max_rows, branch, target_branch)
+        return Consumer(name, self._writable, target, reads, chosen, max_rows, branch, target_branch, where)
+
+    def checkpoint(self, name: str, *, branch: str = MAIN, full_refresh: bool = False) -> Checkpoint:
+        """A named JSON value that is committed with rows, such as a page token. The table need not exist yet.
+
+        With `full_refresh` its value is None, and the write that it is given to has to be an overwrite.
+        """
+        try:
+            metadata = self._handle.load().metadata
+        except NoSuchTable:
+            metadata = None
+        return read_checkpoint(self.name, metadata, name, branch, full_refresh)
 
     def release_lease(self, name: str) -> None:
         """Drop the leases of a consumer that is gone, by its name or the lease's, so that expiry can go on."""
@@ -171,7 +185,7 @@ class Table(Alterations):
         consumed: Consumed = None,
         audit: Audit = None,
     ) -> Transaction:
-        return Transaction(self._handle, "transaction", run, branch, on_rerun, consumed, audit)
+        return self._transaction("transaction", run, branch, on_rerun, consumed, audit)
 
     def append(
         self,
@@ -185,7 +199,7 @@ class Table(Alterations):
         evolve_schema: bool = False,
         timezone: str | None = None,
     ) -> WriteResult:
-        with Transaction(self._handle, "append", run, branch, on_rerun, consumed, audit) as write:
+        with self._transaction("append", run, branch, on_rerun, consumed, audit) as write:
             write.append(data, evolve_schema=evolve_schema, timezone=timezone)
         return write.result
 
@@ -200,10 +214,14 @@ class Table(Alterations):
         audit: Audit = None,
         evolve_schema: bool = False,
         timezone: str | None = None,
+        replace_schema: bool = False,
     ) -> WriteResult:
-        """Replace the rows that pass `where`, or all rows. Every new row has to pass it too."""
-        with Transaction(self._handle, "overwrite", run, branch, "skip", consumed, audit) as write:
-            write.overwrite(data, where, evolve_schema=evolve_schema, timezone=timezone)
+        """Replace the rows that pass `where`, or all rows. Every new row has to pass it too.
+
+        With `replace_schema`, the table gets the data's columns in the same commit, and loses the others.
+        """
+        with self._transaction("overwrite", run, branch, "skip", consumed, audit) as write:
+            write.overwrite(data, where, evolve_schema=evolve_schema, timezone=timezone, replace_schema=replace_schema)
         return write.result
 
     def overwrite_partitions(
@@ -218,7 +236,7 @@ class Table(Alterations):
         timezone: str | None = None,
     ) -> WriteResult:
         """Replace the partitions that the data has rows in."""
-        with Transaction(self._handle, "overwrite_partitions", run, branch, "skip", consumed, audit) as write:
+        with self._transaction("overwrite_partitions", run, branch, "skip", consumed, audit) as write:
             write.overwrite_partitions(data, evolve_schema=evolve_schema, timezone=timezone)
         return write.result
 
@@ -237,7 +255,7 @@ class Table(Alterations):
         timezone: str | None = None,
     ) -> WriteResult:
         """Update the rows whose key is in the data, and insert the rest. The data is held in memory."""
-        with Transaction(self._handle, "upsert", run, branch, "skip", consumed, audit) as write:
+        with self._transaction("upsert", run, branch, "skip", consumed, audit) as write:
             write.upsert(data, on, update=update, insert=insert, evolve_schema=evolve_schema, timezone=timezone)
         return write.result
 
@@ -250,9 +268,17 @@ class Table(Alterations):
         consumed: Consumed = None,
         audit: Audit = None,
     ) -> WriteResult:
-        with Transaction(self._handle, "delete", run, branch, "skip", consumed, audit) as write:
+        with self._transaction("delete", run, branch, "skip", consumed, audit) as write:
             write.delete(where)
         return write.result
+
+    def _transaction(
+        self, mode: str, run: Run | None, branch: str, on_rerun: str, consumed: Consumed, audit: Audit
+    ) -> Transaction:
+        batches, handle = as_consumed(consumed), self._writable
+        pending = PendingWrite(handle, handle.load(), mode, run, branch, on_rerun, audit)
+        pending.consume(batches)
+        return Transaction(pending)
 
     def _alter(self, alteration: Alteration) -> None:
         def operation(attempt: Attempt) -> None:
@@ -301,19 +327,31 @@ class Table(Alterations):
         commit(self._writable, partial(refs.drop_ref, name=name, kind="tag"))
 
     def drop_branch(self, name: str) -> None:
-        commit(self._writable, partial(refs.drop_ref, name=name, kind="branch"))
+        """The leases of consumers that wrote to it end too."""
+
+        def operation(attempt: Attempt) -> TableState:
+            refs.drop_ref(attempt, name, "branch")
+            return attempt.base
+
+        leases.end_leases(self._handle.backend, commit(self._writable, operation).result, name)
 
     def publish(self, branch: str, *, into: str = MAIN, snapshot_id: int | str | None = None) -> WriteResult:
         """Bring a branch's new snapshots to `into`. With `snapshot_id`, only if the branch is still at that one."""
-        done = commit(self._writable, Publication(branch, into, snapshot_id).stage)
-        return result_of(done.result, done.state.metadata.head(into), skipped=not done.result)
+        publication = Publication(branch, into, snapshot_id)
+        done = commit(self._writable, lambda attempt: (attempt.base, publication.stage(attempt)))
+        before, gained = done.result
+        leases.follow_publish(self._handle.backend, before, done.state, into)
+        return result_of(gained, done.state.metadata.head(into), skipped=not gained)
 
     def rollback(self, snapshot_id: int | str, *, branch: str = MAIN) -> int:
         return commit(self._writable, lambda attempt: refs.roll_back(attempt, branch, snapshot_id)).result
 
-    def undo(self, run: Run | str, *, branch: str = MAIN) -> int | None:
-        """Roll back to just before a Run, or all writes of a run id. Refuses if that would lose later writes."""
-        return commit(self._writable, lambda attempt: refs.undo_run(attempt, branch, run)).result
+    def undo(self, run: Run | str, *, branch: str = MAIN, job: str | None = None) -> int | None:
+        """Roll back to just before a Run, or all writes of a run id. Refuses if that would lose later writes.
+
+        If several jobs have used the id, as scheduled DAGs do, `job` has to say which is meant.
+        """
+        return commit(self._writable, lambda attempt: refs.undo_run(attempt, branch, run, job)).result
 
     # Maintenance
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 from urllib.parse import quote
 
 from ..errors import (
@@ -19,6 +19,7 @@ from ..errors import (
     NoSuchTable,
     Remedy,
     Setting,
+    UnsupportedFeature,
 )
 from ..spec.metadata import TableMetadata, new_table_metadata
 from ..spec.partitioning import PartitionSpec, SortOrder
@@ -69,6 +70,12 @@ class NewTable:
         return new_table_metadata(location, *parts)
 
 
+class TableCommit(NamedTuple):
+    base: TableState
+    requirements: Sequence[Requirement]
+    updates: Sequence[Update]
+
+
 class Backend(ABC):
     """Backends raise only our errors, with no secret in them, and pickle as their name and properties."""
 
@@ -102,6 +109,14 @@ class Backend(ABC):
         Raises CommitConflict if another commit came first, and CommitUnknown if this one may have been applied.
         Any other IcebergError promises that it was not.
         """
+
+    def require_transactions(self) -> None:
+        """Raise unless `commit_together` can work, so that no data is written in vain."""
+        raise self.no_transactions()
+
+    def commit_together(self, commits: Sequence[TableCommit]) -> list[TableState]:
+        """`commit` for several tables: all of them, or none."""
+        raise self.no_transactions()
 
     @abstractmethod
     def create_table(self, identifier: Identifier, table: NewTable) -> TableState:
@@ -160,6 +175,13 @@ class Backend(ABC):
     def table_exists(self, identifier: Identifier) -> AlreadyExists:
         return AlreadyExists(
             f"Catalog {self.name!r} already has {dotted(identifier)!r}. Load that table, or choose another name."
+        )
+
+    def no_transactions(self) -> UnsupportedFeature:
+        return UnsupportedFeature(
+            f"Catalog {self.name!r} ({self.properties.get('type', 'of this type')}) has no transactions over several "
+            "tables. Nothing was written. Use a SQL catalog or a REST server that offers them, or write the tables one "
+            "after the other."
         )
 
     def lost_race(self, base: TableState) -> CommitConflict:

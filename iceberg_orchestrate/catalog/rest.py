@@ -18,13 +18,14 @@ from ..storage.files import Storage
 from ..storage.locations import absolute_location
 from ..storage.redaction import raise_alone
 from ..storage.state import TableState
-from .base import Backend, Identifier, NewTable, dotted
+from .base import Backend, Identifier, NewTable, TableCommit, dotted
 from .rest_access import Grant, TableAccess
 from .rest_client import Reply, RestClient
 
 logger = logging.getLogger("iceberg_orchestrate")
 
 _MAX_REMEMBERED = 256
+_TRANSACTIONS = "transactions/commit"
 
 
 class RestBackend(Backend):
@@ -48,24 +49,46 @@ class RestBackend(Backend):
         return state
 
     def commit(self, base: TableState, requirements: Sequence[Requirement], updates: Sequence[Update]) -> TableState:
+        commit = TableCommit(base, requirements, updates)
+        access = base.storage.vended
+        token = access.grant.config.get("token") if isinstance(access, TableAccess) else None
+        reply = self._post_commit(self._path(base.identifier), self._request_for(commit), [commit], token)
+        reply = self._checked(reply, "commit to", base.identifier)
+        return replace(self._state(base.identifier, reply, "commit to"), storage=base.storage)
+
+    def require_transactions(self) -> None:
+        if not self._client.offers(f"POST /v1/{{prefix}}/{_TRANSACTIONS}"):
+            raise self.no_transactions()
+
+    def commit_together(self, commits: Sequence[TableCommit]) -> list[TableState]:
+        reply = self._post_commit(_TRANSACTIONS, {"table-changes": list(map(self._request_for, commits))}, commits)
+        if reply.status in (405, 406, 501) or (reply.status == 404 and reply.error_type != "NoSuchTableException"):
+            raise self.no_transactions()
+        if not reply.ok or reply.text:
+            names = " and ".join(commit.base.name for commit in commits)
+            raise self._client.failure(reply, f"commit to {names}", changes=True)
+        # The answer has no content, and a load that failed now would pass for a commit that did.
+        return [commit.base.after(commit.updates) for commit in commits]
+
+    def _request_for(self, commit: TableCommit) -> Json:
+        base, requirements, updates = commit
         if _needs_every_ref(updates):
             # No requirement can say "and there is no new ref", so look as late as possible, and pin the known ones.
             if self.load_table(base.identifier).metadata.refs != base.metadata.refs:
                 raise self.lost_race(base)
             pins = requirements_for(base.metadata, (), base.metadata.refs)
             requirements = [*requirements, *(pin for pin in pins if pin not in requirements)]
-        body = {"identifier": _name(base.identifier), "requirements": requirements, "updates": updates}
-        access = base.storage.vended
-        token = access.grant.config.get("token") if isinstance(access, TableAccess) else None
-        reply = self._client.request("POST", self._path(base.identifier), body, token=token, patient=False)
+        return {"identifier": _name(base.identifier), "requirements": requirements, "updates": updates}
+
+    def _post_commit(self, path: str, body: Json, commits: Sequence[TableCommit], token: str | None = None) -> Reply:
+        reply, base = self._client.request("POST", path, body, token=token, patient=False), commits[0].base
         if reply.status == 429:
             self._client.wait(reply, 1)
             raise CommitConflict(f"Catalog {self.name!r} is too busy for a commit to {base.name}. Try again.")
-        if reply.status == 409 or (reply.status in (400, 422) and self._has_moved(base)):
+        if reply.status == 409 or (reply.status in (400, 422) and any(self._has_moved(c.base) for c in commits)):
             # A server checks only the requirements, and calls a stale sequence number or row id a bad request.
             raise self.lost_race(base)
-        reply = self._checked(reply, "commit to", base.identifier)
-        return replace(self._state(base.identifier, reply, "commit to"), storage=base.storage)
+        return reply
 
     def _has_moved(self, base: TableState) -> bool:
         return self.load_table(base.identifier).metadata_location != base.metadata_location

@@ -87,6 +87,7 @@ class RestClient:
     def __init__(self, name: str, properties: Mapping[str, str]) -> None:
         self._name, self._given = name, properties
         self._settings, self._configured = dict(properties), False
+        self._endpoints: list[str] | None = None
         self._root()
         self._connections: dict[int, _Connection] = {}
         self._token: tuple[str, float] | None = None  # from OAuth2, with the time at which to renew it
@@ -103,8 +104,13 @@ class RestClient:
                 if not reply.ok or reply.text or not isinstance(defaults, dict) or not isinstance(overrides, dict):
                     raise self.failure(reply, "give its configuration")
                 self._settings = as_properties(defaults) | dict(self._given) | as_properties(overrides)
-                self._configured = True
+                self._endpoints, self._configured = reply.body.get("endpoints") or None, True
         return self._settings
+
+    def offers(self, endpoint: str) -> bool:
+        """For one of those that the protocol assumes of a server which lists none."""
+        _ = self.settings
+        return self._endpoints is None or endpoint in self._endpoints
 
     def request(
         self,

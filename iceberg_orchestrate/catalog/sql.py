@@ -24,7 +24,7 @@ from ..storage.locations import absolute_location
 from ..storage.metadata_files import read_metadata
 from ..storage.redaction import raise_alone, redact
 from ..storage.state import TableState
-from .base import Backend, Identifier, NewTable, dotted, folder_name, is_known
+from .base import Backend, Identifier, NewTable, TableCommit, dotted, folder_name, is_known
 from .sql_transaction import SqliteConnection, in_transaction
 from .succession import next_metadata, unlogged, write_numbered
 
@@ -53,6 +53,10 @@ _SQLITE_BUSY_SECONDS = 60
 _CONNECT_SECONDS = 30
 
 
+class _PointerMoved(Exception):
+    """Rolls back the pointers that the transaction has moved so far."""
+
+
 class SqlBackend(Backend):
     def __init__(self, name: str, properties: Mapping[str, str]) -> None:
         super().__init__(name, properties)
@@ -69,17 +73,36 @@ class SqlBackend(Backend):
         return None if is_known(location, known_location) else self._state_at(identifier, location)
 
     def commit(self, base: TableState, requirements: Sequence[Requirement], updates: Sequence[Update]) -> TableState:
-        metadata = next_metadata(base, requirements, updates)
-        location = write_numbered(self.storage, metadata, base.metadata_location)
-        if not self._swap(base, location) and self._pointer(base.identifier) != location:
-            self.storage.delete_all([location])
-            raise self.lost_race(base)
-        self.storage.delete_all(unlogged(base, metadata))
-        return TableState(base.identifier, metadata, location, self.storage)
+        return self.commit_together([TableCommit(base, requirements, updates)])[0]
 
-    def _swap(self, base: TableState, location: str) -> bool:
-        pointers = {"old": base.metadata_location, "new": location}
-        return self._change(lambda: self._pointer_statements(base.identifier)[1], pointers, CommitUnknown) == 1
+    def require_transactions(self) -> None:
+        """One transaction of the database moves every pointer."""
+
+    def commit_together(self, commits: Sequence[TableCommit]) -> list[TableState]:
+        moves = []
+        for each, metadata in [(each, next_metadata(*each)) for each in commits]:
+            location = write_numbered(self.storage, metadata, each.base.metadata_location)
+            moves.append((each.base, TableState(each.base.identifier, metadata, location, self.storage)))
+        (base, location), *others = [(old, new.metadata_location) for old, new in moves]
+        if not self._swap(base, location, *others) and self._pointer(base.identifier) != location:
+            self.storage.delete_all([new.metadata_location for _, new in moves])
+            raise self.lost_race(base)
+        self.storage.delete_all([file for old, new in moves for file in unlogged(old, new.metadata)])
+        return [new for _, new in moves]
+
+    def _swap(self, base: TableState, location: str, *others: tuple[TableState, str]) -> bool:
+        def swap_all(connection: Any) -> None:
+            # In the order of their names, so that two transactions never wait for each other.
+            for old, new in sorted([(base, location), *others], key=lambda move: move[0].identifier):
+                pointers = {"old": old.metadata_location, "new": new}
+                if connection.execute(self._pointer_statements(old.identifier)[1], pointers).rowcount != 1:
+                    raise _PointerMoved
+
+        try:
+            self._transaction(swap_all, CommitUnknown)
+        except _PointerMoved:
+            return False
+        return True
 
     def create_table(self, identifier: Identifier, table: NewTable) -> TableState:
         location = absolute_location(table.location) if table.location else self._default_location(identifier)
@@ -198,11 +221,10 @@ class SqlBackend(Backend):
         self,
         statement: Callable[[], Any],
         values: Any = None,
-        failure: type[IcebergError] = CatalogError,
         taken: IcebergError | None = None,
     ) -> int:
         """The number of rows that it changed, given only after COMMIT."""
-        return int(self._transaction(lambda c: c.execute(statement(), values or {}).rowcount, failure, taken))
+        return int(self._transaction(lambda c: c.execute(statement(), values or {}).rowcount, taken=taken))
 
     def _transaction(
         self, work: Callable[[Any], R], failure: type[IcebergError] = CatalogError, taken: IcebergError | None = None

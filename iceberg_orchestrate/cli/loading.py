@@ -11,7 +11,7 @@ import click
 
 from ..errors import CommitUnknown
 from ..files.options import ReadOptions
-from ..run import MODES, ON_RERUN, Run
+from ..run import MATCH_OUTSIDE, MODES, ON_RERUN, Run
 from .options import (
     Session,
     branch_option,
@@ -21,14 +21,17 @@ from .options import (
     format_option,
     in_session,
     pairs,
+    schema_file,
     terms,
 )
 from .phrases import counted, row_changes
 from .terminal import can_ask, confirm, progress_bar
 
 if TYPE_CHECKING:
+    from ..api.catalog import Catalog
     from ..steps.dry_run import Rehearsal
-    from ..steps.writing import Destination, Written
+    from ..steps.output import Output
+    from ..steps.result import StepResult
 
 _READ_FIELDS = dataclasses.fields(ReadOptions)
 
@@ -44,10 +47,17 @@ def _read_option(field: dataclasses.Field[Any]) -> Callable[[Any], Any]:
 @click.command()
 @click.argument("table")
 @click.argument("sources", metavar="FILE...", nargs=-1, required=True)
-@click.option("--mode", type=click.Choice(MODES), default="append", show_default=True, help="How to write the rows.")
+@click.option("--mode", type=click.Choice(MODES), help="How to write the rows: append or, with --on, upsert.")
 @click.option("--on", metavar="A,B", multiple=True, callback=terms, help="The key columns of an upsert.")
 @click.option("--where", metavar="FILTER", help="What an overwrite replaces. Every loaded row must pass it.")
 @click.option("--evolve-schema", is_flag=True, help="Add the columns that the table lacks.")
+@click.option("--replace-schema", is_flag=True, help="With a whole overwrite: give the table the files' columns.")
+@click.option(
+    "--match-outside",
+    type=click.Choice(MATCH_OUTSIDE),
+    default="warn",
+    help="When an upsert's key matches a row outside --where.",
+)
 @branch_option
 @click.option("--run-id", metavar="ID", help="Names this load, so that a retry with the same ID loads nothing more.")
 @click.option("--job", metavar="NAME", help="The job that the run belongs to.")
@@ -65,6 +75,8 @@ def _read_option(field: dataclasses.Field[Any]) -> Callable[[Any], Any]:
 @click.option(
     "--table-property", "properties_", metavar="KEY=VALUE", multiple=True, callback=pairs, help="For a new table."
 )
+@click.option("--schema", metavar="FILE", callback=schema_file, help="For a new table: its columns, as JSON.")
+@click.option("--alter-table", is_flag=True, help="Make a table that exists as the flags for a new one say.")
 @combined(*map(_read_option, _READ_FIELDS))
 @click.option(
     "--storage-option", metavar="KEY=VALUE", multiple=True, callback=pairs, help="For fsspec, to read the files."
@@ -89,34 +101,33 @@ def load(
     """
     from ..files import read_files
     from ..steps.dry_run import rehearse, rows_at_stake
-    from ..steps.writing import Destination, write
+    from ..steps.step import Step
     from . import output
 
     given = {field.name: flags.pop(field.name) for field in _READ_FIELDS}
     options = ReadOptions.from_mapping({name: value for name, value in given.items() if value != ()})
     run = new_run(*map(flags.pop, ("run_id", "job", "step", "generation")))
-    flags["properties"] = flags.pop("properties_")
-    catalog, to = session.catalog, Destination(table=catalog_name(table), timezone=options.timezone, **flags)
+    to = _output(session.catalog, catalog_name(table), run, options.timezone, **flags)
+    step = Step(lambda: [to])
     # In a script the mode itself is the consent: an overwrite deletes no file, and `undo` takes it back.
-    at_stake = rows_at_stake(catalog, to, run) if dry_run or (can_ask() and not yes) else 0
+    at_stake = rows_at_stake(to) if dry_run or (can_ask() and not yes) else 0
     if at_stake and not dry_run:
         confirm(f"Replace {_replaced(to, at_stake)} of {table}?", yes)
 
     def batches() -> Iterator[Any]:
         """A generator, so that a retry finds its first attempt even if the files have been moved since."""
-        schema = catalog.table(table).schema if catalog.table_exists(table) else None
         storage = {key: {"true": True, "false": False}.get(text.lower(), text) for key, text in storage_option.items()}
         progress("checking files", 0, 0)
-        rows = read_files(sources, schema=schema, options=options, storage_options=storage)
+        rows = read_files(sources, schema=step.expected_schema(), options=options, storage_options=storage)
         rows.on_progress = lambda done: progress("loading rows", done, 0)
         yield rows  # whole, since its batches alone do not say which values the files lack
 
     with progress_bar() as progress:
         if dry_run:
-            record, sentence = _rehearsed(to, rehearse(catalog, to, batches(), run), at_stake)
+            record, sentence = _rehearsed(to, rehearse(to, batches()), at_stake)
         else:
             try:
-                record, sentence = _written(write(catalog, to, batches(), run=run), run)
+                record, sentence = _written(step.commit([(to, batches())])[0], run)
             except CommitUnknown as error:  # the id may be one that was made up here
                 raise CommitUnknown(f"{error} To retry safely, repeat the command with --run-id {run.id}") from error
     output.show_one(output_format, record, sentence)
@@ -130,22 +141,42 @@ def new_run(run_id: str | None = None, job: str | None = None, step: str | None 
     return Run(chosen, orchestrator="cli", job=job, step=step, generation=generation)
 
 
-def _replaced(to: Destination, rows: int) -> str:
-    return f"{'' if to.mode == 'overwrite' else 'up to '}{counted(rows, 'row')}"
+def _output(catalog: Catalog, table: str, run: Run, timezone: str | None, **flags: Any) -> Output:
+    from ..spec.declared import as_schema
+    from ..steps.actions import Upsert, action_named
+    from ..steps.output import Definition, Output
+
+    mode, schema, alters = flags.pop("mode"), flags.pop("schema"), flags.pop("alter_table")
+    upsert, partition_by = Upsert(flags.pop("on"), match_outside=flags.pop("match_outside")), flags.pop("partition_by")
+    definition = Definition(
+        schema=None if schema is None else as_schema(schema),
+        partition_by=partition_by or None,
+        sort_by=flags.pop("sort_by"),
+        properties=flags.pop("properties_"),
+        format_version=flags.pop("format_version"),
+        alters=alters,
+        repartitions=alters,
+    )
+    action = action_named(mode, upsert if upsert.on or mode == upsert.mode else None)
+    return Output(catalog, table, action=action, run=run, timezone=timezone, definition=definition, **flags)
 
 
-def _written(written: Written, run: Run) -> tuple[dict[str, Any], str]:
+def _replaced(to: Output, rows: int) -> str:
+    return f"{'' if to.chosen.replaces_all else 'up to '}{counted(rows, 'row')}"
+
+
+def _written(written: StepResult, run: Run) -> tuple[dict[str, Any], str]:
     record = written.to_json() | {"run_id": run.id}
     if record["skipped"]:
         outcome = f"run {run.id} was loaded before, in snapshot {record['snapshot_id']}. Nothing was written."
     elif record["changed"]:
         outcome = f"{row_changes(record)} rows in snapshot {record['snapshot_id']}, by run {run.id}"
     else:
-        outcome = "no row changed." if written.table else "no table was created, since the files have no rows."
-    return record, f"{written.name}: {outcome}"
+        outcome = "no row changed." if written.state else "no table was created, since the files have no rows."
+    return record, f"{written.table}: {outcome}"
 
 
-def _rehearsed(to: Destination, found: Rehearsal, at_stake: int) -> tuple[dict[str, Any], str]:
+def _rehearsed(to: Output, found: Rehearsal, at_stake: int) -> tuple[dict[str, Any], str]:
     columns = [{"name": name, "type": kind} for name, kind in found.new_columns]
     record = {"table": to.table, "dry_run": True, **vars(found), "new_columns": columns, "replaces_rows": at_stake}
     outcome = f"would {'create the table and ' * found.creates_table}load {counted(found.rows, 'row')}"

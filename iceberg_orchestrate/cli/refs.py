@@ -98,18 +98,28 @@ def rollback(
 @click.command()
 @click.argument("table")
 @click.argument("run_id")
+@click.option("--job", metavar="NAME", help="Whose run it is, if several jobs have used the id.")
 @branch_option
 @consent_options
 @format_option()
 @in_session
-def undo(session: Session, table: str, run_id: str, branch: str, dry_run: bool, yes: bool, output_format: str) -> None:
+def undo(
+    session: Session,
+    table: str,
+    run_id: str,
+    job: str | None,
+    branch: str,
+    dry_run: bool,
+    yes: bool,
+    output_format: str,
+) -> None:
     """Take back all that a run wrote to a table.
 
     RUN_ID is a run from `history`. It is refused if another run has written since. Afterwards the run can load again.
     """
     from ..steps.reverting import plan_undo
 
-    _revert(table, plan_undo(session.writable(table), run_id, branch), dry_run, yes, output_format)
+    _revert(table, plan_undo(session.writable(table), run_id, branch, job), dry_run, yes, output_format)
 
 
 def _revert(table: str, plan: Reversal, dry_run: bool, yes: bool, output_format: str) -> None:

@@ -5,16 +5,17 @@ from __future__ import annotations
 import logging
 import random
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from ..catalog.base import MAX_REREADS, Handle
+from ..catalog.base import MAX_REREADS, Handle, TableCommit
 from ..errors import (
     CatalogError,
     CommitConflict,
     CommitUnknown,
     IcebergError,
+    InvalidArgument,
     MissingFile,
     StorageError,
     pass_on_if_interrupt,
@@ -24,7 +25,7 @@ from ..spec.metadata import TableMetadata
 from ..storage.redaction import raise_alone, redact
 from ..storage.state import TableState
 from .attempt import Attempt
-from .outcome import Sent
+from .outcome import Round
 from .scratch import Scratch
 
 R = TypeVar("R")
@@ -38,6 +39,21 @@ _BURST = 8
 class Committed(Generic[R]):
     state: TableState  # at or after the commit
     result: R
+
+
+@dataclass(frozen=True)
+class Together(Generic[R]):
+    states: Sequence[TableState]  # at or after the commit
+    result: R
+
+
+@dataclass(frozen=True)
+class Target:
+    """A table of a commit. Afterwards `scratch` holds the files that it surely does not own, to be discarded."""
+
+    handle: Handle
+    scratch: Scratch = field(default_factory=Scratch)
+    uuid: str | None = None
 
 
 class _Patience:
@@ -74,24 +90,53 @@ class _Patience:
 def commit(
     handle: Handle, operation: Callable[[Attempt], R], scratch: Scratch | None = None, table_uuid: str | None = None
 ) -> Committed[R]:
-    """Run `operation` on the fresh table and commit its updates, again and again until no other writer interferes.
+    """Run `operation` on the fresh table and commit its updates, again and again until no other writer interferes."""
+    done = commit_together([Target(handle, scratch or Scratch(), table_uuid)], lambda attempts: operation(attempts[0]))
+    return Committed(done.states[0], done.result)
 
-    Afterwards `scratch` holds the files that the table surely does not own. Its owner discards them.
-    """
-    return _Loop(handle, operation, scratch or Scratch(), table_uuid).run()
+
+def commit_together(targets: Sequence[Target], operation: Callable[[Sequence[Attempt]], R]) -> Together[R]:
+    """The same for tables of one catalog, with an attempt for each. All of them change, or none does."""
+    return _Loop(targets, operation).run()
+
+
+class _Table:
+    """One table's attempts, and the files that they wrote."""
+
+    def __init__(self, target: Target) -> None:
+        self.handle, self.scratch, self.uuid = target.handle, target.scratch, target.uuid
+        self.last: Attempt | None = None
+        self.metadata_files: set[str] = set()  # of the attempts before the last
+        self.handed_over: set[str] = set()  # taken from the scratch
+
+    def attempt_on(self, state: TableState) -> Attempt:
+        self.uuid = self.uuid or state.metadata.uuid
+        if state.metadata.uuid != self.uuid:
+            raise CommitConflict(f"{state.name} was dropped and made anew during this write. Run the write again.")
+        self.metadata_files.update(self.last.metadata_files if self.last else ())
+        self.last = Attempt(state, self.last.manifests if self.last else {})
+        return self.last
+
+    def hand_over(self, attempt: Attempt) -> None:
+        self.handed_over |= self.scratch.files & attempt.content_files
+        self.scratch.files -= attempt.content_files
+
+    def clean_up(self, winner: Attempt | None) -> None:
+        self.scratch.files |= self.handed_over.difference(winner.content_files if winner else ())
+        if self.last:
+            written = self.metadata_files.union(self.last.metadata_files)
+            self.last.base.storage.delete_all(written.difference(winner.metadata_files if winner else ()))
 
 
 class _Loop(Generic[R]):
-    def __init__(self, handle: Handle, operation: Callable[[Attempt], R], scratch: Scratch, uuid: str | None) -> None:
-        self.handle, self.operation, self.scratch, self.table_uuid = handle, operation, scratch, uuid
-        self.last: Attempt | None = None
-        self.metadata_files: set[str] = set()  # of the attempts before the last
-        self.in_doubt: list[Sent[R]] = []  # not known to have failed. While there is one, nothing may be deleted
-        self.handed_over: set[str] = set()  # taken from the scratch
+    def __init__(self, targets: Sequence[Target], operation: Callable[[Sequence[Attempt]], R]) -> None:
+        self.tables, self.operation = list(map(_Table, targets)), operation
+        self.backend, self.name = targets[0].handle.backend, " and ".join(target.handle.name for target in targets)
+        self.in_doubt: list[Round[R]] = []  # not known to have failed. While there is one, nothing may be deleted
 
-    def run(self) -> Committed[R]:
+    def run(self) -> Together[R]:
         try:
-            winner, committed = self._retry(self.handle.load())
+            winner, committed = self._retry(self._load())
         except BaseException as error:
             if not self.in_doubt:
                 self._clean_up(None)
@@ -99,36 +144,35 @@ class _Loop(Generic[R]):
             if isinstance(error, CommitUnknown) or not isinstance(error, Exception):
                 raise
             raise_alone(self._unknown(error))
-        if winner.updates or not self.in_doubt:
+        if any(attempt.updates for attempt in winner) or not self.in_doubt:
             self._clean_up(winner)
         return committed
 
-    def _retry(self, state: TableState) -> tuple[Attempt, Committed[R]]:
-        patience = _Patience(state.metadata)
-        self.table_uuid = self.table_uuid or state.metadata.uuid
+    def _retry(self, states: Sequence[TableState]) -> tuple[Sequence[Attempt], Together[R]]:
+        if len(states) > len({state.metadata.uuid or state.name for state in states}):
+            raise InvalidArgument(f"Two of {self.name} are one table. Name it once, and in one way.")
+        patience = _Patience(states[0].metadata)
         failures = unknowns = vanished = 0
         while True:
-            if state.metadata.uuid != self.table_uuid:
-                raise CommitConflict(f"{state.name} was dropped and made anew during this write. Run the write again.")
-            self.metadata_files.update(self.last.metadata_files if self.last else ())
-            self.last = attempt = Attempt(state, self.last.manifests if self.last else {})
+            attempts = [table.attempt_on(state) for table, state in zip(self.tables, states, strict=True)]
             try:
-                result = self.operation(attempt)
+                result = self.operation(attempts)
             except MissingFile:  # an expiry may have deleted what the attempt was reading
-                state, vanished = self.handle.load(), vanished + 1
-                if state.metadata_location == attempt.base.metadata_location or vanished > MAX_REREADS:
+                seen, states, vanished = [s.metadata_location for s in states], self._load(), vanished + 1
+                if seen == [state.metadata_location for state in states] or vanished > MAX_REREADS:
                     raise
-                if landed := self._find_landed(state):
+                if landed := self._find_landed(states):
                     return landed
-                self._settle(state, None)
+                self._settle(states, None)
                 continue
-            if not attempt.updates:
-                return attempt, Committed(state, result)
-            if not failures and (problem := clock_problem(state.metadata)):
-                logger.warning("%s: %s", state.name, problem)
-            sent = self._hand_over(attempt, result)
+            if not any(attempt.updates for attempt in attempts):
+                return attempts, Together(states, result)
+            for state in () if failures else states:
+                if problem := clock_problem(state.metadata):
+                    logger.warning("%s: %s", state.name, problem)
+            sent = self._hand_over(attempts, result)
             try:
-                return attempt, Committed(self.handle.backend.commit(state, sent.requirements, attempt.updates), result)
+                return attempts, Together(self._send(sent), result)
             except Exception as error:
                 pass_on_if_interrupt(error)
                 failure = error
@@ -139,66 +183,83 @@ class _Loop(Generic[R]):
             if unknown:  # those that a reload has disproved count far less: some servers answer a lost race so
                 again = again and max(len(self.in_doubt), unknowns // 10) <= patience.status_checks
             if again:
-                logger.debug("Commit attempt %d on %s failed: %s", failures, state.name, type(failure).__name__)
+                logger.debug("Commit attempt %d on %s failed: %s", failures, self.name, type(failure).__name__)
                 if unknown:
                     patience.await_status(len(self.in_doubt) - 1)
                 else:
-                    patience.back_off(failures, attempt.catches_up)
+                    patience.back_off(failures, any(attempt.catches_up for attempt in attempts))
             # Even a clear refusal is checked: a proxy may have sent the request twice.
-            state = self._reload(patience)
-            if landed := self._find_landed(state):
+            states = self._reload(patience)
+            if landed := self._find_landed(states):
                 return landed
-            self._settle(state, None if unknown or sent.left_traces(state) else sent, failure)
+            self._settle(states, None if unknown or sent.left_traces(states) else sent, failure)
             if not again:
                 raise self._gave_up(failure, failures)
 
-    def _hand_over(self, attempt: Attempt, result: R) -> Sent[R]:
-        sent = Sent.of(attempt, result)
+    def _hand_over(self, attempts: Sequence[Attempt], result: R) -> Round[R]:
+        sent = Round.of(attempts, result)
         self.in_doubt.append(sent)
-        self.handed_over |= self.scratch.files & attempt.content_files
-        self.scratch.files -= attempt.content_files
+        for table, attempt in zip(self.tables, attempts, strict=True):
+            table.hand_over(attempt)
         return sent
 
-    def _reload(self, patience: _Patience) -> TableState:
+    def _send(self, sent: Round[R]) -> list[TableState]:
+        commits = [
+            TableCommit(part.attempt.base, part.requirements, part.attempt.updates) for part in sent.parts.values()
+        ]
+        states = self.backend.commit_together(commits) if len(commits) > 1 else [self.backend.commit(*commits[0])]
+        after = dict(zip(sent.parts, states, strict=True))
+        return [after.get(index, attempt.base) for index, attempt in enumerate(sent.attempts)]
+
+    def _load(self) -> list[TableState]:
+        return [table.handle.load() for table in self.tables]
+
+    def _reload(self, patience: _Patience) -> list[TableState]:
         for checks in range(patience.status_checks):
             try:
-                return self.handle.load()
+                return self._load()
             except (CatalogError, StorageError):
                 patience.await_status(checks)
-        return self.handle.load()
+        return self._load()
 
-    def _find_landed(self, state: TableState) -> tuple[Attempt, Committed[R]] | None:
-        landed = next((sent for sent in self.in_doubt if sent.has_landed(state.metadata)), None)
-        return (landed.attempt, Committed(state, landed.result)) if landed else None
+    def _find_landed(self, states: Sequence[TableState]) -> tuple[Sequence[Attempt], Together[R]] | None:
+        if (landed := next((sent for sent in self.in_doubt if sent.has_landed(states)), None)) is None:
+            return None
+        # It may have landed between two of the loads. If not, the server has broken its promise.
+        if landed.missing_from(states) and (missing := landed.missing_from(states := self._load())):
+            raise CommitUnknown(
+                f"Catalog {self.backend.name!r} applied only a part of the commit to {self.name}, so its transactions "
+                f"are not atomic: {' and '.join(missing)} did not change. No file was deleted. Undo the run in the "
+                "other tables, and run it again."
+            )
+        return landed.attempts, Together(states, landed.result)
 
-    def _settle(self, state: TableState, refused: Sent[R] | None, failure: Exception | None = None) -> None:
+    def _settle(self, states: Sequence[TableState], refused: Round[R] | None, failure: Exception | None = None) -> None:
         """Forget the attempts that have surely failed. Going on after one that may be hidden could repeat it."""
-        self.in_doubt = [s for s in self.in_doubt if s is not refused and not s.cannot_land(state.metadata)]
-        if any(sent.may_be_hidden(state.metadata) for sent in self.in_doubt):
+        self.in_doubt = [sent for sent in self.in_doubt if sent is not refused and not sent.cannot_land(states)]
+        if any(sent.may_be_hidden(states) for sent in self.in_doubt):
             raise self._unknown(failure or "its snapshot may have been expired")
 
-    def _clean_up(self, winner: Attempt | None) -> None:
+    def _clean_up(self, winner: Sequence[Attempt] | None) -> None:
         """Once one attempt has landed no other can, since each requires the branch to be where it no longer is."""
-        self.scratch.files |= self.handed_over.difference(winner.content_files if winner else ())
-        if self.last:
-            written = self.metadata_files.union(self.last.metadata_files)
-            self.last.base.storage.delete_all(written.difference(winner.metadata_files if winner else ()))
+        for index, table in enumerate(self.tables):
+            table.clean_up(winner[index] if winner else None)
 
     def _gave_up(self, failure: Exception, failures: int) -> Exception:
         if isinstance(failure, CommitUnknown) or not isinstance(failure, IcebergError):
             if not self.in_doubt:
-                return CatalogError(f"The commit to {self.handle.name} failed, and nothing was changed. Try again.")
+                return CatalogError(f"The commit to {self.name} failed, and nothing was changed. Try again.")
             return self._unknown(failure)
         if not isinstance(failure, CommitConflict):
             return failure
         return CommitConflict(
-            f"Other writers changed {self.handle.name} during each of {failures} attempts, and nothing was written. "
+            f"Other writers changed {self.name} during each of {failures} attempts, and nothing was written. "
             "Try again, or raise the table's commit.retry.num-retries and commit.retry.total-timeout-ms."
         )
 
     def _unknown(self, cause: Exception | str) -> CommitUnknown:
         return CommitUnknown(
-            f"It is not known whether the commit to {self.handle.name} happened "
-            f"({redact(cause, self.handle.backend.properties)}). No file was deleted. "
+            f"It is not known whether the commit to {self.name} happened "
+            f"({redact(cause, self.backend.properties)}). No file was deleted. "
             "Retry with the same Run, which writes only if it did not; without a Run, look at the table's history."
         )

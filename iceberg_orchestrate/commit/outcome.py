@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import uuid
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -33,23 +34,22 @@ _RECEIPTS_KEPT = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Sent(Generic[R]):
-    """An attempt as it goes to the catalog, and what its operation returned."""
+class Sent:
+    """One table's attempt as it goes to the catalog."""
 
     attempt: Attempt
-    result: R
     requirements: list[Requirement]
     receipt: tuple[str, int] | None
 
     @staticmethod
-    def of(attempt: Attempt, result: R) -> Sent[R]:
+    def of(attempt: Attempt) -> Sent:
         base, receipt = attempt.base.metadata, None
         if attempt.needs_receipt and any(not update["action"].endswith("-properties") for update in attempt.updates):
             held = _receipts(base)
             receipt = f"{RECEIPT_PREFIX}{uuid.uuid4().hex[:16]}", max(held.values(), default=0) + 1
             old = dict.fromkeys(key for key, number in held.items() if number <= receipt[1] - _RECEIPTS_KEPT)
             attempt.apply(change_properties(base, {receipt[0]: str(receipt[1]), **old}))
-        return Sent(attempt, result, requirements_for(base, attempt.updates, attempt.read_refs), receipt)
+        return Sent(attempt, requirements_for(base, attempt.updates, attempt.read_refs), receipt)
 
     def has_landed(self, current: TableMetadata) -> bool:
         if self.receipt and self.receipt[0] in current.properties:
@@ -92,8 +92,44 @@ class Sent(Generic[R]):
         return False
 
     @property
+    def leaves_proof(self) -> bool:
+        """Otherwise all that shows is its effect, which another writer may have had too."""
+        return bool(self.receipt or self._snapshots)
+
+    @property
     def _snapshots(self) -> list[Snapshot]:
         return [Snapshot(update["snapshot"]) for update in self.attempt.updates if update["action"] == "add-snapshot"]
+
+
+@dataclass(frozen=True, eq=False)
+class Round(Generic[R]):
+    """The attempts of one request, and what their operation returned. It is atomic, so one table can speak for all."""
+
+    attempts: Sequence[Attempt]
+    result: R
+    parts: Mapping[int, Sent]  # by the table's index, for those that have updates
+
+    @staticmethod
+    def of(attempts: Sequence[Attempt], result: R) -> Round[R]:
+        return Round(attempts, result, {index: Sent.of(each) for index, each in enumerate(attempts) if each.updates})
+
+    def has_landed(self, states: Sequence[TableState]) -> bool:
+        shown = {index: part.has_landed(states[index].metadata) for index, part in self.parts.items()}
+        return all(shown.values()) or any(shown[index] for index, part in self.parts.items() if part.leaves_proof)
+
+    def missing_from(self, states: Sequence[TableState]) -> list[str]:
+        """The tables that surely do not have their part."""
+        pairs = [(part, states[index]) for index, part in self.parts.items() if part.leaves_proof]
+        return [s.name for part, s in pairs if not part.has_landed(s.metadata) and not part.may_be_hidden(s.metadata)]
+
+    def cannot_land(self, states: Sequence[TableState]) -> bool:
+        return any(part.cannot_land(states[index].metadata) for index, part in self.parts.items())
+
+    def may_be_hidden(self, states: Sequence[TableState]) -> bool:
+        return any(part.may_be_hidden(states[index].metadata) for index, part in self.parts.items())
+
+    def left_traces(self, states: Sequence[TableState]) -> bool:
+        return any(part.left_traces(states[index]) for index, part in self.parts.items())
 
 
 def _receipts(metadata: TableMetadata) -> dict[str, int]:

@@ -12,13 +12,13 @@ from ..spec.history import ancestry
 from ..spec.metadata import MAIN, Snapshot
 from ..storage.state import TableState
 from .attempt import Attempt
+from .checkpoints import mirror_updates
 from .replay import Replayer
 from .rerun import earlier_write, is_append, own_key
 from .restage import AWAITS
 from .snapshots import move_branch, write_base
 from .staged import AUDIT_BRANCH_PREFIX, Divergence, commits_in, is_write, origin_of, origins
 from .undone import end_restoring, kept_out, undone_on
-from .watermarks import mirror_updates
 
 logger = logging.getLogger("iceberg_orchestrate")
 

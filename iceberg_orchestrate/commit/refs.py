@@ -6,16 +6,16 @@ import itertools
 from datetime import timedelta
 
 from ..errors import AlreadyExists, HistoryExpired, InvalidArgument, NoSuchSnapshot, Remedy, Setting, UnsafeOperation
-from ..run import RUN_ID, WRITE_KEY, Run
+from ..run import JOB, RUN_ID, WRITE_KEY, Run
 from ..spec.history import COMMIT, ancestry, is_first, same_commit
 from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata
 from ..spec.updates import remove_ref, set_ref
 from .attempt import Attempt
 from .change import Change
+from .checkpoints import mirror_updates
 from .snapshots import move_branch, new_snapshot_id, require_ref_name, stage_snapshot, write_base
 from .staged import is_write
 from .undone import forget_branch, record_undone, start_branch
-from .watermarks import mirror_updates
 
 _ROLLBACK = Setting("table.rollback()")
 
@@ -110,26 +110,37 @@ def _move_back(attempt: Attempt, branch: str, target: Snapshot | None) -> None:
     move_branch(attempt, branch, target.id if target else None)
 
 
-def undo_run(attempt: Attempt, branch: str, run: Run | str) -> int | None:
+def undo_run(attempt: Attempt, branch: str, run: Run | str, job: str | None = None) -> int | None:
     """Roll back to just before a run, which is a Run (its write key) or a run's id (all its writes)."""
     metadata, name = attempt.metadata, attempt.base.name
     tag, value = (WRITE_KEY, run.write_key) if isinstance(run, Run) else (RUN_ID, run)
     history = list(ancestry(metadata, _existing_branch(metadata, branch)))
-    own = [index for index, s in enumerate(history) if s.summary.get(tag) == value and s.operation != "replace"]
+
+    def is_own(snapshot: Snapshot) -> bool:
+        return snapshot.summary.get(tag) == value and job in (None, snapshot.summary.get(JOB, ""))
+
+    own = [index for index, s in enumerate(history) if is_own(s) and s.operation != "replace"]
+    if tag == RUN_ID and len(jobs := {history[index].summary.get(JOB, "") for index in own}) > 1:
+        raise InvalidArgument(
+            f"Several jobs wrote to {name} under the run id {value!r}: {', '.join(map(repr, sorted(jobs)))}. "
+            "Nothing was undone.",
+            Remedy("Say which to undo, as with {}.", Setting("job", history[own[0]].summary.get(JOB, ""))),
+        )
     if not own:
+        by = f"{value!r}" + ("" if job is None else f" of the job {job!r}")
         raise NoSuchSnapshot(
-            f"{name} has no write by {value!r} on {branch!r}.",
+            f"{name} has no write by {by} on {branch!r}.",
             Remedy("{} lists the runs.", Setting("table.inspect.runs()")),
         )
     first = history[own[-1]]
     commits = {history[index].summary.get(COMMIT) for index in own} - {None}
-    if any(s.summary.get(COMMIT) in commits and s.summary.get(tag) != value and is_write(s) for s in history):
+    if any(s.summary.get(COMMIT) in commits and not is_own(s) and is_write(s) for s in history):
         raise UnsafeOperation(
             f"The rows of {value!r} were published to {name} as one change with those of other runs, so they cannot "
             "be undone alone.",
             Remedy("Use {} to go back to before that publish, or delete the run's rows.", _ROLLBACK),
         )
-    later = [s for s in history[: own[-1]] if s.summary.get(tag) != value and is_write(s)]
+    later = [s for s in history[: own[-1]] if not is_own(s) and is_write(s)]
     if later:
         raise UnsafeOperation(
             f"Undoing {value!r} would also lose {len(later)} later write(s) to {name}, the first in snapshot "

@@ -16,16 +16,16 @@ from ..scan.table_scan import count_rows
 from ..spec.binding import ALWAYS, NEVER, AnyOf, Bound, bind
 from ..spec.history import COMMIT, FIRST_SNAPSHOT, PREVIOUS_WRITE, is_first
 from ..spec.manifests import ADDED, EQUALITY_DELETES, DataFile, FileKey
-from ..spec.metadata import MAIN, Snapshot
+from ..spec.metadata import Snapshot
 from ..spec.row_counts import RowCounts, rows_changed
 from ..spec.stored_filter import FILTER, filter_from_text, filter_to_text
 from ..storage.manifest_reader import live_entries, read_manifest_list
 from ..storage.state import TableState
 from .attempt import Attempt
 from .change import Change, ReadSet
-from .snapshots import new_snapshot_id, stage_snapshot, write_base
+from .checkpoints import keys_in, mirror_snapshot, same, state_of, stored_document
+from .snapshots import new_snapshot_id, stage_snapshot
 from .staged import SOURCE_SNAPSHOT, origin_of
-from .watermarks import PREFIX, Watermark, mirror_snapshot, stored_watermark
 
 _COUNTERS = ("added-", "deleted-", "removed-", "total-", "changed-", "manifests-")
 _RECOMPUTED = ("operation", *_COUNTERS, PREVIOUS_WRITE, FIRST_SNAPSHOT)
@@ -97,7 +97,7 @@ class Replayer:
         """
         change, copies = self.change_of(attempt.base, staged), []
         for snapshot in staged:
-            _require_watermarks(attempt, onto, snapshot)
+            _require_checkpoints(attempt, onto, snapshot)
             tags = {key: value for key, value in snapshot.summary.items() if not key.startswith(_RECOMPUTED)}
             tags[SOURCE_SNAPSHOT] = origin_of(attempt.base.metadata, snapshot)
             is_last = snapshot is staged[-1]
@@ -156,10 +156,10 @@ def _folded_tags(state: TableState, staged: Sequence[Snapshot], is_last: bool) -
     return RowCounts(added, final.updated, added - gain).tags() | {FILTER: filter_to_text(_filter_of(state, staged))}
 
 
-def _require_watermarks(attempt: Attempt, onto: str, staged: Snapshot) -> None:
-    metadata = attempt.metadata
-    branch, head = onto if onto in metadata.refs else MAIN, write_base(metadata, onto)
-    for key in (key for key in staged.summary if key.startswith(PREFIX)):
+def _require_checkpoints(attempt: Attempt, onto: str, staged: Snapshot) -> None:
+    for key in keys_in(staged):
         previous = orjson.loads(staged.summary[key])["previous"]
-        if stored_watermark(metadata, branch, head, key) != (previous and Watermark.from_json(previous)):
-            raise CommitConflict(f"The consumer has also advanced on {onto!r}. Stage its batch again from there.")
+        if not same(state_of(stored_document(attempt.metadata, onto, key)), previous):
+            raise CommitConflict(
+                f"The consumer or checkpoint {key} has also advanced on {onto!r}. Stage its batch again from there."
+            )

@@ -13,8 +13,8 @@ from ..run import GENERATION, ON_RERUN_KEY, REPLACES, WRITE_KEY, WRITE_MODE, Run
 from ..spec.history import ancestry, is_first
 from ..spec.metadata import Snapshot, to_ms
 from ..storage.state import TableState
+from .checkpoints import carries_checkpoint
 from .expired_keys import was_expired
-from .watermarks import carries_watermark
 
 logger = logging.getLogger("iceberg_orchestrate")
 
@@ -26,10 +26,10 @@ def key_tags(run: Run, mode: str) -> dict[str, str]:
 
 
 def own_key(snapshot: Snapshot, commit: Sequence[Snapshot]) -> str | None:
-    """None also for a consumer's write: its watermark decides, and one key serves batch after batch."""
+    """None also for a write that moves a checkpoint: that decides, and one key serves batch after batch."""
     key = snapshot.summary.get(WRITE_KEY)
     alike = (other for other in commit if other.summary.get(WRITE_KEY) == key)
-    return None if any(map(carries_watermark, alike)) else key
+    return None if any(map(carries_checkpoint, alike)) else key
 
 
 def is_append(snapshot: Snapshot) -> bool:

@@ -20,12 +20,12 @@ from ..spec.leases import leases_of
 from ..spec.metadata import MAIN, Snapshot, TableMetadata
 from .attempt import Attempt
 from .change import Change
+from .checkpoints import carries_checkpoint, mirror_updates
 from .replay import Replayer
 from .rerun import generations_of
 from .snapshots import move_branch, new_snapshot_id, stage_snapshot, write_base
 from .staged import AUDIT_BRANCH_PREFIX, Divergence, commits_in, is_write, origin_of, origins
 from .undone import keeps_own_start, kept_out
-from .watermarks import carries_watermark, mirror_updates
 
 logger = logging.getLogger("iceberg_orchestrate")
 
@@ -87,7 +87,7 @@ def restaging(metadata: TableMetadata, branch: str, run: Run, *, replaces: bool,
     others = [s for s in own if s not in earlier and origin_of(metadata, s) not in undone]
     if not sides.is_known or not earlier or not all(_is_step_of(run, snapshot) for snapshot in others):
         return None
-    if any(map(carries_watermark, others if consumes else own)):
+    if any(map(carries_checkpoint, others if consumes else own)):
         return None
     if _is_taken(metadata, branch, [*earlier, *others]):
         return None

@@ -20,9 +20,9 @@ from ..storage.metadata_files import metadata_folder
 from ..version import __version__
 from .attempt import Attempt
 from .change import Change
+from .checkpoints import mirror_updates
 from .manifest_layout import lay_out
 from .summary import summarize
-from .watermarks import mirror_updates
 
 ENGINE_NAME = "iceberg-orchestrate"
 _SUMMARY_VERSION = "1"

@@ -5,39 +5,39 @@ from __future__ import annotations
 import contextlib
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
 
 from ..catalog.base import Handle
 from ..commit.attempt import Attempt
+from ..commit.checkpoints import REBUILD, Advance, state_of, stored_document
 from ..commit.loop import commit
 from ..commit.snapshots import write_base
-from ..commit.watermarks import Advance, Watermark, mirrored_watermarks, stored_watermark, watermark_key
-from ..errors import ConsumerGap, IcebergError, InvalidArgument, NoSuchTable, require_choice
-from ..run import WRITE_MODE
+from ..errors import ConsumerGap, IcebergError, InvalidArgument, NoSuchNamespace, NoSuchTable, require_choice
+from ..run import READS, WRITE_MODE
 from ..scan.changes import Changes, changelog_schema, labelled
 from ..scan.rows import Rows
 from ..scan.table_scan import Scan, bind_filter, select
-from ..spec.expressions import TRUE, Expression
+from ..spec.expressions import TRUE, Expression, all_of
+from ..spec.filter_parser import as_expression
 from ..spec.history import ancestry, changes_rows, same_commit, snapshots_after
-from ..spec.leases import lease_at, lease_name
+from ..spec.leases import lease_at, lease_name, leases_of, parse_lease_name
 from ..spec.metadata import MAIN, Snapshot, TableMetadata
 from ..spec.row_counts import rows_changed
 from ..spec.updates import remove_ref, set_ref
 from ..storage.state import TableState
+from .watermarks import Watermark, mirrored_watermarks, watermark_key
 
 logger = logging.getLogger("iceberg_orchestrate")
-
-READS = ("rows", "changelog", "partitions")
-_REFRESH = "Rebuild the target: poll(full_refresh=True), and overwrite the target with that batch."
 
 
 @dataclass(frozen=True)
 class Consumer:
+    """Reads what is new in a table since its last batch was committed to the target."""
+
     name: str
     _source: Handle = field(repr=False)
     _target: Handle = field(repr=False)
@@ -46,6 +46,8 @@ class Consumer:
     max_rows: int | None = None
     branch: str = MAIN
     target_branch: str = MAIN
+    where: str | Expression | None = field(default=None, compare=False)
+    _holds_lease: bool = field(default=True, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip() or not self.name.isprintable():
@@ -62,48 +64,75 @@ class Consumer:
     @property
     def watermark(self) -> int | None:
         """The source snapshot that the target reflects."""
-        stored = self._stored(self._source.load(), lenient=False)
+        stored = self._stored(self._source.load(), self._target_metadata(), lenient=False)
         return stored.snapshot_id if stored else None
 
     def poll(self, full_refresh: bool = False) -> Batch | None:
         """What is new, or None. The first batch, like a full refresh, is the whole table."""
-        # Source and target are loaded one after the other, so a twin's commit in between can look like a gap.
-        with contextlib.suppress(ConsumerGap):
-            return commit(self._source, partial(self._next_batch, full_refresh)).result
-        return commit(self._source, partial(self._next_batch, full_refresh)).result
+        return poll(self, full_refresh, self._target_metadata).batch
 
     def release(self) -> None:
         """Give up the lease. The watermark stays, so the consumer can go on for as long as the history does."""
         commit(self._source, lambda a: a.apply([remove_ref(self.lease)] if self.lease in a.metadata.refs else []))
 
-    def _next_batch(self, full_refresh: bool, attempt: Attempt) -> Batch | None:
+    def _next_batch(
+        self, full_refresh: bool, target: TableMetadata | None, until: int | None, attempt: Attempt
+    ) -> Polled:
         state, metadata = attempt.base, attempt.metadata
-        head = metadata.existing_head(self.branch)
-        start = self._stored(state, lenient=full_refresh)
+        head = metadata.existing_head(self.branch) if until is None else metadata.snapshot(until)
+        start = self._stored(state, target, lenient=full_refresh)
+        attempt.apply(map(remove_ref, self._left_behind(metadata, target, start)))
+
+        goal = head.position if head else (0, 0)
+
+        def polled(end: Snapshot, changes: Changes | None, restarts: bool = False) -> Polled:
+            mark = Watermark(self.name, state.name, metadata.uuid, self.branch, end.id, end.sequence_number)
+            key, label = watermark_key(self.name, metadata.uuid), f"watermark of consumer {self.name!r}"
+            before = start.to_json() if start else None
+            advance = Advance(key, label, before, mark.to_json(), restarts, {state.name: str(end.id)})
+            batch = Batch(self, state, end, changes, advance)
+            batch._rows()  # raises now if the range cannot be read as asked
+            return Polled(state, start, batch, goal)
+
         if start is None or full_refresh:
             if head is None:
-                return None
+                return Polled(state, start, None, goal)
             # A lease on an ancestor covers the head too. It stays, in case an earlier batch is the one to commit.
             if metadata.head(self.lease) not in [*ancestry(metadata, head)]:
                 self._hold(attempt, head.id)
-            restarts = full_refresh and (start is not None or self._has_output())
-            return Batch(self, state, head, None, Advance(start, self._watermark_at(state, head), restarts))
+            has_output = target is not None and write_base(target, self.target_branch) is not None
+            return polled(head, None, restarts=full_refresh and (start is not None or has_output))
         since = snapshots_after(metadata, start.snapshot_id, head)
         if since is None:
             cause = "was rolled back past" if start.snapshot_id in metadata.snapshots else "no longer leads back to"
             raise ConsumerGap(
                 f"The history of {state.name} {cause} snapshot {start.snapshot_id}, which consumer {self.name!r} had "
-                f"read up to, so what is new since then is not known. {_REFRESH}"
+                "read up to, so what is new since then is not known.",
+                REBUILD,
             )
         if start.snapshot_id in metadata.snapshots or since:  # mends a lease that a crash left behind, or was released
             self._hold(attempt, start.snapshot_id if start.snapshot_id in metadata.snapshots else since[0].id)
         taken = self._within_limit(metadata, since)
         if not any(map(changes_rows, taken)):
-            return None
-        changes = Changes(state, tuple(filter(changes_rows, taken)))
-        batch = Batch(self, state, taken[-1], changes, Advance(start, self._watermark_at(state, taken[-1])))
-        batch._rows()  # raises now if the range cannot be read as asked
-        return batch
+            return Polled(state, start, None, goal)
+        return polled(taken[-1], Changes(state, tuple(filter(changes_rows, taken))))
+
+    def _left_behind(
+        self, source: TableMetadata, target: TableMetadata | None, start: Watermark | None
+    ) -> Iterator[str]:
+        """This consumer's leases that another engine's rename or drop, or a crash, has left without a target."""
+        read = source.snapshots.get(start.snapshot_id) if start else None
+        for lease, ref in leases_of(source).items():
+            consumer, table, branch = parse_lease_name(lease)
+            held = source.snapshots[ref.snapshot_id].position
+            if lease == self.lease or consumer != self.name or read is None or target is None:
+                is_gone = lease == self.lease and not self._holds_lease
+            elif table == self._target.name:  # one at our watermark may be for a branch whose first batch is under way
+                is_gone = branch != MAIN and branch not in target.refs and held < read.position
+            else:
+                was_renamed = self.lease not in source.refs and branch == self.target_branch and held <= read.position
+                is_gone = was_renamed and _metadata_of(Handle(self._target.backend, tuple(table.split(".")))) is None
+            yield from [lease] * is_gone
 
     def _within_limit(self, metadata: TableMetadata, snapshots: list[Snapshot]) -> list[Snapshot]:
         """Whole commits only, and always one, since the table's readers never saw the state inside a commit."""
@@ -120,39 +149,58 @@ class Consumer:
         return taken
 
     def _hold(self, attempt: Attempt, snapshot_id: int) -> None:
-        if attempt.metadata.refs.get(self.lease) != lease_at(snapshot_id):
+        if self._holds_lease and attempt.metadata.refs.get(self.lease) != lease_at(snapshot_id):
             attempt.read_refs.add(self.branch)
             attempt.apply([set_ref(self.lease, lease_at(snapshot_id))])
 
-    def _watermark_at(self, state: TableState, snapshot: Snapshot) -> Watermark:
-        return Watermark(self.name, state.name, state.metadata.uuid, self.branch, snapshot.id, snapshot.sequence_number)
-
     def _target_metadata(self) -> TableMetadata | None:
-        try:
-            return self._target.load().metadata
-        except NoSuchTable:
-            return None
+        return _metadata_of(self._target)
 
-    def _has_output(self) -> bool:
-        target = self._target_metadata()
-        return target is not None and write_base(target, self.target_branch) is not None
-
-    def _stored(self, source: TableState, lenient: bool) -> Watermark | None:
-        target = self._target_metadata()
+    def _stored(self, source: TableState, target: TableMetadata | None, lenient: bool) -> Watermark | None:
         if target is None:
             return None
-        branch = self.target_branch if self.target_branch in target.refs else MAIN
         key = watermark_key(self.name, source.metadata.uuid)
-        try:
-            stored = stored_watermark(target, branch, write_base(target, branch), key)
-            earlier = (w for w in mirrored_watermarks(target, branch) if w.source_uuid != source.metadata.uuid)
-            if stored is None and any((w.consumer, w.source) == (self.name, source.name) for w in earlier):
-                raise ConsumerGap(f"{source.name} was dropped and made anew since {self.name!r} read it. {_REFRESH}")
-        except ConsumerGap:
-            if not lenient:
-                raise
-            return None
-        return stored
+        stored = state_of(stored_document(target, self.target_branch, key, lenient=lenient))
+        earlier = (w for w in mirrored_watermarks(target, self.target_branch) if w.source_uuid != source.metadata.uuid)
+        if not stored and not lenient and any((w.consumer, w.source) == (self.name, source.name) for w in earlier):
+            raise ConsumerGap(f"{source.name} was dropped and made anew since {self.name!r} read it.", REBUILD)
+        return Watermark.from_json(stored) if stored else None
+
+
+@dataclass(frozen=True)
+class Polled:
+    source: TableState
+    start: Watermark | None
+    batch: Batch | None
+    head_position: tuple[int, int]
+
+    @property
+    def position(self) -> int | None:
+        """The snapshot that the target has consumed."""
+        return self.start.snapshot_id if self.start else None
+
+
+def poll(
+    consumer: Consumer, full_refresh: bool, target: Callable[[], TableMetadata | None], until: int | None = None
+) -> Polled:
+    """`target` may give a state that its caller has loaded anyway. `until` stands in for the source's head."""
+
+    def once(metadata: Callable[[], TableMetadata | None]) -> Polled:
+        return commit(
+            consumer._source, lambda attempt: consumer._next_batch(full_refresh, metadata(), until, attempt)
+        ).result
+
+    # Source and target are loaded one after the other, so a twin's commit in between can look like a gap.
+    with contextlib.suppress(ConsumerGap):
+        return once(target)
+    return once(consumer._target_metadata)
+
+
+def _metadata_of(table: Handle) -> TableMetadata | None:
+    try:
+        return table.load().metadata
+    except (NoSuchTable, NoSuchNamespace):
+        return None
 
 
 def _whole_commits(metadata: TableMetadata, branch: str, snapshots: list[Snapshot]) -> Iterator[list[Snapshot]]:
@@ -210,10 +258,12 @@ class Batch(Rows):
         return self._consumer.reads == "changelog"
 
     def _rows(self) -> Rows:
-        reads, columns, schema = self._consumer.reads, self._consumer.columns, self._state.metadata.schema
-        if self.changes is None or reads == "partitions":
-            return Scan(self._state, self._end, select(schema, columns), bind_filter(self.where, schema))
-        return self.changes.changelog(columns=columns) if self._is_changelog else self.changes.appended(columns=columns)
+        consumer, schema = self._consumer, self._state.metadata.schema
+        if self.changes is None or consumer.reads == "partitions":
+            where = self.where if consumer.where is None else all_of([self.where, as_expression(consumer.where)])
+            return Scan(self._state, self._end, select(schema, consumer.columns), bind_filter(where, schema))
+        read = self.changes.changelog if self._is_changelog else self.changes.appended
+        return read(consumer.where, consumer.columns)
 
     def _tables(self, bounded: bool) -> Iterator[Any]:
         tables = self._rows()._tables(bounded)
@@ -222,17 +272,15 @@ class Batch(Rows):
             return (labelled(rows.columns, schema, "INSERT", 0, self.snapshot_id) for rows in tables)
         return tables
 
-    def require_target(self, name: str, branch: str) -> None:
-        consumer = self._consumer
-        if (name, branch) != (consumer._target.name, consumer.target_branch):
-            raise InvalidArgument(
-                f"This batch is for {consumer._target.name} (branch {consumer.target_branch!r}), where its consumer "
-                f"looks for the watermark, not for {name} (branch {branch!r}). Make a consumer with that target."
-            )
+    @property
+    def kept_in(self) -> tuple[str, str]:
+        return self._consumer._target.name, self._consumer.target_branch
 
     def acknowledge(self) -> None:
         """Move the lease up. If that fails the lease only keeps more than it must, until the next poll."""
         consumer = self._consumer
+        if not consumer._holds_lease:
+            return
 
         def move_lease(attempt: Attempt) -> None:
             held = attempt.metadata.head(consumer.lease)

@@ -11,13 +11,17 @@ from .maintenance import maintenance_definitions  # noqa: E402
 from .observation import observable_tables  # noqa: E402
 from .resources import IcebergCatalogResource  # noqa: E402
 from .sensor import snapshot_sensor  # noqa: E402
+from .steps import iceberg_step  # noqa: E402
+from .together import published_together  # noqa: E402
 
 __all__ = [
     "IcebergCatalogResource",
     "IcebergComponent",
     "IcebergIOManager",
     "audit_check",
+    "iceberg_step",
     "maintenance_definitions",
     "observable_tables",
+    "published_together",
     "snapshot_sensor",
 ]

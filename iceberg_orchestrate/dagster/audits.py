@@ -1,17 +1,17 @@
 """Asset checks that run before the rows are published."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
 
-from ..errors import InvalidArgument
+from ..errors import AuditFailed, InvalidArgument
 from ..scan.table_scan import Scan
-from ..steps.writing import Destination
+from ..steps.output import Output
 from ..write.audit import Check
 from . import internals, reports
-from .settings import Place
 
 _KEY = "iceberg/audit"
 
@@ -57,15 +57,15 @@ def audit_check(
     return decorate
 
 
-def audits_of(context: dg.OutputContext, place: Place, to: Destination) -> list[Check]:
-    step = internals.Step.of(context)
-    if step is None or not context.has_asset_key:
+def audits_of(context: dg.OutputContext, to: Output, verdicts: list[dg.AssetCheckEvaluation]) -> list[Check]:
+    execution = internals.Execution.of(context)
+    if execution is None or not context.has_asset_key:
         return []
 
     def reporting(spec: dg.AssetCheckSpec, audit: Audit) -> Check:
         def check(staged: Scan) -> bool:
             if to.slices and not audit.whole_table:
-                staged = place.table.scan(to.owned_rows(staged.schema), snapshot_id=staged.snapshot_id)
+                staged = to.catalog.table(to.table).scan(to.owned_rows(staged.schema), snapshot_id=staged.snapshot_id)
             try:
                 result = _as_result(audit.function(staged))
             except Exception as error:
@@ -75,18 +75,38 @@ def audits_of(context: dg.OutputContext, place: Place, to: Destination) -> list[
             return result.passed or result.severity == dg.AssetCheckSeverity.WARN
 
         def report(result: dg.AssetCheckResult, staged: Scan) -> None:
-            metadata = reports.identity(place, staged.snapshot_id) | dict(result.metadata)
-            step.report_check(
-                dg.AssetCheckEvaluation(
-                    spec.asset_key, spec.name, result.passed, metadata, None, result.severity, result.description
-                )
-            )
+            metadata = reports.identity(to.table, to.branch, staged.snapshot_id) | dict(result.metadata)
+            facts = result.passed, metadata, None, result.severity, result.description
+            verdicts.append(dg.AssetCheckEvaluation(spec.asset_key, spec.name, *facts))
 
         check.__name__ = spec.name
         return check
 
-    found = ((spec, internals.unwrap_object(spec.metadata.get(_KEY))) for spec in step.check_specs(context.asset_key))
+    specs = execution.check_specs(context.asset_key)
+    found = ((spec, internals.unwrap_object(spec.metadata.get(_KEY))) for spec in specs)
     return [reporting(spec, audit) for spec, audit in found if isinstance(audit, Audit)]
+
+
+@contextmanager
+def verdicts_reported(execution: internals.Execution | None) -> Iterator[list[dg.AssetCheckEvaluation]]:
+    """They are stored once the outcome is known, so that a failed one can say where its rows are."""
+    verdicts: list[dg.AssetCheckEvaluation] = []
+    failure = None
+    try:
+        yield verdicts
+    except AuditFailed as error:
+        failure = error
+        raise
+    finally:
+        for verdict in verdicts:
+            if failure and not verdict.passed:
+                place = f" The rows are on the branch {failure.branch!r}." if failure.branch else ""
+                note = f"Nothing was published, and {verdict.metadata[reports.BRANCH].value!r} is untouched.{place}"
+                staged = {"iceberg/audit_branch": dg.MetadataValue.text(failure.branch)}
+                description = f"{verdict.description or ''} {note}".strip()
+                verdict = internals.changed(verdict, description=description, metadata={**verdict.metadata, **staged})
+            if execution:
+                execution.report_check(verdict)
 
 
 def _as_result(outcome: Any) -> dg.AssetCheckResult:

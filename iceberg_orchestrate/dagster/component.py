@@ -21,6 +21,7 @@ class Catalog(dg.Model, dg.Resolvable):
     name: str | None = None
     properties: dict[str, str] = Field(default={}, description="PyIceberg's catalog properties.")
     branch: str | None = Field(default=None, description="Every write goes to this branch.")
+    protect_schema: bool = False
 
 
 class Sensor(dg.Model, dg.Resolvable):

@@ -2,51 +2,78 @@
 
 from __future__ import annotations
 
-import weakref
+import contextlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import dagster as dg
+from dagster._core.definitions.dependency import NodeHandle
 from dagster._core.definitions.metadata.metadata_value import ObjectMetadataValue
 from dagster._core.execution.plan.outputs import StepOutputHandle
+from dagster_shared.record import replace as replace_in_record
 
-from ..consume.consumer import Batch
 from ..errors import InvalidArgument
+from ..steps.result import StepResult
+from ..steps.step import Step
+from .resources import TableStore
 
 DATA_VERSION_TAG = "dagster/data_version"
+TOGETHER = "publishes_iceberg_together"  # an attribute of an op's function
 
 Context = dg.InputContext | dg.OutputContext
 Partitions = dg.PartitionsDefinition[str]
 
 
 @dataclass
-class Reads:
-    """What one attempt of a step has read, which its outputs record."""
+class Attempt:
+    """What the inputs and outputs of one attempt of a step share."""
 
-    snapshots: dict[str, str] = field(default_factory=dict)
-    batches: list[Batch] = field(default_factory=list)
-    incremental: list[str] = field(default_factory=list)  # what each incremental input reads
-    resumed: bool = False  # whether any of them has a watermark
-
-
-_READS: weakref.WeakKeyDictionary[object, Reads] = weakref.WeakKeyDictionary()
+    step: Step | None = None
+    read: dict[dg.AssetKey, tuple[str, str, str]] = field(default_factory=dict)  # each input's table
+    held: dict[str, tuple[object, Mapping[str, Any]]] = field(default_factory=dict)  # each output's value and metadata
+    results: dict[str, StepResult] = field(default_factory=dict)  # committed, and not yet reported
 
 
-class Step:
+@dataclass(frozen=True)
+class OtherAsset:
+    key: dg.AssetKey
+    metadata: Mapping[str, Any]
+    has_same_manager: bool
+    is_written: bool
+
+
+class Execution:
     """The running step behind an input or output. A context from `build_output_context` has none."""
 
     def __init__(self, context: Any) -> None:
         self._context = context
 
     @staticmethod
-    def of(context: Context) -> Step | None:
-        return Step(context._step_context) if context._step_context else None
+    def of(context: Context) -> Execution | None:
+        return Execution(context._step_context) if context._step_context else None
+
+    @staticmethod
+    def behind(context: dg.AssetExecutionContext | dg.OpExecutionContext) -> Execution:
+        try:
+            return Execution(context.get_step_execution_context())
+        except (AttributeError, dg.DagsterError):
+            raise InvalidArgument("This is not the context of a running step. Use dagster.materialize().") from None
+
+    @staticmethod
+    def current() -> Execution | None:
+        """None where a test calls the function by itself."""
+        with contextlib.suppress(InvalidArgument, dg.DagsterError):
+            return Execution.behind(dg.OpExecutionContext.get())
+        return None
 
     @property
-    def reads(self) -> Reads:
-        return _READS.setdefault(self._context, Reads())
+    def attempt(self) -> Attempt:
+        """It is kept on the step's context, since it leads back to that, and so must go when that goes."""
+        found: Attempt = vars(self._context).setdefault("_iceberg_attempt", Attempt())
+        return found
 
     @property
     def tags(self) -> Mapping[str, str]:
@@ -55,6 +82,14 @@ class Step:
     @property
     def is_retry(self) -> bool:
         return bool(self._context.previous_attempt_count)
+
+    @property
+    def is_later_attempt(self) -> bool:
+        return self.is_retry or bool(self._context.dagster_run.parent_run_id)
+
+    @property
+    def publishes_together(self) -> bool:
+        return hasattr(getattr(self._context.op_def.compute_fn, "decorated_fn", None), TOGETHER)
 
     def lineage(self) -> list[dg.DagsterRun]:
         """This run, the one that it repeats, and so on, as far as they have not been deleted."""
@@ -73,13 +108,61 @@ class Step:
             for event in reversed(_events(self._context.instance, run.run_id, dg.DagsterEventType.HANDLED_OUTPUT)):
                 yield {key: value.value for key, value in event.event_specific_data.metadata.items()}
 
-    def outputs(self) -> list[tuple[object, dg.OutputContext]]:
-        """The IO manager and context of each output that holds data."""
-        step = self._context.step
-        names = [output.name for output in step.step_outputs if not output.properties.asset_check_key]
-        handles = [StepOutputHandle(step.key, name) for name in names]
-        pairs = [(self._context.get_io_manager(h), self._context.get_output_context(h)) for h in handles]
-        return [(manager, output) for manager, output in pairs if not output.dagster_type.is_nothing]
+    def inputs(self) -> dict[str, Mapping[str, Any]]:
+        """The metadata of each, but for dependencies that only order the steps."""
+        inputs = self._context.op_def.input_defs
+        return {i.name: i.metadata for i in inputs if not i.dagster_type.is_nothing or "incremental" in i.metadata}
+
+    def outputs(self) -> list[tuple[TableStore, dg.OutputContext]]:
+        """The IO manager and context of each selected output that holds data, if it is stored as a table."""
+        step, selected = self._context.step, self._context.selected_output_names
+        names = [o.name for o in step.step_outputs if not o.properties.asset_check_key and o.name in selected]
+        found = []
+        for handle in (StepOutputHandle(step.key, name) for name in names):
+            given = {**(self._context.get_output_metadata(handle.output_name) or {})}
+            given |= self.attempt.held.get(handle.output_name, (None, {}))[1]
+            manager, context = self._context.get_io_manager(handle), self._context.get_output_context(handle, given)
+            found += [(manager, context)] if isinstance(manager, TableStore) and not context.dagster_type.is_nothing else []
+        return found
+
+    def held_outputs(self) -> list[tuple[TableStore, dg.OutputContext, object]]:
+        held = self.attempt.held
+        return [(manager, c, held[c.name][0]) for manager, c in self.outputs() if c.name in held]
+
+    def hold(self, event: Any, name: str | None = None) -> None:
+        """`event` is an Output or a MaterializeResult or, with `name`, also a plain value."""
+        if isinstance(event, dg.MaterializeResult):
+            assets = self._context.assets_def
+            if not isinstance(event.value, type):  # Dagster marks a missing value with a class
+                name = assets.get_output_name_for_asset_key(event.asset_key or assets.key)
+                self.attempt.held[str(name)] = event.value, event.metadata or {}
+        elif isinstance(event, dg.Output):
+            self.attempt.held[name or event.output_name] = event.value, event.metadata
+        elif name:
+            self.attempt.held[name] = event, {}
+
+    def hold_returned(self, result: Any) -> None:
+        """A tuple has a value for each output. With one output there is nothing to wait for."""
+        selected = self._context.selected_output_names
+        outputs = [o.name for o in self._context.step.step_outputs if not o.properties.asset_check_key]
+        if isinstance(result, tuple) and len(outputs) > 1:
+            names = [name for name in outputs if name in selected or len(result) == len(outputs)]
+            for name, value in itertools.zip_longest(names[: len(result)], result):
+                self.hold(value, name)
+
+    def is_inside_asset(self, step_key: str) -> bool:
+        graph, _, inner = step_key.partition(".")
+        return bool(inner and self._context.job_def.asset_layer.get_assets_def_for_node(NodeHandle(graph, None)))
+
+    def asset_tags(self, key: dg.AssetKey) -> Mapping[str, str]:
+        return dict(self._context.job_def.asset_layer.get(key).tags)
+
+    def other_assets(self, key: dg.AssetKey) -> Iterator[OtherAsset]:
+        """All that the code location has, also those that this run did not select."""
+        graph = self._context.job_def.asset_layer.asset_graph.source_asset_graph
+        manager = graph.get(key).io_manager_key
+        for node in (node for node in graph.asset_nodes if node.key != key):
+            yield OtherAsset(node.key, node.metadata, node.io_manager_key == manager, node.is_materializable)
 
     def materializes(self, key: dg.AssetKey) -> bool:
         return key in self._context.get_output_asset_keys()
@@ -120,8 +203,8 @@ def annotation_of(context: dg.InputContext) -> Any:
     return context._dagster_type.typing_type if context._dagster_type else Any
 
 
-def warn(context: Context, message: str) -> None:
-    (context._log or dg.get_dagster_logger()).warning(message)
+def log(context: Context, level: int, message: str) -> None:
+    (context._log or dg.get_dagster_logger()).log(level, message)
 
 
 def run_id_of(context: dg.OutputContext) -> str | None:
@@ -140,6 +223,10 @@ def check_evaluations(context: dg.AssetCheckExecutionContext) -> list[dg.AssetCh
 
 def _events(instance: dg.DagsterInstance, run_id: str, kind: dg.DagsterEventType) -> list[Any]:
     return [entry.dagster_event for entry in instance.all_logs(run_id, of_type=kind)]
+
+
+def changed(evaluation: dg.AssetCheckEvaluation, **fields: Any) -> dg.AssetCheckEvaluation:
+    return replace_in_record(evaluation, **fields)
 
 
 def wrap_object(value: object) -> object:

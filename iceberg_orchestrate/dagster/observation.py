@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from ..errors import InvalidArgument
-from ..steps.versions import last_write, readable_branch
+from ..steps.versions import version_of
 from . import reports
 from .settings import Place
 from .sources import identifier, resource_keys, sources_of
@@ -42,10 +42,9 @@ def observable_tables(specs: dg.AssetSpec | Sequence[dg.AssetSpec], *, name: str
 
 def observed(place: Place) -> tuple[str, dict[str, Any]]:
     """The table's data version, and metadata."""
-    head = place.table.snapshot(ref=readable_branch(place.table, place.branch))
-    head_id = head.id if head else None
-    newest = last_write(place.table, snapshot_id=head_id) if head else None
-    metadata = reports.standard_metadata(place, head_id) | reports.identity(place, head_id)
+    version = version_of(place.table, place.branch)
+    newest, metadata = version.last_write, reports.standard_metadata(place.catalog.name, version)
+    metadata |= reports.identity(place.name, place.branch, version.snapshot_id)
     if newest is None:
         return "empty", metadata
     if newest.committed_at:

@@ -85,7 +85,7 @@ def partitions_of(context: internals.Context, metadata: Mapping[str, Any]) -> tu
             return Partitioning(definition, metadata, owner), list(context.asset_partition_keys)
         if isinstance(context, dg.OutputContext):
             raise InvalidArgument(f"{owner} is partitioned, but this run has no partition. Choose one, or a range.")
-    step = internals.Step.of(context)
+    step = internals.Execution.of(context)
     if not context.has_asset_key and "partition_expr" in metadata and step and (found := step.job_partitions()):
         return Partitioning(found[0], metadata, "The job"), found[1]
     return None

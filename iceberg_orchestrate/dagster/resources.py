@@ -21,6 +21,10 @@ class IcebergCatalogResource(dg.ConfigurableResource):  # type: ignore[type-arg]
         description="Every write goes to this branch, whatever an asset says. Reads use it where a table has it.",
     )
 
+    protect_schema: bool = Field(
+        default=False, description="With a branch: refuse to change the schema of main's tables."
+    )
+
     def __init__(self, **fields: Any) -> None:
         require_known_fields(type(self).__name__, fields, type(self).model_fields)
         super().__init__(**fields)
@@ -32,6 +36,19 @@ class IcebergCatalogResource(dg.ConfigurableResource):  # type: ignore[type-arg]
     @property
     def diverts_writes(self) -> bool:
         return self.branch not in (None, "", MAIN)
+
+
+class TableStore(dg.ConfigurableIOManager):
+    """The IO manager's settings, for the modules that the IO manager itself is built on."""
+
+    catalog: IcebergCatalogResource = Field(default_factory=IcebergCatalogResource)
+    namespace: str | None = Field(default=None, description="By default an asset key's last prefix, or 'public'.")
+    preview_rows: int = Field(default=5, description="How many rows a materialization shows. 0 shows none.")
+    webserver_url: str | None = Field(default=None, description="With it, each snapshot links to its run.")
+
+    def __init__(self, **fields: Any) -> None:
+        require_known_fields(type(self).__name__, fields, type(self).model_fields)
+        super().__init__(**{"catalog": IcebergCatalogResource(), **fields})
 
 
 def require_known_fields(owner: str, given: Mapping[str, Any], known: Iterable[str]) -> None:

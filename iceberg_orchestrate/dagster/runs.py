@@ -19,7 +19,7 @@ _BACKFILL = "dagster/backfill"
 def run_of(context: dg.OutputContext, keys: Sequence[str], on_rerun: str, webserver_url: str | None) -> Run:
     """The write key is a stored format: it has to be the same for a retry that a later version of this code runs."""
     partition = None if not keys else str(keys[0]) if len(keys) == 1 else f"{keys[0]}...{keys[-1]}"
-    step = internals.Step.of(context)
+    step = internals.Execution.of(context)
     if step is None:
         return Run(internals.run_id_of(context) or str(uuid.uuid4()), orchestrator="dagster", partition=partition)
     lineage = step.lineage()
@@ -39,7 +39,6 @@ def run_of(context: dg.OutputContext, keys: Sequence[str], on_rerun: str, webser
         generation=0 if generation == root_id else generation,
         first_attempt_at=step.created_at(first_id) if is_later_attempt else None,
         url=webserver_url and f"{webserver_url.rstrip('/')}/runs/{run.run_id}",
-        inputs=dict(step.reads.snapshots),
         labels={key: value for key, value in labels.items() if value},
     )
 

@@ -1,5 +1,6 @@
 """A sensor on the commits of Iceberg tables, whoever makes them."""
 
+import contextlib
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -9,13 +10,13 @@ import dagster as dg
 import orjson
 
 from ..consume.watcher import OPERATIONS, TableEvent
-from ..errors import InvalidArgument, require_choice
+from ..errors import InvalidArgument, NoSuchTable, require_choice
 from ..run import JOB, ORCHESTRATOR
 from ..spec.expressions import Expression
 from ..spec.filter_parser import as_expression
 from ..spec.metadata import Snapshot
 from ..spec.partitioning import as_list
-from ..steps.versions import readable_branch
+from ..steps.versions import readable_branch, version_of
 from . import internals, reports
 from .changed_partitions import changed_keys, existing_keys, source_partitioning, target_keys
 from .resources import IcebergCatalogResource
@@ -197,7 +198,12 @@ def _materializations(
         if latest and latest[0] and (latest[0].tags or {}).get(internals.DATA_VERSION_TAG) == version:
             continue
         snapshot_id = int(cause["snapshot_id"]) if cause["snapshot_id"] else None
-        metadata = reports.identity(place, snapshot_id) | ({"iceberg/reset": cause["reset"]} if cause["reset"] else {})
-        metadata |= reports.standard_metadata(place, snapshot_id) if place.catalog.table_exists(place.name) else {}
+        metadata = reports.identity(place.name, place.branch, snapshot_id) | (
+            {"iceberg/reset": cause["reset"]} if cause["reset"] else {}
+        )
+        with contextlib.suppress(NoSuchTable):
+            metadata |= reports.standard_metadata(
+                place.catalog.name, version_of(place.table, place.branch, snapshot_id)
+            )
         tags = {internals.DATA_VERSION_TAG: version}
         yield dg.AssetMaterialization(spec.key, metadata=metadata, partition=key or None, tags=tags)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,20 +12,17 @@ from ..api.catalog import Catalog
 from ..api.table import Table
 from ..errors import InvalidArgument, require_choice
 from ..run import MODES, ON_RERUN
+from ..spec.declared import as_schema
+from ..spec.expressions import Expression
 from ..spec.metadata import MAIN
 from ..spec.partitioning import as_list
-from ..steps.writing import Destination
-from .resources import IcebergCatalogResource
+from ..steps.actions import Overwrite, Upsert, action_named
+from ..steps.hints import ColumnHint
+from ..steps.inputs import Input
+from ..steps.output import Definition, Output
+from .resources import IcebergCatalogResource, TableStore
 
-RUN_TIME_KEYS = ("write_mode", "upsert_options")
-
-_KEYS = (
-    *RUN_TIME_KEYS,
-    *("table", "schema", "branch", "partition_expr", "partition_by", "sort_by", "table_properties", "timezone"),
-    *("schema_update_mode", "partition_spec_update_mode", "on_rerun", "preview_rows", "columns", "incremental"),
-)
-_COSTLY_TO_MISS = ("write_mode", "incremental")  # without them, rows are replaced or doubled
-_UPSERT_OPTIONS = ("join_cols", "when_matched_update_all", "when_not_matched_insert_all")
+_UPSERT_OPTIONS = ("join_cols", "when_matched_update_all", "when_not_matched_insert_all", "match_outside")
 
 
 @dataclass(frozen=True)
@@ -47,6 +43,10 @@ class Place:
     def table(self) -> Table:
         return self.catalog.table(self.name)
 
+    @property
+    def address(self) -> tuple[str, str, str]:
+        return self.catalog.name, self.name, self.branch
+
 
 def plain(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
     """Dagster hands over some metadata as the user wrote it, and some wrapped."""
@@ -62,49 +62,74 @@ def table_name(path: list[str], metadata: Mapping[str, Any], namespace: str | No
     return f"{_typed(metadata, 'schema', str, 'the name of a namespace') or namespace or prefix}.{name}"
 
 
-def near_misses(metadata: Mapping[str, Any]) -> Iterator[str]:
-    """Metadata is free-form, so a key that only looks misspelt gets a warning, unless ignoring it would do harm."""
-    for key in metadata.keys() - set(_KEYS):
-        for meant in difflib.get_close_matches(key.casefold(), _KEYS, n=1, cutoff=0.89):
-            message = f"The metadata key {key!r} means nothing to the Iceberg IO manager. Did you mean {meant!r}?"
-            if meant in _COSTLY_TO_MISS and meant not in metadata:
-                raise InvalidArgument(message)
-            yield message
+def place_of(manager: TableStore, path: list[str], metadata: Mapping[str, Any]) -> Place:
+    return Place.of(manager.catalog, table_name(path, metadata, manager.namespace), metadata.get("branch"))
 
 
-def destination(place: Place, metadata: Mapping[str, Any], default_mode: str) -> Destination:
-    mode = _choice(metadata, "write_mode", (default_mode, *(mode for mode in MODES if mode != default_mode)))
-    upsert = upsert_options(metadata) if mode == "upsert" else {}
-    if mode == "upsert" and not upsert.get("join_cols"):
-        raise InvalidArgument("An upsert needs its key. Add the metadata 'upsert_options': {'join_cols': ['id']}.")
-    partition_by = names(metadata, "partition_by")
-    return Destination(
-        table=place.name,
-        branch=place.branch,
-        mode=mode,
-        on=names(upsert, "join_cols") or (),
-        update=_typed(upsert, "when_matched_update_all", bool, "True or False") is not False,
-        insert=_typed(upsert, "when_not_matched_insert_all", bool, "True or False") is not False,
-        on_rerun=_choice(metadata, "on_rerun", ON_RERUN),
-        evolve_schema=updates(metadata, "schema_update_mode"),
-        timezone=_typed(metadata, "timezone", str, "a name such as 'UTC'"),
-        partition_by=partition_by,
-        sort_by=names(metadata, "sort_by") or (),
-        properties=_typed(metadata, "table_properties", Mapping, "a dict") or {},
+def is_incremental(metadata: Mapping[str, Any]) -> bool:
+    return plain(metadata).get("incremental") not in (None, False)
+
+
+def input_from(place: Place, metadata: Mapping[str, Any]) -> Input:
+    return Input(
+        place.table,
+        where=_typed(metadata, "where", str | Expression, "a filter"),
+        columns=names(metadata, "columns"),
+        branch=_typed(metadata, "branch", str, "the name of a branch or tag"),
+        snapshot_id=_typed(metadata, "snapshot_id", str | int, "a snapshot's id"),
+        home_branch=place.branch,
     )
 
 
-def upsert_options(metadata: Mapping[str, Any]) -> dict[str, Any]:
+def output(place: Place, metadata: Mapping[str, Any], declared: Mapping[str, Any], given: Mapping[str, Any]) -> Output:
+    """`metadata` is what `declared` and, at run time, `given` come to."""
+    mode = _choice(metadata, "write_mode", MODES) if "write_mode" in metadata else None
+    options = _upsert_options(declared) | _upsert_options(given)
+    upsert = Upsert(
+        names(options, "join_cols") or (),
+        _typed(options, "when_matched_update_all", bool, "True or False") is not False,
+        _typed(options, "when_not_matched_insert_all", bool, "True or False") is not False,
+        options.get("match_outside", "warn"),
+    )
+    is_overridden = "write_mode" in given and "upsert_options" not in given and mode != upsert.mode
+    schema_mode = _choice(metadata, "schema_update_mode", ("error", "update", "replace"))
+    return Output(
+        place.catalog,
+        place.name,
+        action=action_named(mode, upsert if options and not is_overridden else None),
+        default_action=Overwrite(),
+        branch=place.branch,
+        on_rerun=_choice(metadata, "on_rerun", ON_RERUN),
+        evolve_schema=schema_mode == "update",
+        replace_schema=schema_mode == "replace",
+        timezone=_typed(metadata, "timezone", str, "a name such as 'UTC'"),
+        definition=_definition(metadata),
+        is_draft=place.resource.diverts_writes,
+        protects_schema=place.resource.protect_schema,
+    )
+
+
+def _definition(metadata: Mapping[str, Any]) -> Definition:
+    columns = getattr(metadata.get("dagster/column_schema"), "columns", ())
+    rules = [(column, not column.constraints.nullable) for column in columns]
+    return Definition(
+        schema=None if metadata.get("table_schema") is None else as_schema(metadata["table_schema"]),
+        hints=[ColumnHint(c.name, c.type, must, must and c.constraints.unique, c.description) for c, must in rules],
+        partition_by=names(metadata, "partition_by"),
+        sort_by=names(metadata, "sort_by") or (),
+        properties=_typed(metadata, "table_properties", Mapping, "a dict") or {},
+        alters=True,
+        repartitions=_choice(metadata, "partition_spec_update_mode", ("error", "update")) == "update",
+    )
+
+
+def _upsert_options(metadata: Mapping[str, Any]) -> dict[str, Any]:
     given = metadata.get("upsert_options")
     given = given.model_dump() if given is not None and hasattr(given, "model_dump") else given
     options = _typed({"upsert_options": given}, "upsert_options", Mapping, "a dict") or {}
     for key in options:
         require_choice("key of upsert_options", key, _UPSERT_OPTIONS)
     return dict(options)
-
-
-def updates(metadata: Mapping[str, Any], key: str) -> bool:
-    return _choice(metadata, key, ("error", "update")) == "update"
 
 
 def names(metadata: Mapping[str, Any], key: str) -> list[str] | None:

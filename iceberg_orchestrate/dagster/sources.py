@@ -12,7 +12,7 @@ import dagster as dg
 from ..catalog.base import parse_identifier
 from ..errors import ConfigurationError
 from . import internals, settings
-from .io_manager import IcebergIOManager, place_of
+from .io_manager import IcebergIOManager
 from .resources import IcebergCatalogResource
 from .settings import Place
 
@@ -41,7 +41,7 @@ class Source:
                 f"The IO manager {self.io_manager_key!r} of the asset {self.label} is not an IcebergIOManager, so its "
                 "table is not known. Give the table's name instead, or AssetSpec.with_io_manager_key(...)."
             )
-        return place_of(manager, list(self.spec.key.path), settings.plain(self.spec.metadata))
+        return settings.place_of(manager, list(self.spec.key.path), settings.plain(self.spec.metadata))
 
 
 def sources_of(tables: Tables, catalog: IcebergCatalogResource | str | None = None) -> list[Source]:

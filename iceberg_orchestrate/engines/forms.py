@@ -15,18 +15,6 @@ from ..scan.rows import Rows, polars_frame
 from ..scan.table_scan import Scan
 
 
-class NoRows(Rows):
-    def __init__(self, schema: pa.Schema) -> None:
-        self._schema = schema
-
-    @property
-    def schema(self) -> pa.Schema:
-        return self._schema
-
-    def _tables(self, bounded: bool) -> Iterator[pa.Table]:
-        return iter(())
-
-
 def wanted_type(annotation: Any) -> Any:
     """Without `| None`, and without the list of a fan-in, whose items are loaded one by one."""
     inner = [argument for argument in typing.get_args(annotation) if argument is not type(None)]

@@ -43,6 +43,8 @@ CATALOG_PROPERTY = "spark.catalog-name"  # what Spark calls our catalog, if not 
 class SparkRows(RemoteRows):
     """Close it after the commit: until then the branch is what keeps expiry from the files."""
 
+    alters_table_first = True
+
     def __init__(self, frame: Any, handle: Handle) -> None:
         self._frame, self._handle = frame, handle
         self._spark_catalog = handle.backend.properties.get(CATALOG_PROPERTY, handle.backend.name)

@@ -8,11 +8,11 @@ from datetime import datetime, timedelta
 
 from ..catalog.base import Handle
 from ..commit.attempt import Attempt
+from ..commit.checkpoints import mirror_updates
 from ..commit.expired_keys import remember_keys
 from ..commit.loop import commit
 from ..commit.rerun import is_append, own_key
 from ..commit.undone import forget_branch
-from ..commit.watermarks import mirror_updates
 from ..errors import CatalogError, CorruptFile, InvalidArgument, StorageError, UnsafeOperation
 from ..spec.history import ancestry
 from ..spec.leases import leases_of

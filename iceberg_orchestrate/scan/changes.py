@@ -191,7 +191,7 @@ def _row_changes(
     if all(entry.status == ADDED and entry.file.content == DATA for entry in entries):
         yield from (("INSERT", rows) for rows in read_tasks(state, map(FileTask, entries), fields))
         return
-    before, after = (_tasks_touched(state, s, entries) for s in (_parent(state, snapshot), snapshot))
+    before, after = (tasks_touched(state, s, entries) for s in (parent_of(state, snapshot), snapshot))
     deleted: list[pa.Table] = []
     inserted = [task for path, task in after.items() if path not in before]
     for path, task in before.items():
@@ -212,7 +212,7 @@ def _row_changes(
     yield "INSERT", both.slice(old_count).filter(_occurrence(new) >= np.bincount(old, minlength=count)[new])
 
 
-def _parent(state: TableState, snapshot: Snapshot) -> Snapshot | None:
+def parent_of(state: TableState, snapshot: Snapshot) -> Snapshot | None:
     parent = state.metadata.snapshots.get(snapshot.parent_id or -1)
     if parent is None and not is_first(state.metadata, snapshot):
         raise HistoryExpired(
@@ -222,7 +222,7 @@ def _parent(state: TableState, snapshot: Snapshot) -> Snapshot | None:
     return parent
 
 
-def _tasks_touched(state: TableState, snapshot: Snapshot | None, entries: list[Entry]) -> dict[str, FileTask]:
+def tasks_touched(state: TableState, snapshot: Snapshot | None, entries: list[Entry]) -> dict[str, FileTask]:
     specs = state.metadata.specs
     everywhere = any(e.file.content == EQUALITY_DELETES and specs[e.file.spec_id].unpartitioned for e in entries)
     keys = (entry.file.partition_key for entry in entries)

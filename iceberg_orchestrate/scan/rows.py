@@ -40,6 +40,18 @@ class Rows(ABC):
         return self.to_batches().__arrow_c_stream__(requested_schema)
 
 
+class NoRows(Rows):
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema = schema
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._schema
+
+    def _tables(self, bounded: bool) -> Iterator[pa.Table]:
+        return iter(())
+
+
 def pandas_frame(table: pa.Table) -> Any:
     """Integers and booleans beside a null get pandas' nullable types, since a float cannot hold every long."""
     pandas = import_extra("pandas", "pandas")

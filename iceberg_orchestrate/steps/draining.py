@@ -1,58 +1,52 @@
-"""A step that turns all that is new in one table into rows of another, batch after batch."""
+"""Running a step whose host calls its function: not at all if it has written before, or batch after batch."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from ..api.catalog import Catalog
-from ..api.table import Audit
-from ..consume.consumer import Batch, Consumer
-from ..errors import IcebergError
-from ..run import GENERATION, WRITE_KEY, Run
-from ..scan.changes import Changes
-from ..spec.metadata import Snapshot
+from ..consume.consumer import Batch, Polled
+from ..run import GENERATION
 from ..write.results import result_of
-from .incremental import destination_for
-from .reruns import drop_earlier_tries, history_of
-from .writing import Destination, Written, write
+from .inputs import Followed
+from .output import Output
+from .result import StepResult
+from .retries import tries_of
+from .step import Step
+
+# Gets the step and each followed input's batch, and gives each output's data.
+Produce = Callable[[Step, Mapping[str, Batch | None]], Sequence[Any]]
 
 
-@dataclass(frozen=True)
-class _Batches(Written):
-    snapshots: tuple[Snapshot, ...] = ()
-
-    def partitions(self) -> list[dict[str, str]]:
-        with contextlib.suppress(IcebergError):
-            return Changes(self.table._handle.load(), self.snapshots).partitions() if self.table else []
-        return []
-
-
-def drain(
-    catalog: Catalog,
-    consumer: Consumer,
-    destination: Destination,
-    transform: Callable[[Batch], Any],
-    run: Run,
-    audit: Audit = None,
-    full_refresh: bool = False,
-) -> Written | None:
+def run_step(
+    outputs: Sequence[Output], produce: Produce, followed: Mapping[str, Followed], full_refresh: bool = False
+) -> list[StepResult] | None:
     """Reports all that the run has written, in earlier tries too. None if nothing was new, then or now."""
-    drop_earlier_tries(catalog, destination, run)
+    step = Step(lambda: outputs, full_refresh=full_refresh)
+    if not followed:
+        # Asked first, so that a retry neither calls the function nor misses files that have been archived since.
+        return step.earlier_results() or step.commit(list(zip(outputs, produce(step, {}), strict=True)))
+    polls = {name: step.follow(name, source) for name, source in followed.items()}
     # Only up to here, or a source that never pauses would keep the step from ending.
-    goal = consumer._source.load().metadata.head(consumer.branch)
-    last: Written | None = None
-    while batch := consumer.poll(full_refresh and last is None):
-        to = destination_for(destination, [consumer.reads], [batch])
-        last = write(catalog, to, transform(batch), run=run, consumed=batch, audit=audit)
-        if last.table is None or goal is None or batch._end.position >= goal.position:
+    goals = {name: polled.head_position for name, polled in polls.items()}
+    results, has_written = [step.unchanged(to) for to in outputs], False
+    while any(polled.batch for polled in polls.values()):
+        data = produce(step, {name: polled.batch for name, polled in polls.items()})
+        results, has_written = step.commit(list(zip(outputs, data, strict=True))), True
+        if results[0].state is None or all(_has_reached(polls[name], goal) for name, goal in goals.items()):
             break
-    mark = (run.write_key, str(run.generation))
-    history = history_of(catalog, destination.table, destination.branch)
-    own = [s for s in history if (s.summary.get(WRITE_KEY), s.summary.get(GENERATION)) == mark]
-    if not own:
-        return last
-    table = catalog.table(destination.table)
-    return _Batches(table.name, table, destination.branch, result_of(own, own[0], skipped=last is None), tuple(own))
+        step = Step(lambda: outputs)
+        polls = {name: step.follow(name, source) for name, source in followed.items()}
+    totals = [_with_earlier_batches(to, last, has_written) for to, last in zip(outputs, results, strict=True)]
+    return totals if has_written or any(total.snapshots for total in totals) else None
+
+
+def _has_reached(polled: Polled, goal: tuple[int, int]) -> bool:
+    return polled.batch is None or polled.batch._end.position >= goal
+
+
+def _with_earlier_batches(to: Output, last: StepResult, has_written: bool) -> StepResult:
+    generation = str(to.run and to.run.generation)
+    own = [snapshot for snapshot in tries_of(to, last.state) if snapshot.summary.get(GENERATION) == generation]
+    return replace(last, result=result_of(own, own[0], skipped=not has_written), snapshots=tuple(own)) if own else last

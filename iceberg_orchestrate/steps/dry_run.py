@@ -9,23 +9,22 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..api.catalog import Catalog
 from ..api.table import Table
 from ..commit.attempt import Attempt
 from ..commit.refs import create_ref
 from ..commit.snapshots import write_base
-from ..errors import NoSuchTable
-from ..run import Run
 from ..scan.table_scan import Scan, bind_filter
 from ..spec.arrow_types import arrow_schema
+from ..spec.redefinition import replaced_schema
 from ..storage.state import TableState
 from ..write.gaps import NullColumns
 from ..write.kept_values import GivenRows
-from ..write.new_rows import Conversion, conformed, upsert_patches
+from ..write.new_rows import conformed, schema_updates, upsert_patches
 from ..write.patches import patches_of
-from ..write.unit_of_work import UnitOfWork
-from .first_write import check_rows, makes_table, planned, with_zones
-from .writing import Destination
+from .first_write import check_rows, makes_table, planned, shaped
+from .guards import require_whole_overwrite
+from .output import Output
+from .retries import done_before
 
 
 @dataclass(frozen=True)
@@ -36,32 +35,37 @@ class Rehearsal:
     skipped: bool = False
 
 
-def rows_at_stake(catalog: Catalog, to: Destination, run: Run) -> int:
-    """The rows that an overwrite would remove: exactly for "overwrite", and at most for "overwrite_partitions"."""
-    state = _state(catalog, to) if to.mode.startswith("overwrite") else None
-    if state is None or _done_before(state, to, run):
+def rows_at_stake(to: Output) -> int:
+    """The rows that the write would remove: exactly if it replaces all that it owns, and otherwise at most."""
+    state = to.load() if to.chosen.replaces else None
+    if state is None or done_before([to], [state]):
         return 0
     schema = state.metadata.schema
     bound = bind_filter(to.owned_rows(arrow_schema(schema.fields)), schema)
     return Scan(state, write_base(state.metadata, to.branch), schema.fields, bound).count()
 
 
-def rehearse(catalog: Catalog, to: Destination, data: Any, run: Run) -> Rehearsal:
-    """`writing.write`, for data whose parts have one schema."""
-    state = _state(catalog, to)
-    if state and _done_before(state, to, run):
+def rehearse(to: Output, data: Any) -> Rehearsal:
+    """A step's commit, for data whose parts have one schema."""
+    state = to.load()
+    if done_before([to], [state]):
         return Rehearsal(skipped=True)
-    known = state.metadata.schema.names if state else []
-    creates_table = state is None
-    if state is None:
+    known, creates_table = state.metadata.schema.names if state else [], state is None
+    if state is None or to.replace_schema:
         patches = patches_of(data, None, to.timezone, with_absent=False)
         first = next(patches)
-        if not makes_table(to, first.rows.schema, has_rows=first.rows.num_rows > 0):
+        schema, data = shaped(to, first.rows.schema, [first.rows]), itertools.chain([first], patches)
+        if state:
+            require_whole_overwrite(to)
+            replaced = replaced_schema(state.metadata, schema, to.definition.schema is not None)
+            state = state.after(schema_updates(state.metadata, replaced))
+        elif makes_table(to, schema, has_rows=first.rows.num_rows > 0):
+            state = planned(to, schema)
+        else:
             return Rehearsal()
-        state, data = planned(catalog, to, with_zones(first.rows.schema, to)), itertools.chain([first], patches)
     count, needed = check_rows(_parts(state, to, data), to)
-    schema = needed or state.metadata.schema
-    return Rehearsal(count, creates_table, tuple((f.name, str(f.type)) for f in schema.fields if f.name not in known))
+    fields = (needed or state.metadata.schema).fields
+    return Rehearsal(count, creates_table, tuple((f.name, str(f.type)) for f in fields if f.name not in known))
 
 
 def rehearse_tag(table: Table, name: str, snapshot_id: int | str | None, replace: bool) -> int:
@@ -69,10 +73,10 @@ def rehearse_tag(table: Table, name: str, snapshot_id: int | str | None, replace
     return create_ref(Attempt(table._writable.load(), {}), name, "tag", snapshot_id, replace)
 
 
-def _parts(state: TableState, to: Destination, data: Any) -> Iterator[tuple[TableState, pa.Table]]:
+def _parts(state: TableState, to: Output, data: Any) -> Iterator[tuple[TableState, pa.Table]]:
     """The rows in the table's types, with the warnings of the real write."""
-    conversion = Conversion(to.evolve_schema, to.timezone)
-    if to.mode == "upsert":
+    conversion = to.conversion
+    if to.chosen.holds_data:
         state, patches = upsert_patches(state, data, conversion)
         yield state, GivenRows.of(patches, state.metadata.schema.fields, to.timezone).rows
         return
@@ -81,15 +85,3 @@ def _parts(state: TableState, to: Destination, data: Any) -> Iterator[tuple[Tabl
         null_columns.note(rows)
         yield (state := under), rows
     null_columns.warn(state.name, state.metadata.schema)
-
-
-def _state(catalog: Catalog, to: Destination) -> TableState | None:
-    try:
-        return catalog.table(to.table)._handle.load()
-    except NoSuchTable:
-        return None
-
-
-def _done_before(state: TableState, to: Destination, run: Run) -> bool:
-    work = UnitOfWork(to.mode, to.branch, run, to.on_rerun, (), appends=to.mode == "append")
-    return work.done_before(state) is not None

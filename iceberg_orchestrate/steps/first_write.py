@@ -8,98 +8,116 @@ from __future__ import annotations
 
 import itertools
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
-from ..api.catalog import Catalog, new_table
-from ..api.table import Table
-from ..catalog.base import parse_identifier
+from ..api.catalog import new_table
+from ..catalog.base import NewTable
 from ..commit.scratch import Scratch
 from ..commit.snapshots import require_ref_name
+from ..errors import AlreadyExists
 from ..kernels.common_types import is_untyped
 from ..spec.arrow_types import arrow_schema
 from ..spec.binding import bind
 from ..spec.expressions import TRUE
-from ..spec.partitioning import as_list
 from ..spec.types import Schema
 from ..storage.state import TableState
 from ..write.conform import require_timezone
 from ..write.data_files import Layout
-from ..write.new_rows import Conversion, confined, conformed
+from ..write.new_rows import confined, conformed
 from ..write.patches import is_in_memory, patches_of
 from ..write.sources import RemoteRows
 from ..write.upsert import index_keys, key_columns
 from .held import Held
-
-if TYPE_CHECKING:
-    from .writing import Destination
+from .hints import with_hints
+from .output import Output
 
 logger = logging.getLogger("iceberg_orchestrate")
 
 
-def create_for(catalog: Catalog, to: Destination, data: Any, cleanup: ExitStack) -> tuple[Table | None, Any]:
-    """The table, unless the data has nothing to make one from; and the data, still whole."""
+def schema_for(to: Output, data: Any, cleanup: ExitStack, *, is_new: bool = True) -> tuple[pa.Schema | None, Any]:
+    """The schema of a table made for this data, unless the data shows none; and the data, still whole."""
     require_timezone(to.timezone)
-    is_upsert = to.mode == "upsert"
-    if isinstance(data, RemoteRows) and not is_upsert:  # its rows are out of reach
-        held, schema = None, data.schema if to.schema is None else to.schema
+    declared, in_process = to.definition.schema, to.chosen.holds_data
+    if isinstance(data, RemoteRows) and not in_process:  # its rows are out of reach
+        held, found = None, data.schema if declared is None else declared
     else:
-        declared = None if to.schema is None else planned(catalog, to, to.schema).metadata.schema
-        patches = patches_of(data, declared, to.timezone, with_absent=is_upsert)
+        guide = None if declared is None else planned(to, declared).metadata.schema
+        patches = patches_of(data, guide, to.timezone, with_absent=in_process)
         held = cleanup.enter_context(closing(Held()))
-        held.fill(patches, may_spill=not (is_upsert or is_in_memory(data)))
-        schema = held.schema if to.schema is None else to.schema
-        data = list(held) if is_in_memory(data) else itertools.chain(held, patches)
+        held.fill(patches, may_spill=not (in_process or is_in_memory(data)))
+        found, data = held.schema, list(held) if is_in_memory(data) else itertools.chain(held, patches)
+    schema = shaped(to, found, _Tables(held))
+    if not is_new:
+        return schema, data
     if not makes_table(to, schema, has_rows=held is None or held.rows > 0):
         return None, []
-    schema = with_zones(schema, to)
-    state = planned(catalog, to, schema)
     if held:
-        parts = conformed(state, iter(held), Conversion(to.evolve_schema, to.timezone))
-        check_rows(parts, to)
-    settings = _partition_by(to, schema), to.sort_by, to.properties, to.format_version
-    return catalog.create_table(to.table, schema, *settings, exist_ok=True), data
+        check_rows(conformed(planned(to, schema), iter(held), to.conversion), to)
+    return schema, data
 
 
-def makes_table(to: Destination, schema: pa.Schema, *, has_rows: bool) -> bool:
+class _Tables:
+    def __init__(self, held: Held | None) -> None:
+        self._held = held
+
+    def __iter__(self) -> Any:
+        return (patch.rows for patch in self._held or ())
+
+
+def shaped(to: Output, found: pa.Schema, rows: Iterable[pa.Table]) -> pa.Schema:
+    """What is declared wins over what the data shows. Naming the zone of naive times says that they are instants."""
+    if to.definition.schema is not None:
+        return to.definition.schema
+    zoned = (
+        f.with_type(pa.timestamp(f.type.unit, "UTC")) if to.timezone and pa.types.is_timestamp(f.type) else f
+        for f in found
+    )
+    return with_hints(pa.schema(zoned), to.definition.hints, rows, to.timezone)
+
+
+def makes_table(to: Output, schema: pa.Schema, *, has_rows: bool) -> bool:
     """Types that are guessed from no rows would refuse the next write."""
-    if to.schema is not None or (len(schema) and has_rows):
+    if to.definition.schema is not None or (len(schema) and has_rows):
         return True
     if untyped := [f.name for f in schema if is_untyped(f.type)]:
         logger.warning("%s is not created: the data has no rows to show the type of %r.", to.table, untyped[0])
     return len(schema) > 0 and not untyped
 
 
-def with_zones(schema: pa.Schema, to: Destination) -> pa.Schema:
-    """Naming the zone of naive times says that they are points in time."""
-    if not to.timezone or to.schema is not None:
-        return schema
-    is_timestamp = pa.types.is_timestamp
-    return pa.schema(f.with_type(pa.timestamp(f.type.unit, "UTC")) if is_timestamp(f.type) else f for f in schema)
+def create(to: Output, schema: pa.Schema, properties: dict[str, str]) -> TableState:
+    """A table that a rival has just made is taken as it is."""
+    planned(to, schema)
+    backend, identifier = to.handle.backend, to.handle.identifier
+    backend.ensure_namespace(identifier[:-1], {})
+    try:
+        return backend.create_table(identifier, _new_table(to, schema, properties))
+    except AlreadyExists:
+        return to.handle.load()
 
 
-def planned(catalog: Catalog, to: Destination, schema: pa.Schema) -> TableState:
-    """The table as it would be made. Raises for a mistake in the destination."""
+def planned(to: Output, schema: pa.Schema) -> TableState:
+    """The table as it would be made. Raises for a mistake in the output."""
     require_ref_name(to.branch)
-    table = new_table(schema, _partition_by(to, schema), to.sort_by, to.properties, to.format_version)
-    state = TableState(parse_identifier(to.table), table.metadata_at("/"), "", catalog._backend.storage)
+    table = _new_table(to, schema, {})
+    state = TableState(to.handle.identifier, table.metadata_at("/"), "", to.handle.backend.storage)
     Layout.of(state, Scratch())
     bind(to.owned_rows(arrow_schema(table.schema.fields)), table.schema)
-    if to.mode == "upsert":
-        key_columns(table.schema, as_list(to.on))
+    if to.chosen.keys is not None:
+        key_columns(table.schema, to.chosen.keys)
     return state
 
 
-def check_rows(parts: Iterable[tuple[TableState, pa.Table]], to: Destination) -> tuple[int, Schema | None]:
+def check_rows(parts: Iterable[tuple[TableState, pa.Table]], to: Output) -> tuple[int, Schema | None]:
     """Make the checks that a write makes of conformed rows. Returns their number, and the schema that they need."""
     count, schema = 0, None
     key_parts: list[pa.Table] = []
     for state, pairs in itertools.groupby(parts, key=lambda pair: pair[0]):
         schema = state.metadata.schema
-        keys = key_columns(schema, as_list(to.on)) if to.mode == "upsert" else []
+        keys = [] if to.chosen.keys is None else key_columns(schema, to.chosen.keys)
         tables: Iterable[pa.Table] = (rows for _, rows in pairs)
         if (owned := to.owned_rows(arrow_schema(schema.fields))) is not TRUE:
             tables = confined(((rows, rows) for rows in tables), owned, schema)
@@ -111,7 +129,13 @@ def check_rows(parts: Iterable[tuple[TableState, pa.Table]], to: Destination) ->
     return count, schema
 
 
-def _partition_by(to: Destination, schema: pa.Schema) -> Any:
-    if to.partition_by is not None:
-        return to.partition_by
+def partition_terms(to: Output, schema: pa.Schema) -> Sequence[str]:
+    if to.definition.partition_by is not None:
+        return to.definition.partition_by
     return [part.partition_term(schema) for part in to.slices[0]] if to.slices else []
+
+
+def _new_table(to: Output, schema: pa.Schema, properties: dict[str, str]) -> NewTable:
+    wanted = to.definition
+    settings = {**wanted.properties, **properties}
+    return new_table(schema, partition_terms(to, schema), wanted.sort_by, settings, wanted.format_version)

@@ -1,10 +1,11 @@
-"""Rollback and undo in two steps, so that a person can see what would be lost and then lose no more than that."""
+"""Rollback and undo that lose no more than was meant: by a person who has seen the plan, or by a task's first try."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from ..api.overview import Commit, commits_of
 from ..api.table import Table
@@ -12,8 +13,12 @@ from ..catalog.base import Handle
 from ..commit import refs
 from ..commit.attempt import Attempt
 from ..commit.loop import commit
-from ..errors import CommitConflict
-from ..spec.history import ancestry
+from ..commit.staged import is_write, origins
+from ..commit.undone import undone_on
+from ..errors import CommitConflict, UnsafeOperation
+from ..run import JOB, RUN_ID
+from ..spec.history import ancestry, changes_rows, snapshots_after
+from ..spec.metadata import to_ms
 
 
 @dataclass(frozen=True)
@@ -47,8 +52,8 @@ def plan_rollback(table: Table, snapshot_id: int | str, branch: str) -> Reversal
     return _plan(table, branch, lambda attempt: refs.roll_back(attempt, branch, snapshot_id))
 
 
-def plan_undo(table: Table, run_id: str, branch: str) -> Reversal:
-    return _plan(table, branch, lambda attempt: refs.undo_run(attempt, branch, run_id))
+def plan_undo(table: Table, run_id: str, branch: str, job: str | None = None) -> Reversal:
+    return _plan(table, branch, lambda attempt: refs.undo_run(attempt, branch, run_id, job))
 
 
 def _plan(table: Table, branch: str, move: Callable[[Attempt], int | None]) -> Reversal:
@@ -59,3 +64,30 @@ def _plan(table: Table, branch: str, move: Callable[[Attempt], int | None]) -> R
     lost = itertools.takewhile(lambda snapshot: snapshot.id != target_id, ancestry(metadata, head))
     dropped = tuple(commits[snapshot.id] for snapshot in lost)
     return Reversal(branch, head.id if head else None, target_id, dropped, table._handle, metadata.uuid, move)
+
+
+def roll_back_once(table: Table, branch: str, snapshot_id: int | str, first_attempt_at: datetime | None) -> None:
+    """A retry never takes away what others have committed since the first attempt."""
+    if first_attempt_at is not None:
+        metadata = table._handle.load().metadata
+        above = snapshots_after(metadata, metadata.snapshot(snapshot_id).id, metadata.existing_head(branch)) or []
+        writes = list(filter(changes_rows, above))
+        newer = [s for s in writes if s.timestamp_ms >= to_ms(first_attempt_at, "first_attempt_at")]
+        if newer and newer == writes:  # all that was to go is gone
+            return
+        if newer:
+            raise UnsafeOperation(
+                f"{table.name} was written to after this rollback was first tried, in snapshot {newer[0].id}, and "
+                "those rows would be lost too. If they should be, start the rollback anew."
+            )
+    table.rollback(snapshot_id, branch=branch)
+
+
+def undo_once(table: Table, branch: str, run_id: str, job: str | None = None) -> None:
+    """A run whose writes the table still knows of, but no longer has on the branch, is undone already."""
+    metadata = table._handle.load().metadata
+    by_run = (s for s in metadata.snapshots.values() if s.summary.get(RUN_ID) == run_id and is_write(s))
+    own = origins(metadata, (snapshot for snapshot in by_run if job in (None, snapshot.summary.get(JOB, ""))))
+    held = origins(metadata, (s for name in metadata.branches for s in ancestry(metadata, metadata.head(name))))
+    if not own or (own & held) - undone_on(metadata, branch):
+        table.undo(run_id, branch=branch, job=job)

@@ -18,6 +18,14 @@ from .new_rows import schema_updates
 from .unit_of_work import Alteration
 
 
+def partitioning_updates(metadata: TableMetadata, partition_by: Sequence[str]) -> list[Update]:
+    earlier = [*metadata.specs.values(), metadata.spec]
+    spec = build_spec(as_list(partition_by), metadata.schema, earlier, metadata.last_partition_id)
+    if metadata.format_version == 1:
+        spec = keep_v1_positions(spec, metadata.spec, metadata.last_partition_id)
+    return change_spec(metadata, spec)
+
+
 class Alterations(ABC):
     """Changes to a table's definition. On a Table each commits at once; in a transaction, with the rest."""
 
@@ -47,15 +55,7 @@ class Alterations(ABC):
 
     def set_partitioning(self, partition_by: Sequence[str]) -> None:
         """For new files. Old ones stay as they are until a compaction moves them."""
-
-        def alteration(metadata: TableMetadata) -> list[Update]:
-            earlier = [*metadata.specs.values(), metadata.spec]
-            spec = build_spec(as_list(partition_by), metadata.schema, earlier, metadata.last_partition_id)
-            if metadata.format_version == 1:
-                spec = keep_v1_positions(spec, metadata.spec, metadata.last_partition_id)
-            return change_spec(metadata, spec)
-
-        self._alter(alteration)
+        self._alter(lambda metadata: partitioning_updates(metadata, partition_by))
 
     def set_sort_order(self, sort_by: Sequence[str]) -> None:
         self._alter(lambda metadata: change_sort_order(metadata, build_sort_order(as_list(sort_by), metadata.schema)))

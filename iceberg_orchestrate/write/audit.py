@@ -14,23 +14,30 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..catalog.base import Handle
 from ..commit.attempt import Attempt
 from ..commit.change import Change
-from ..commit.loop import commit
+from ..commit.checkpoints import mirror_updates
+from ..commit.loop import Target, Together, commit_together
 from ..commit.publish import fast_forward
 from ..commit.refs import drop_ref
-from ..commit.scratch import Scratch
 from ..commit.snapshots import write_base
 from ..commit.staged import AUDIT_BRANCH_PREFIX
-from ..commit.watermarks import mirror_updates
-from ..errors import AuditFailed, CommitConflict, InvalidArgument, MissingFile, NoSuchSnapshot, pass_on_if_interrupt
+from ..errors import (
+    AuditFailed,
+    CommitConflict,
+    InvalidArgument,
+    MissingFile,
+    NoSuchSnapshot,
+    Remedy,
+    Setting,
+    pass_on_if_interrupt,
+)
 from ..scan.table_scan import Scan, new_scan
 from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata
 from ..spec.updates import remove_ref, set_ref
 from ..storage.state import TableState
 from .results import WriteResult
-from .unit_of_work import UnitOfWork
+from .unit_of_work import UnitOfWork, done_together
 
 # A check gets the staged snapshot. It passes by returning None or something true.
 Check: TypeAlias = Callable[[Scan], object]
@@ -51,34 +58,71 @@ class _Staged:
     changes: list[Change | None]  # what the checks saw. No other may reach the target
 
 
-def commit_audited(
-    handle: Handle, work: UnitOfWork, checks: Sequence[Check], scratch: Scratch, table_uuid: str
-) -> WriteResult:
-    branch, staged_id = f"{AUDIT_BRANCH_PREFIX}{uuid.uuid4().hex[:12]}", None
+@dataclass(frozen=True)
+class Audited:
+    target: Target
+    work: UnitOfWork
+    checks: Sequence[Check]
+
+
+def commit_audited(writes: Sequence[Audited]) -> Together[list[WriteResult]]:
+    """Several tables are staged in one commit, and published in one, if every check of every table passes."""
+    targets, works = [write.target for write in writes], [write.work for write in writes]
+    branch = f"{AUDIT_BRANCH_PREFIX}{uuid.uuid4().hex[:12]}"
+    staged_ids: list[int | None] = [None] * len(writes)
     for _ in range(_MAX_AUDITS):
-        work.forget_snapshot_ids()
-        done = commit(handle, partial(_stage, work, branch, staged_id), scratch, table_uuid)
-        staged, staged_id = done.result, done.result.head_id
-        try:
-            if not staged.result.skipped:
-                _run_checks(done.state, checks, staged.result, branch if staged_id else "", work.branch)
-        except AuditFailed as failure:
-            # With nothing staged the checks read the target's own head, which no branch keeps from expiry.
-            may_be_expired = staged_id is None and isinstance(failure.__cause__, MissingFile)
-            if not may_be_expired or staged.result.head_id in handle.load().metadata.snapshots:
-                raise
-            continue
-        if staged_id is None:
-            return staged.result
+        for work in works:
+            work.forget_snapshot_ids()
+        done = commit_together(targets, partial(_stage, works, branch, staged_ids))
+        staged_ids = [staged.head_id for staged in done.result]
         with contextlib.suppress(_Stale):
-            return commit(handle, partial(_publish, work, branch, staged), scratch, table_uuid).result
+            outcomes = map(partial(_audit, branch), writes, done.states, done.result)
+            if failures := [failure for failure in outcomes if failure]:
+                raise _as_one(failures, len(writes))
+            if not any(staged_ids):
+                return Together(done.states, [staged.result for staged in done.result])
+            return commit_together(targets, partial(_publish, works, branch, done.result))
     raise CommitConflict(
-        f"Other writers changed the same rows of {handle.name} during each of {_MAX_AUDITS} audits, and nothing was "
-        "published. Try again when they are quieter."
+        f"Other writers changed the same rows of {' and '.join(target.handle.name for target in targets)} during each "
+        f"of {_MAX_AUDITS} audits, and nothing was published. Try again when they are quieter."
     )
 
 
-def _stage(work: UnitOfWork, branch: str, earlier_id: int | None, attempt: Attempt) -> _Staged:
+def _audit(branch: str, write: Audited, state: TableState, staged: _Staged) -> AuditFailed | None:
+    if staged.result.skipped or not write.work.writes:
+        return None
+    try:
+        _run_checks(state, write.checks, staged.result, branch if staged.head_id else "", write.work.branch)
+    except AuditFailed as failure:
+        # With nothing staged the checks read the target's own head, which no branch keeps from expiry.
+        may_be_expired = staged.head_id is None and isinstance(failure.__cause__, MissingFile)
+        if may_be_expired and staged.result.head_id not in write.target.handle.load().metadata.snapshots:
+            raise _Stale from None
+        return failure
+    return None
+
+
+def _as_one(failures: Sequence[AuditFailed], tables: int) -> AuditFailed:
+    if tables == 1:
+        return failures[0]
+    first, cause = failures[0], " ".join(failure.cause for failure in failures)
+    whole = AuditFailed(
+        f"None of the {tables} tables was published. {cause}", first.branch, first.snapshot_id, first.remedy
+    )
+    whole.__cause__ = first.__cause__
+    return whole
+
+
+def _stage(
+    works: Sequence[UnitOfWork], branch: str, earlier_ids: Sequence[int | None], attempts: Sequence[Attempt]
+) -> list[_Staged]:
+    done: Sequence[WriteResult | None] | None = done_together(works, [attempt.base for attempt in attempts])
+    return list(map(partial(_stage_one, branch), works, attempts, earlier_ids, done or [None] * len(works)))
+
+
+def _stage_one(
+    branch: str, work: UnitOfWork, attempt: Attempt, earlier_id: int | None, done: WriteResult | None
+) -> _Staged:
     metadata = attempt.metadata
     _require_branch_at(metadata, branch, earlier_id)
     start = write_base(metadata, work.branch)
@@ -88,7 +132,7 @@ def _stage(work: UnitOfWork, branch: str, earlier_id: int | None, attempt: Attem
         attempt.apply([set_ref(branch, Ref(start.id, "branch")), *mirror_updates(metadata, branch, start, found_on)])
     elif branch in metadata.refs:
         attempt.apply([remove_ref(branch)])
-    result = work.stage(attempt, onto=branch)
+    result = done or work.stage(attempt, onto=branch)
     head = attempt.metadata.head(branch)
     if head and head != start:
         attempt.apply([set_ref(branch, Ref(head.id, "branch", max_ref_age_ms=STAGING_KEPT_FOR_MS))])
@@ -97,17 +141,23 @@ def _stage(work: UnitOfWork, branch: str, earlier_id: int | None, attempt: Attem
     return _Staged(start, head.id if head and head != start else None, result, [step.change for step in work.writes])
 
 
-def _publish(work: UnitOfWork, branch: str, staged: _Staged, attempt: Attempt) -> WriteResult:
-    _require_branch_at(attempt.metadata, branch, staged.head_id)
-    if write_base(attempt.metadata, work.branch) == staged.start:
-        fast_forward(attempt, branch, work.branch)
-        result = staged.result
-    else:
-        result = work.stage(attempt)
-        if not result.skipped and [step.change for step in work.writes] != staged.changes:
+def _publish(
+    works: Sequence[UnitOfWork], branch: str, all_staged: Sequence[_Staged], attempts: Sequence[Attempt]
+) -> list[WriteResult]:
+    tables = list(zip(works, all_staged, attempts, strict=True))
+    moved = [write_base(attempt.metadata, work.branch) != staged.start for work, staged, attempt in tables]
+    done = done_together(works, [attempt.base for attempt in attempts]) if any(moved) else None
+    results = []
+    for (work, staged, attempt), has_moved in zip(tables, moved, strict=True):
+        _require_branch_at(attempt.metadata, branch, staged.head_id)
+        results.append(work.stage(attempt) if has_moved and not done else staged.result)
+        if not done and has_moved and [step.change for step in work.writes] != staged.changes:
             raise _Stale
-    drop_ref(attempt, branch, "branch")
-    return result
+        if staged.head_id and not done and not has_moved:
+            fast_forward(attempt, branch, work.branch)
+        if staged.head_id:
+            drop_ref(attempt, branch, "branch")
+    return done or results
 
 
 def _require_branch_at(metadata: TableMetadata, branch: str, snapshot_id: int | None) -> None:
@@ -130,9 +180,10 @@ def _run_checks(state: TableState, checks: Sequence[Check], result: WriteResult,
             failures.append(f"{name} raised {type(error).__name__}: {error}")
             cause = cause or error
     if failures:
-        look = f" The staged rows are on the branch {branch!r}: table.scan(ref={branch!r})." if branch else ""
+        look = f" The staged rows are on the branch {branch!r}." if branch else ""
+        remedy = Remedy("To look at them, scan the table with {}.", Setting("ref", branch)) if branch else None
         message = f"The audit of {state.name} failed, and {target!r} is untouched: {'; '.join(failures)}.{look}"
-        raise AuditFailed(message, branch, result.snapshot_id) from cause
+        raise AuditFailed(message, branch, result.snapshot_id, remedy) from cause
 
 
 def _passes(outcome: Any) -> bool:

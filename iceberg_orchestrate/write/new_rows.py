@@ -62,6 +62,10 @@ class NewRows:
     conversion: Conversion
     files: tuple[DataFile, ...]
 
+    @property
+    def tasks(self) -> list[FileTask]:
+        return [FileTask(Entry(ADDED, 0, 0, 0, file)) for file in self.files]
+
     def evolution(self, metadata: TableMetadata) -> list[Update]:
         """The schema changes that the rows need of the table as it is now."""
         if not self.conversion.evolve_schema:
@@ -79,9 +83,8 @@ class NewRows:
             then.schema == now.schema or files_fit(renamed.fields, now.schema.fields, now.format_version)
         ):
             return self
-        tasks = [FileTask(Entry(ADDED, 0, 0, 0, file)) for file in self.files]
         return write_new_rows(
-            state, self.last_shared_id, read_tasks(self.written_under, tasks, renamed.fields), scratch, warns=False
+            state, self.last_shared_id, read_tasks(self.written_under, self.tasks, renamed.fields), scratch, warns=False
         )
 
     def _renamed(self, metadata: TableMetadata) -> Schema:
@@ -132,6 +135,15 @@ def conformed(state: TableState, data: Any, conversion: Conversion) -> Iterator[
     for under, patch in _evolving(state, patches, conversion):
         schema = under.metadata.schema
         yield under, conform(with_defaults(patch, schema, timezone), schema.fields, timezone)
+
+
+def first_schema(data: Any, guide: Schema | None, timezone: str | None) -> tuple[pa.Schema, Any]:
+    """The columns of the data's first part; and the data, still whole."""
+    if isinstance(data, RemoteRows):
+        return data.schema, data
+    patches = patches_of(data, guide, timezone)
+    first = list(itertools.islice(patches, 1))
+    return first[0].rows.schema if first else pa.schema([]), itertools.chain(first, patches)
 
 
 def upsert_patches(state: TableState, data: Any, conversion: Conversion) -> tuple[TableState, tuple[Patch, ...]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..commit.watermarks import carries_watermark
+from ..commit.checkpoints import carries_checkpoint
 from ..run import WRITE_MODE
 from ..spec.history import changes_rows
 from ..spec.metadata import Snapshot
@@ -44,4 +44,4 @@ def result_of(snapshots: Sequence[Snapshot], head: Snapshot | None, skipped: boo
 
 def _only_notes_a_write(snapshot: Snapshot) -> bool:
     """On a branch, a write that changed nothing leaves an empty snapshot, for publishing to check its filter."""
-    return WRITE_MODE in snapshot.summary and not changes_rows(snapshot) and not carries_watermark(snapshot)
+    return WRITE_MODE in snapshot.summary and not changes_rows(snapshot) and not carries_checkpoint(snapshot)

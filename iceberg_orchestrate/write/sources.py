@@ -18,6 +18,7 @@ class RemoteRows(ABC):
     """Rows that other machines can write into data files themselves. Iterating brings them here instead."""
 
     within: Expression = TRUE  # a filter that every row has to pass, beside an overwrite's own
+    alters_table_first = False  # a change of schema has to be committed before the files can be written
 
     @property
     @abstractmethod

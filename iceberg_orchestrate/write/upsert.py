@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,12 +15,14 @@ from ..commit.change import Change
 from ..commit.scratch import Scratch
 from ..errors import InvalidArgument, InvalidRows, Remedy, Setting
 from ..kernels.arrays import Indices, marked, single, values_of
+from ..kernels.row_filter import matches
 from ..kernels.row_keys import KeyIndex, dense_codes
 from ..scan.deletes import key_fields
 from ..scan.planning import FileTask
 from ..scan.reading import read_task
 from ..spec.arrow_types import arrow_schema
-from ..spec.binding import NEVER, AllOf, Bound, Test
+from ..spec.binding import NEVER, AllOf, Bound, Test, bind
+from ..spec.expressions import Expression
 from ..spec.metadata import Snapshot
 from ..spec.row_counts import RowCounts
 from ..spec.types import LAST_UPDATED, OPAQUE, ROW_POSITION, Column, Field, Primitive, Schema
@@ -33,9 +36,19 @@ from .patches import Patch
 from .removal import Hit, Removal, change_of, remove_rows, uses_vectors
 from .row_edits import RowEdit
 
+logger = logging.getLogger("iceberg_orchestrate")
+
 _MODE_PROPERTY = "write.merge.mode"
 _USUAL_COMPRESSION = 4
 _MAX_LISTED_KEYS = 100_000  # beyond this many distinct values, files are pruned by the keys' range alone
+
+
+@dataclass(frozen=True)
+class Ownership:
+    """The rows that a run owns. A key may also match a row of another run's, which the update would take over."""
+
+    rows: Expression
+    refuses: bool  # or else warns
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,7 @@ class Upsert:
     update: bool
     insert: bool
     timezone: str | None
+    ownership: Ownership | None = None
 
 
 class _Match(NamedTuple):
@@ -53,6 +67,7 @@ class _Match(NamedTuple):
     matched: Indices  # rows of the new data
     updated: pa.Table | None = None
     removal: Removal | None = None  # of the rows that are updated
+    taken_over: str | None = None  # the key of one that the run does not own
 
 
 def key_columns(schema: Schema, on: Sequence[str]) -> list[Column]:
@@ -98,6 +113,8 @@ class _Editor:
 
     def assemble(self, state: TableState, findings: Sequence[_Match]) -> Change:
         layout, is_new = self._layout(state), np.full(self.given.rows.num_rows, self.upsert.insert)
+        if key := next((match.taken_over for match in findings if match.taken_over), None):
+            self._report_taking_over(state, key)
         for match in findings:
             is_new[match.matched] = False
         inserted = self.given.inserted(is_new)
@@ -107,6 +124,16 @@ class _Editor:
         removals = [match.removal for match in findings if match.removal]
         counts = RowCounts(inserted.num_rows, sum(removal.row_count for removal in removals))
         return change_of(removals, write_files(layout, fresh, in_memory=True), counts)
+
+    def _report_taking_over(self, state: TableState, key: str) -> None:
+        assert self.upsert.ownership
+        problem = f"The key {key} matches a row of {state.name} outside this run's rows, `{self.upsert.ownership.rows}`"
+        allow, refuse = (Setting("match_outside", choice) for choice in ("allow", "error"))
+        if self.upsert.ownership.refuses:
+            remedy = Remedy("Add the partition's column to the key or, to move such rows, use {}.", allow)
+            raise InvalidRows(f"{problem}. Nothing was written.", remedy)
+        remedy = Remedy("Use {} if that is meant, or {} to refuse it.", allow, refuse)
+        logger.warning("%s. That row is moved, and a re-run of its old partition moves it back. %s", problem, remedy)
 
     def _layout(self, state: TableState) -> Layout:
         return Layout.of(state, self.scratch, rewritten_fields(state.metadata))
@@ -132,7 +159,13 @@ class _Editor:
         gone = positions[changed]
         survivors = None if whole is None else whole.filter(~marked(gone, whole.num_rows))
         updated = pa.table([*new.columns, *lineage], schema=old.schema).filter(changed)
-        return _Match(matched, updated), Hit(task, gone, survivors)
+        return _Match(matched, updated, None, self._not_owned(state, old)), Hit(task, gone, survivors)
+
+    def _not_owned(self, state: TableState, old: pa.Table) -> str | None:
+        if self.upsert.ownership is None:
+            return None
+        outside = ~matches(bind(self.upsert.ownership.rows, state.metadata.schema), old)
+        return describe_row(old, self.keys, int(outside.argmax())) if outside.any() else None
 
 
 def index_keys(rows: pa.Table, keys: list[Column]) -> KeyIndex:

@@ -15,7 +15,7 @@ PACKAGE = "iceberg_orchestrate"
 INTERNAL = {
     "advance",
     "acknowledge",
-    "require_target",
+    "kept_in",
     "tags",
     "then",
     "of",

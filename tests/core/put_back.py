@@ -34,9 +34,9 @@ def restaged_last(*arguments, **options):
     return found and replace(found, before=[*found.before, *found.after], after=[])
 
 
-def without_receipt(attempt, result):
+def without_receipt(attempt):
     attempt.needs_receipt = False
-    return real_sent(attempt, result)
+    return real_sent(attempt)
 
 
 FAULTS = {

@@ -1,0 +1,143 @@
+"""Checkpoints: named JSON values that are committed with a table's rows. A consumer's watermark is one kind.
+
+A checkpoint is in the summary of the snapshot that holds its rows. A table property for each branch mirrors the
+newest one, for when that snapshot is expired. docs/reference.md gives the stored form.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import orjson
+
+from ..errors import ConsumerGap, Remedy, Setting
+from ..spec.history import ancestry, is_first
+from ..spec.metadata import MAIN, Snapshot, TableMetadata
+from ..spec.types import Json
+from ..spec.updates import Update, change_properties
+
+WATERMARK_PREFIX = "orchestrate.watermark."
+CHECKPOINT_PREFIX = "orchestrate.checkpoint."
+REBUILD = Remedy("Rebuild the target: run once with {}, which overwrites it.", Setting("full_refresh", True))
+
+_PREFIXES = (WATERMARK_PREFIX, CHECKPOINT_PREFIX)
+_LOST: Json = {"lost": True}
+_CLEARED: Json = {"cleared": True}
+
+
+@dataclass(frozen=True)
+class Advance:
+    """A checkpoint as a commit sees it: the state that must still be stored, and the one to store. None is none."""
+
+    key: str
+    label: str  # for messages
+    start: Json | None
+    end: Json | None
+    restarts: bool = False  # a full refresh, which may also follow a checkpoint that was lost
+    inputs: Mapping[str, str] = field(default_factory=dict)  # the snapshot that it has read each table up to
+
+    @property
+    def moves(self) -> bool:
+        return self.restarts or not same(self.start, self.end)
+
+    def tags(self) -> dict[str, str]:
+        return {self.key: _dump((self.end or _CLEARED) | {"previous": self.start})}
+
+    def is_stored_in(self, document: Json | None) -> bool:
+        """A watermark at the end has all rows before it. A user's value may come again, so its start must match too."""
+        is_position = self.key.startswith(WATERMARK_PREFIX) or not self.moves
+        return same(state_of(document), self.end) and (
+            is_position or same((document or {}).get("previous"), self.start)
+        )
+
+
+def same(one: object, other: object) -> bool:
+    """As JSON, where 1, 1.0 and true differ."""
+    return orjson.dumps(one, option=orjson.OPT_SORT_KEYS) == orjson.dumps(other, option=orjson.OPT_SORT_KEYS)
+
+
+def keys_in(snapshot: Snapshot) -> list[str]:
+    return [key for key in snapshot.summary if key.startswith(_PREFIXES)]
+
+
+def carries_checkpoint(snapshot: Snapshot) -> bool:
+    return any(key.startswith(_PREFIXES) for key in snapshot.summary)
+
+
+def state_of(document: Json | None) -> Json | None:
+    """What a checkpoint says, without the record of how it got there."""
+    if document is None or "cleared" in document or document == _LOST:
+        return None
+    return {name: value for name, value in document.items() if name not in ("previous", "written-at")}
+
+
+def stored_document(metadata: TableMetadata, branch: str, key: str, *, lenient: bool = False) -> Json | None:
+    """A branch that does not exist yet has main's. Unless `lenient`, it raises ConsumerGap rather than guess."""
+    branch = branch if branch in metadata.refs else MAIN
+    document = _resolve(metadata, branch, metadata.head(branch), key)
+    if document == _LOST and not lenient:
+        raise ConsumerGap(
+            f"The checkpoint {key} is lost: another engine rolled the target back or branched it, and the snapshots "
+            "that held it are expired.",
+            REBUILD,
+        )
+    return document
+
+
+def mirrored_states(metadata: TableMetadata, branch: str) -> dict[str, Json]:
+    mirrors = _mirrors(metadata, branch if branch in metadata.refs else MAIN)
+    return {key: state for key, document in mirrors.items() if (state := state_of(document))}
+
+
+def mirror_snapshot(metadata: TableMetadata, branch: str, snapshot: Snapshot) -> list[Update]:
+    """Mirror the checkpoints that a new snapshot carries."""
+    mirrors = {f"{key}@{branch}": _dump(_carried_by(snapshot, key)) for key in keys_in(snapshot)}
+    return change_properties(metadata, mirrors)
+
+
+def mirror_updates(metadata: TableMetadata, branch: str, snapshot: Snapshot | None, found_on: str) -> list[Update]:
+    """Make a branch's mirrors say what held at `snapshot`, which is on the branch `found_on`. None removes them."""
+    keys = _mirrors(metadata, branch).keys() | _mirrors(metadata, found_on).keys()
+    documents = {key: _resolve(metadata, found_on, snapshot, key) for key in keys}
+    return change_properties(metadata, {f"{key}@{branch}": _dump(d) if d else None for key, d in documents.items()})
+
+
+def _resolve(metadata: TableMetadata, branch: str, head: Snapshot | None, key: str) -> Json | None:
+    oldest = None
+    for oldest in ancestry(metadata, head):
+        if key in oldest.summary:
+            return _carried_by(oldest, key)
+    if oldest is None or is_first(metadata, oldest):
+        return None
+    mirror = _mirrors(metadata, branch).get(key)
+    if mirror is None and key not in _mirrors(metadata, MAIN):
+        return None
+    if mirror and (mirror == _LOST or tuple(mirror["written-at"]) < oldest.position):
+        return mirror
+    # The mirror is from a snapshot that was rolled back, or from main after this branch left it.
+    # The first snapshot that went on from our ancestry knows what came before it.
+    ancestors = {snapshot.id for snapshot in ancestry(metadata, head)}
+    undone = (s for s in metadata.snapshots.values() if key in s.summary and _descends(metadata, s, ancestors))
+    first = min(undone, key=lambda snapshot: snapshot.position, default=None)
+    if first is None:
+        return _LOST
+    previous = orjson.loads(first.summary[key])["previous"]
+    return {**previous, "written-at": [0, 0]} if previous else None
+
+
+def _descends(metadata: TableMetadata, snapshot: Snapshot, ancestors: set[int]) -> bool:
+    return any(older.id in ancestors for older in ancestry(metadata, snapshot))
+
+
+def _carried_by(snapshot: Snapshot, key: str) -> Json:
+    return {**orjson.loads(snapshot.summary[key]), "written-at": list(snapshot.position)}
+
+
+def _mirrors(metadata: TableMetadata, branch: str) -> Mapping[str, Json]:
+    parts = ((name.partition("@"), text) for name, text in metadata.properties.items() if name.startswith(_PREFIXES))
+    return {key: orjson.loads(text) for (key, _, owner), text in parts if owner == branch}
+
+
+def _dump(document: Json) -> str:
+    return orjson.dumps(document).decode()

@@ -1,0 +1,88 @@
+"""A user's own checkpoint, such as an API's page token or a queue's offset."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+
+from ..commit.checkpoints import CHECKPOINT_PREFIX, Advance, same, state_of, stored_document
+from ..commit.snapshots import require_ref_name, write_base
+from ..errors import InvalidArgument
+from ..spec.metadata import TableMetadata
+
+MAX_VALUE_BYTES = 16 << 10  # every later commit writes it again, with the table's metadata
+
+
+@dataclass(frozen=True, repr=False)
+class Checkpoint:
+    """A named JSON value that is committed with rows. Pass `advanced_to(value)` as `consumed=` to a write.
+
+    The write commits only if the checkpoint still has the value that was read.
+    """
+
+    name: str
+    kept_in: tuple[str, str] = field(compare=False)  # the table and its branch
+    advance: Advance = field(compare=False)
+    _text: bytes = b"null"
+
+    def __repr__(self) -> str:
+        return f"Checkpoint({self.name!r}, {self.value!r})"
+
+    @property
+    def value(self) -> Any:
+        """None before the first commit, and on a full refresh. It is a copy, so changing it changes nothing."""
+        return orjson.loads(self._text)
+
+    def advanced_to(self, value: Any) -> Checkpoint:
+        """The checkpoint as it is to be once the rows are committed. `value` is plain JSON, of at most 16 KiB."""
+        text, start = _as_json(self.name, value), self.advance.start
+        stays = same((start or {}).get("value"), orjson.loads(text))
+        end = start if stays else {"value": orjson.loads(text)}
+        return replace(self, advance=replace(self.advance, end=end), _text=text)
+
+    def acknowledge(self) -> None:
+        """A checkpoint holds nothing outside its table."""
+
+
+def read_checkpoint(
+    table: str, metadata: TableMetadata | None, name: str, branch: str, full_refresh: bool
+) -> Checkpoint:
+    """`metadata` is None for a table that does not exist yet."""
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise InvalidArgument(f"{name!r} cannot name a checkpoint. Give printable text.")
+    require_ref_name(branch)
+    key, label = CHECKPOINT_PREFIX + quote(name, safe=""), f"checkpoint {name!r}"
+    start = state_of(stored_document(metadata, branch, key, lenient=full_refresh)) if metadata else None
+    if full_refresh and metadata and write_base(metadata, branch):
+        return Checkpoint(name, (table, branch), Advance(key, label, start, None, restarts=True))
+    return Checkpoint(name, (table, branch), Advance(key, label, start, start), orjson.dumps(start and start["value"]))
+
+
+def _as_json(name: str, value: Any) -> bytes:
+    """Refuses what would come back as something else, such as a datetime or NaN."""
+
+    def is_plain(part: Any) -> bool:
+        if isinstance(part, dict):
+            return all(type(key) is str and is_plain(item) for key, item in part.items())
+        if isinstance(part, list | tuple):
+            return all(map(is_plain, part))
+        return part is None or isinstance(part, str | int) or (isinstance(part, float) and part - part == 0)
+
+    try:
+        text = orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)
+    except TypeError:
+        text = b""
+    if not text or not is_plain(value):
+        raise InvalidArgument(
+            f"The checkpoint {name!r} cannot hold {value!r:.80}. Give text, numbers of up to 64 bits, booleans, None, "
+            "lists, and dicts with text keys. Write a time as text, with isoformat()."
+        )
+    if len(text) > MAX_VALUE_BYTES:
+        raise InvalidArgument(
+            f"The value for the checkpoint {name!r} takes {len(text):,} bytes, and the limit is {MAX_VALUE_BYTES:,}. "
+            "Keep large state in a table of its own, and write both in one transaction."
+        )
+    return text

@@ -1,0 +1,132 @@
+"""What keeps a step from losing or doubling rows, whichever host runs it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..commit.checkpoints import mirrored_states
+from ..commit.snapshots import write_base
+from ..consume.consumer import Batch
+from ..errors import CommitConflict, InvalidArgument, Remedy, Setting, UnknownColumn, UnsafeOperation
+from ..run import JOB, ORCHESTRATOR, PARTITION, STEP, WRITE_MODE
+from ..scan.changes import Changes
+from ..scan.planning import plan_files
+from ..spec.binding import bind
+from ..spec.expressions import FALSE, TRUE, Expression, all_of
+from ..spec.filter_parser import as_expression
+from ..spec.history import ancestry, changes_rows, last_write_id, snapshots_after
+from ..storage.state import TableState
+from ..write.pending import REPLACE_SCHEMA
+from ..write.unit_of_work import Guard
+from .actions import ReplacePartitions
+from .output import Output
+
+logger = logging.getLogger("iceberg_orchestrate")
+
+FULL_REFRESH = Setting("full_refresh", True)
+
+
+def require_own_table(to: Output, state: TableState | None, *, warns: bool = True) -> None:
+    """Names that differ only in what the table's name leaves out lead to one table, which nobody has asked for."""
+    writers = to.sharing.writers
+    history = ancestry(state.metadata, write_base(state.metadata, to.branch)) if state and writers else ()
+    last = next((s.summary for s in history if changes_rows(s) and s.summary.get(STEP) != (to.run and to.run.step)), {})
+    if (other := next(iter(to.sharing.sources), None) or last.get(STEP)) not in (*to.sharing.sources, *writers):
+        return
+    problem = f"{to.run and to.run.step} and {other} are both stored in the table {to.table}"
+    if writers.get(str(other)):
+        if warns and to.chosen.replaces_all and to.owns_all:
+            logger.warning("%s, and this overwrite replaces the rows of both.", problem)
+        return
+    remedy = Remedy("Give one of them its own {}. To share a table on purpose, name it there.", Setting("table"))
+    if to.sharing.sources or not (to.chosen.appends and last.get(WRITE_MODE) == to.chosen.mode):
+        raise InvalidArgument(f"{problem}. Nothing was written.", remedy)
+    if warns:
+        logger.warning("%s. %s", problem, remedy)
+
+
+def require_known_origin(to: Output, state: TableState | None) -> None:
+    """For a consumer's first batch, which is its whole source."""
+    if state is None or not to.chosen.appends or not plan_files(state, write_base(state.metadata, to.branch)):
+        return
+    problem = f"{state.name} has rows, but no record of what they were made from, so the whole input could double them."
+    if to.sharing.is_exclusive:
+        raise UnsafeOperation(problem, Remedy("Rebuild it once, in a run with {}.", FULL_REFRESH))
+    logger.warning("%s %s", problem, Remedy("If it does, rebuild the table in a run with {}.", FULL_REFRESH))
+
+
+def require_whole_overwrite(to: Output) -> None:
+    if not to.chosen.replaces_all or not to.owns_all:
+        raise InvalidArgument(
+            f"This write keeps some rows of {to.table}, and they would lose their columns if its schema were replaced.",
+            Remedy("Overwrite the whole table, or leave out {}.", REPLACE_SCHEMA),
+        )
+
+
+def within_changed_partitions(to: Output, state: TableState | None, batch: Batch) -> Output:
+    """A step that is given the changed partitions owns just those, also the ones that have no rows any more."""
+    if to.chosen.appends:
+        raise InvalidArgument("Appending whole partitions again would double their rows. Leave the write mode out.")
+    if batch.is_full or not to.chosen.replaces:
+        return to
+    narrowed = replace(to, where=all_of([as_expression(to.where), batch.where]))
+    if to.chosen.replaces_all:
+        return narrowed
+    try:
+        if state:
+            bind(batch.where, state.metadata.schema)
+    except UnknownColumn:
+        logger.warning(
+            "%s lacks the columns that %s is partitioned by, so only partitions with new rows are replaced, and each "
+            "as a whole. Keep those columns in the output, unless both tables are partitioned alike.",
+            to.table,
+            batch.table_name,
+        )
+        return to
+    return replace(narrowed, action=ReplacePartitions(also=TRUE))
+
+
+def with_lost_partitions(to: Output, state: TableState) -> Output:
+    """A run of a time window or a key also replaces its partitions that the data has no rows for any more.
+
+    Where several steps share the table, those are the ones that this step wrote for the same window or key.
+    """
+    if not isinstance(to.chosen, ReplacePartitions) or not to.slices or to.run is None:
+        return to
+    if to.sharing.is_exclusive:
+        return replace(to, action=ReplacePartitions(also=TRUE))
+    writer = {tag: value for tag, value in to.run.tags().items() if tag in (ORCHESTRATOR, JOB, STEP, PARTITION)}
+    history = filter(changes_rows, ancestry(state.metadata, write_base(state.metadata, to.branch)))
+    last = next((snapshot for snapshot in history if writer.items() <= snapshot.summary.items()), None)
+    return replace(to, action=ReplacePartitions(Changes(state, (last,)).partition_filter() if last else FALSE))
+
+
+def warn_of_other_writers(to: Output, state: TableState, own_keys: Sequence[str]) -> None:
+    if others := mirrored_states(state.metadata, to.branch).keys() - set(own_keys):
+        logger.warning(
+            "This full refresh replaces all rows of %s, so %d other consumer(s) or checkpoint(s) of it start again "
+            "from nothing on their next run.",
+            state.name,
+            len(others),
+        )
+
+
+def unchanged_since(to: Output, read: TableState | None, where: str | Expression | None) -> Guard:
+    """For a step that has read its own table: a twin that read the same rows would otherwise add the same rows."""
+    start = write_base(read.metadata, to.branch) if read else None
+    last_write = last_write_id(read.metadata, start) if read else None
+
+    def guard(state: TableState) -> None:
+        head = write_base(state.metadata, to.branch)
+        if last_write_id(state.metadata, head) == last_write:
+            return
+        since = snapshots_after(state.metadata, start.id if start else None, head)
+        if since is None or Changes(state, tuple(filter(changes_rows, since))).may_touch(where):
+            raise CommitConflict(
+                f"Another writer changed {state.name} after this step had read it, so its output may be out of date. "
+                "Nothing was written. Run the step again."
+            )
+
+    return guard

@@ -1,0 +1,90 @@
+"""What a step did on an earlier try."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..commit.attempt import Attempt
+from ..commit.checkpoints import carries_checkpoint
+from ..commit.loop import commit
+from ..commit.replay import Replayer
+from ..commit.rerun import generations_of
+from ..commit.restage import Restaging, restaging
+from ..commit.snapshots import write_base
+from ..errors import UnsafeOperation
+from ..run import WRITE_KEY
+from ..spec.history import ancestry
+from ..spec.metadata import MAIN, Snapshot, TableMetadata
+from ..storage.state import TableState
+from ..write.results import WriteResult
+from ..write.unit_of_work import UnitOfWork
+from .output import Output
+
+
+def history_of(to: Output, state: TableState | None) -> list[Snapshot]:
+    """The snapshots that a write to the output would build on, newest first."""
+    return list(ancestry(state.metadata, write_base(state.metadata, to.branch))) if state else []
+
+
+def tries_of(to: Output, state: TableState | None) -> list[Snapshot]:
+    key = to.run and to.run.write_key
+    return [snapshot for snapshot in history_of(to, state) if key and snapshot.summary.get(WRITE_KEY) == key]
+
+
+def done_before(outputs: Sequence[Output], states: Sequence[TableState | None]) -> list[WriteResult] | None:
+    """The earlier results, if every output has one. If only some do, the commit says so."""
+    appends, results = any(to.chosen.appends for to in outputs), []
+    for to, state in zip(outputs, states, strict=True):
+        work = UnitOfWork(to.chosen.mode, to.branch, to.run, to.on_rerun, appends=appends)
+        if state is None or (result := work.done_before(state)) is None:
+            return None
+        results.append(result)
+    return results
+
+
+def outputs_to_retake(outputs: Sequence[Output]) -> set[tuple[str, str]]:
+    """For a later attempt of a step whose outputs are committed one by one: those that it must not skip.
+
+    Nothing shows that the earlier attempt got through them all, so a retry skips none. A deliberate re-run writes
+    again anyway, and its appends may be skipped only if all its outputs are appends that are there.
+    """
+    tries = [tries_of(to, to.load()) for to in outputs]
+    all_skip = all(tries) and all(to.chosen.appends and to.on_rerun == "skip" for to in outputs)
+
+    def is_retaken(to: Output, own: Sequence[Snapshot]) -> bool:
+        if to.run and any(str(to.run.generation) in generations_of(snapshot) for snapshot in own):
+            return True
+        return bool(own) and to.chosen.appends and to.on_rerun == "skip" and not all_skip
+
+    return {to.address for to, own in zip(outputs, tries, strict=True) if is_retaken(to, own)}
+
+
+def without_earlier_tries(to: Output, state: TableState | None) -> TableState | None:
+    """Before a re-run reads its own state: its staged tries go, checkpoints and all, so that it redoes their work."""
+
+    def operation(attempt: Attempt) -> None:
+        again = _restaging(to, attempt.metadata)
+        if again and not again.after:  # batch after batch goes on top, so it cannot come before another step
+            again.begin(attempt, to.branch, Replayer())
+
+    return commit(to.handle, operation).state if state and _restaging(to, state.metadata) else state
+
+
+def without_staged_checkpoints(to: Output, state: TableState | None) -> TableState | None:
+    """Other staged tries are replaced by the write itself, in its own commit."""
+    is_staged = to.branch != MAIN and any(map(carries_checkpoint, tries_of(to, state)))
+    return without_earlier_tries(to, state) if is_staged else state
+
+
+def require_no_restaging(to: Output, state: TableState | None) -> None:
+    if state and _restaging(to, state.metadata):
+        raise UnsafeOperation(
+            f"This step reads {state.name}, where its own earlier try is staged below later steps of its run. "
+            f"Drop the branch {to.branch!r}, and run all its steps again."
+        )
+
+
+def _restaging(to: Output, metadata: TableMetadata) -> Restaging | None:
+    if to.run is None or to.branch == MAIN:
+        return None
+    return restaging(metadata, to.branch, to.run, replaces=True, consumes=True)

@@ -1,0 +1,365 @@
+"""The Step: inputs, outputs and their Runs. A host declares them, and hands over the data. All else happens here."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import pyarrow as pa
+
+from ..commit.snapshots import write_base
+from ..consume.checkpoint import Checkpoint, read_checkpoint
+from ..consume.consumer import Batch, Consumer, Polled, poll
+from ..errors import ConsumerGap, InvalidArgument, Remedy, Setting, UnknownColumn, UnsafeOperation, did_you_mean
+from ..scan.changes import Changes
+from ..scan.rows import NoRows, Rows
+from ..scan.table_scan import Scan
+from ..spec.arrow_types import arrow_schema
+from ..spec.expressions import Expression
+from ..storage.state import TableState
+from ..write.pending import PendingWrite, commit_pending
+from ..write.results import WriteResult, result_of
+from ..write.unit_of_work import Guard
+from . import guards, retries, writing
+from .actions import Append, Overwrite
+from .declarations import declare
+from .drafts import is_draft
+from .inputs import Followed, Input
+from .output import Output
+from .result import StepResult
+from .versions import TableVersion, readable_branch
+
+logger = logging.getLogger("iceberg_orchestrate")
+
+_TOGETHER = Setting("together", True)
+
+
+@dataclass
+class _Kept:
+    """What a step has read of one output's table, and so has to commit with its rows."""
+
+    state: TableState | None
+    batches: list[Batch] = field(default_factory=list)
+    checkpoints: dict[str, Checkpoint] = field(default_factory=dict)
+    guards: list[Guard] = field(default_factory=list)
+    has_watermark: bool = False
+
+
+class Step:
+    """One attempt. `declared` gives the outputs as they are known before the step runs; a plain step never asks."""
+
+    def __init__(
+        self,
+        declared: Callable[[], Sequence[Output]],
+        *,
+        full_refresh: bool = False,
+        incremental_inputs: Sequence[str] = (),
+        commits_together: bool = True,  # or else one output after the other, as the host is given them
+    ) -> None:
+        self._declared, self.full_refresh, self._commits_together = declared, full_refresh, commits_together
+        self._unread = set(incremental_inputs)
+        self._inputs: dict[str, TableVersion] = {}
+        self._followed: list[tuple[Followed, Polled]] = []
+        self._kept: dict[tuple[str, str], _Kept] = {}
+        self._loaded: dict[tuple[str, str], TableState | None] = {}
+        self._reads_own = self._has_chosen = self.is_in_users_hands = False
+
+    @cached_property
+    def outputs(self) -> Sequence[Output]:
+        return self._declared()
+
+    # Reading
+
+    def read(self, source: Input) -> Scan:
+        state = source.table._handle.load()
+        scan = source.scan(state)
+        if scan.snapshot_id is not None and not source.is_empty:
+            self._inputs[state.name] = TableVersion(state, scan.snapshot_id)
+        return scan
+
+    def follow(self, name: str, followed: Followed) -> Polled:
+        """What is new for the outputs. Their watermarks move in the commit of their rows."""
+        self._require_followable(followed)
+        polls: list[Polled] = []
+        for to in self.outputs:
+            kept, batch = self._kept_of(to), polls[0].batch if polls else None
+            until = batch.snapshot_id if batch else None
+            polls.append(self._poll(followed, to, kept.state, until))
+            if not self.full_refresh and polls[-1].position != polls[0].position:
+                raise ConsumerGap(
+                    f"{self.outputs[0].table} and {to.table} have not consumed the same part of "
+                    f"{polls[0].source.name}: one of them is new, was rolled back, or was written without the other.",
+                    Remedy("Rebuild them together, in a run with {}.", guards.FULL_REFRESH),
+                )
+            kept.batches += [polls[-1].batch] if polls[-1].batch and polls[0].batch else []
+            kept.has_watermark |= polls[-1].start is not None
+        first = polls[0]
+        self._unread.discard(name)
+        self._followed.append((followed, first))
+        if snapshot_id := first.batch.snapshot_id if first.batch else first.position:
+            self._inputs[first.source.name] = TableVersion(first.source, snapshot_id)
+        return first
+
+    def own_rows(self, table: str | None, where: str | Expression | None, columns: Sequence[str] | None) -> Rows:
+        to = self._output(table)
+        self._require_early("its own table", changes_action=self.full_refresh and not self._is_stateful)
+        kept, self._reads_own = self._kept_of(to), True
+        if not self.full_refresh:
+            retries.require_no_restaging(to, kept.state)
+            kept.guards.append(guards.unchanged_since(to, kept.state, where))
+        if kept.state is None:
+            schema = to.definition.schema or pa.schema([])
+            return NoRows(pa.schema(field for field in schema if columns is None or field.name in columns))
+        own = Input(to.catalog.table(to.table), where=where, columns=columns, home_branch=to.branch)
+        scan = replace(own, is_empty=self.full_refresh).scan(kept.state)
+        if scan.snapshot_id is not None and not self.full_refresh:
+            self._inputs[kept.state.name] = TableVersion(kept.state, scan.snapshot_id)
+        return scan
+
+    def checkpoint(self, name: str, table: str | None) -> Checkpoint:
+        to = self._output(table or self.outputs[0].table if self.outputs else None)
+        self._require_early("a checkpoint", changes_action=not self._keeps_position)
+        kept = self._kept_of(to)
+        metadata = kept.state.metadata if kept.state else None
+        found = read_checkpoint(to.handle.name, metadata, name, to.branch, self.full_refresh)
+        kept.checkpoints.setdefault(name, found)
+        return found
+
+    def consume(self, checkpoint: Checkpoint) -> None:
+        is_checkpoint = isinstance(checkpoint, Checkpoint)
+        for (_, table), kept in self._kept.items():
+            if is_checkpoint and checkpoint.kept_in[0] == table and checkpoint.name in kept.checkpoints:
+                kept.checkpoints[checkpoint.name] = checkpoint
+                return
+        raise InvalidArgument(
+            f"{checkpoint!r:.80} is not one of this step's. Pass step.checkpoint(...).advanced_to(...)."
+        )
+
+    def expected_schema(self) -> pa.Schema | None:
+        """The types that the first output's text files are to be read as."""
+        to = self.outputs[0]
+        state = self._loaded[to.address] if to.address in self._loaded else to.load()
+        is_open = state is None or to.replace_schema or is_draft(state.metadata)
+        return to.definition.schema if is_open or state is None else arrow_schema(state.metadata.schema.fields)
+
+    # Writing
+
+    def earlier_results(self) -> list[StepResult] | None:
+        """What `commit` would answer without writing, for a host whose data is costly even to name."""
+        if self.full_refresh:  # whether it overwrites is not known yet
+            return None
+        states = [retries.without_staged_checkpoints(to, to.load()) for to in self.outputs]
+        self._loaded = dict(zip((to.address for to in self.outputs), states, strict=True))
+        results = retries.done_before(self.outputs, states)
+        pairs = zip(self.outputs, states, results or (), strict=False)
+        return [StepResult(to.table, to.branch, state, result) for to, state, result in pairs] or None
+
+    def commit(self, given: Sequence[tuple[Output, Any]], *, is_later_attempt: bool = False) -> list[StepResult]:
+        """One commit. For a table that exists, the data is not read at all if the run has written before.
+
+        Outputs that are committed one by one take the place of an earlier attempt's, so that all come from one.
+        """
+        if self._unread:
+            raise UnsafeOperation(
+                f"The input {min(self._unread)!r} is declared incremental, but was not read as an Iceberg table by "
+                "this step, so it is not known what is new. Nothing was written. Load it with the Iceberg IO manager, "
+                "in the step that writes the output, or drop 'incremental'."
+            )
+        given = [(to, self._started(data)) for to, data in given]
+        given += self._left_out({to.address for to, _ in given})
+        self._has_chosen = True
+        retakes = is_later_attempt and not self._commits_together and given[0][0].address in self._retaken
+        if len(given) > 1:
+            _require_one_commit([to for to, _ in given])
+        moves = any(mark.advance.moves for kept in self._kept.values() for mark in kept.checkpoints.values())
+        if self._followed and not moves and not any(polled.batch for _, polled in self._followed):
+            return [self.unchanged(to) for to, _ in given]
+        with contextlib.ExitStack() as cleanup:
+            ready = [self._prepare(to, data, cleanup) for to, data in given]
+            return self._write(ready, retakes, cleanup)
+
+    def _left_out(self, given: set[tuple[str, str]]) -> list[tuple[Output, Any]]:
+        """An output that got no rows this time has consumed the input all the same."""
+        kept = [to for to in self.outputs if to.address in self._kept.keys() - given] if self._keeps_position else []
+        by_partitions = any(followed.reads == "partitions" for followed, _ in self._followed)
+        return [(to if by_partitions else replace(to, action=Append()), []) for to in kept]
+
+    @cached_property
+    def _retaken(self) -> set[tuple[str, str]]:
+        return retries.outputs_to_retake(self.outputs) if len(self.outputs) > 1 else set()
+
+    def unchanged(self, to: Output) -> StepResult:
+        state = self._kept_of(to).state
+        head = write_base(state.metadata, to.branch) if state else None
+        return StepResult(to.table, to.branch, state, result_of([], head), dict(self._inputs))
+
+    def _prepare(self, to: Output, data: Any, cleanup: contextlib.ExitStack) -> _Ready:
+        state, kept = to.load(), self._kept.get(to.address) or _Kept(None)
+        to = self._with_action(to, state)
+        guards.require_own_table(to, state)
+        if kept.batches and not any(other.has_watermark for other in self._kept.values()):
+            guards.require_known_origin(to, state)
+        is_new = state is None
+        state, data = writing.table_for(to, state, writing.as_data(to, data, cleanup), cleanup)
+        if state is None or is_new:
+            return _Ready(replace(to, replace_schema=False), state, data, kept, True)
+        declared = writing.declared_before_write(to, state)
+        return _Ready(guards.with_lost_partitions(to, state), declared or state, data, kept, declared is not None)
+
+    def _write(self, ready: Sequence[_Ready], retakes: bool, cleanup: contextlib.ExitStack) -> list[StepResult]:
+        present = [(each, each.state) for each in ready if each.state]
+        if present and (absent := [each.to.table for each in ready if not each.state]):
+            raise InvalidArgument(
+                f"{absent[0]} cannot be made from data without rows or types, and the step's other tables must not "
+                "change without it. Nothing was written.",
+                Remedy("Give it typed columns, or declare its {}.", Setting("schema")),
+            )
+        if not present:
+            return [StepResult(each.to.table, each.to.branch, None, WriteResult(None), self._inputs) for each in ready]
+        writes = []
+        for each, state in present:
+            to = each.to
+            write = PendingWrite(to.handle, state, to.chosen.mode, to.run, to.branch, to.on_rerun, to.audit)
+            cleanup.callback(write.discard)
+            write.work.appends, write.work.retakes = any(other.to.chosen.appends for other in ready), retakes
+            write.consume(each.kept.batches)
+            writing.add_rows(to, write, each.data, cleanup)
+            writes.append(write)
+        for each, write in zip(ready, writes, strict=True):  # only now, since a stream may read as it goes
+            self._attach(each.to, write)
+        done = commit_pending(writes)
+        return list(map(self._result, ready, writes, done.states, done.result))
+
+    def _attach(self, to: Output, write: PendingWrite) -> None:
+        kept, work = self._kept.get(to.address) or _Kept(None), write.work
+        write.consume(kept.checkpoints.values())
+        work.guards = [*kept.guards, partial(guards.require_own_table, to, warns=False)]
+        if work.run:
+            read = {name: str(version.snapshot_id) for name, version in self._inputs.items()}
+            work.run = replace(work.run, inputs={**work.run.inputs, **read})
+        if self._is_refresh and to.chosen.replaces_all and to.owns_all:
+            guards.warn_of_other_writers(to, write.base, [batch.advance.key for batch in work.consumed])
+            work.clears_checkpoints = True
+
+    def _result(self, ready: _Ready, write: PendingWrite, state: TableState, result: WriteResult) -> StepResult:
+        to = ready.to
+        if not ready.is_declared:
+            with contextlib.suppress(*() if to.definition.alters else (UnknownColumn,)):
+                state = declare(replace(to, replace_schema=False), state)
+        owned, written = (
+            to.owned_rows(arrow_schema(state.metadata.schema.fields)),
+            next(reversed(write.work.writes), None),
+        )
+        return StepResult(state.name, to.branch, state, result, dict(self._inputs), owned, written)
+
+    def _with_action(self, to: Output, state: TableState | None) -> Output:
+        changed = next((polled.batch for f, polled in self._followed if f.reads == "partitions"), None)
+        if self._keeps_position and to.action is None:
+            to = replace(to, action=Overwrite() if changed else Append())
+        if changed:
+            to = guards.within_changed_partitions(to, state, changed)
+        if self.full_refresh and not self._is_stateful and not to.chosen.replaces_all:
+            logger.warning(
+                "A full refresh leaves the rows of %s as they are: its step depends on no earlier run.", to.table
+            )
+        if self._is_refresh:
+            return replace(to, action=to.chosen.for_refresh())
+        if self._keeps_position and to.chosen.replaces_all and not changed and not to.slices:
+            logger.warning("This step gets only what is new, and overwrites %s, so the earlier rows go.", to.table)
+        return replace(to, replace_schema=False) if self._is_stateful else to
+
+    def _started(self, data: Any) -> Any:
+        """A generator may read a checkpoint before its first rows, and that decides how they are written."""
+        if not self.is_in_users_hands or not isinstance(data, Iterator) or hasattr(data, "__arrow_c_stream__"):
+            return data
+        return itertools.chain(list(itertools.islice(data, 1)), data)
+
+    # What the step has read decides what it may do
+
+    @property
+    def _keeps_position(self) -> bool:
+        return bool(self._followed) or any(kept.checkpoints for kept in self._kept.values())
+
+    @property
+    def _is_stateful(self) -> bool:
+        return self._keeps_position or self._reads_own
+
+    @property
+    def _is_refresh(self) -> bool:
+        """A step that depends on no earlier run has nothing to rebuild, and an overwrite would only lose its rows."""
+        return self.full_refresh and self._is_stateful
+
+    def _kept_of(self, to: Output) -> _Kept:
+        if len(self.outputs) > 1 and not self._commits_together:
+            raise InvalidArgument(
+                f"This step has {len(self.outputs)} outputs, and depends on what it wrote before. If only some were "
+                "committed, its next run would lose or double rows in the others.",
+                Remedy("Commit them as one, with {}.", _TOGETHER),
+            )
+        if to.address not in self._kept:
+            state = self._loaded.pop(to.address) if to.address in self._loaded else to.load()
+            self._kept[to.address] = _Kept(retries.without_earlier_tries(to, state))
+        return self._kept[to.address]
+
+    def _output(self, table: str | None) -> Output:
+        found = [to for to in self.outputs if table in (None, to.table, to.run and to.run.step)]
+        if len(found) != 1:
+            choices = did_you_mean(table or "", [to.table for to in self.outputs])
+            raise InvalidArgument(f"Name one of the tables that this step writes, as table=. {choices}")
+        return found[0]
+
+    def _require_early(self, what: str, changes_action: bool) -> None:
+        if self._has_chosen and changes_action:
+            raise InvalidArgument(f"This step reads {what} after it has given rows. Read it first.")
+
+    def _require_followable(self, followed: Followed) -> None:
+        if not self.outputs:
+            raise InvalidArgument(
+                "An incremental input keeps its position in the step's Iceberg output, and this step has none."
+            )
+        if partitioned := [to for to in self.outputs if to.slices]:
+            raise InvalidArgument(
+                f"{partitioned[0].table} is written by partitioned runs, so it cannot have an incremental input. "
+                "Drop either the partitions or the incremental input."
+            )
+        kinds = [followed.reads, *(other.reads for other, _ in self._followed)]
+        if "partitions" in kinds and len(kinds) > 1:
+            raise InvalidArgument("An input that reads 'partitions' must be the step's only incremental input.")
+
+    def _poll(self, followed: Followed, to: Output, target: TableState | None, until: int | None) -> Polled:
+        source, name = followed.source, followed.consumer or (to.run and to.run.step) or ""
+        columns = None if source.columns is None else tuple(source.columns)
+        branch = source.branch or readable_branch(source.table, source.home_branch)
+        place = name, source.table._writable, to.handle
+        # A branch deployment may be forgotten at any time, so it must not keep production's history from expiry.
+        consumer = Consumer(
+            *place, followed.reads, columns, followed.max_rows, branch, to.branch, source.where, not to.is_draft
+        )
+        return poll(consumer, self.full_refresh, lambda: target.metadata if target else None, until)
+
+
+@dataclass(frozen=True)
+class _Ready:
+    to: Output
+    state: TableState | None
+    data: Any
+    kept: _Kept
+    is_declared: bool
+
+
+def _require_one_commit(outputs: Sequence[Output]) -> None:
+    if len({to.catalog.name for to in outputs}) > 1:
+        raise InvalidArgument("One commit cannot reach tables in several catalogs. Write them in separate steps.")
+    outputs[0].handle.backend.require_transactions()
+
+
+def new_rows(followed: Followed, polled: Polled) -> Rows:
+    """The batch or, if nothing is new, no rows in its shape."""
+    nothing, source = Changes(polled.source, ()), followed.source
+    read = nothing.changelog if followed.reads == "changelog" else nothing.appended
+    return polled.batch or read(source.where, source.columns)
