@@ -15,8 +15,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..engines.cells import as_text, concatenated, csv_lines, json_objects, json_text
 from ..maintenance.results import human_bytes
-from .cells import as_text, concatenated, csv_lines, json_objects, json_text
 from .phrases import counted
 from .terminal import discard_stdout, note, printable
 

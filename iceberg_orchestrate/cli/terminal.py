@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import click
 
+from ..engines.escapes import printable as printable
 from ..errors import IcebergError
-
-# What a terminal obeys rather than shows: control characters, line separators and the overrides of text direction.
-UNSAFE = "\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069"
 
 
 class Declined(IcebergError):
     """A confirmation was refused, or could not be asked for."""
-
-
-def printable(text: str) -> str:
-    """With an escape, such as \\x1b, for each unsafe character."""
-    return re.sub(f"[{UNSAFE}\ud800-\udfff]", lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def note(text: str = "") -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from iceberg_orchestrate.cli.cells import as_json
+from iceberg_orchestrate.engines.cells import as_json
 from tests.support import FOREIGN_TABLES, duckdb_connection
 
 TEXT = 'a,"b"\\ \r\n\x1b[31m\x9b\u202e é😀'

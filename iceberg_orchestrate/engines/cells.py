@@ -13,7 +13,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .terminal import UNSAFE, printable
+from .escapes import UNSAFE, printable
 
 _TEXT = pa.large_string()
 _UNSAFE = "[" + re.sub(r"[^-]", lambda match: f"\\x{{{ord(match[0]):x}}}", UNSAFE) + "]"  # in Arrow's regex syntax
