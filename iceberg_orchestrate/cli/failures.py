@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import re
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -48,46 +50,42 @@ _EXITS: dict[Exit, tuple[type[BaseException], ...]] = {
     Exit.INTERRUPTED: (KeyboardInterrupt, click.Abort),
 }
 
-# The library's messages give the next step in Python. These are the same steps here.
-_ADVICE = {
-    "catalog.list_tables(), or create it with catalog.create_table()": "`tables`, or create it with `load`",
+# The settings whose spelling does not follow from their name.
+_SPELLINGS = {
+    "load_catalog()": "--property",
+    "catalog.create_table()": "`create` or `load`",
+    "catalog.drop_table()": "`drop`",
     "catalog.list_namespaces()": "`tables`",
-    "table.inspect.snapshots()": "`history`",
-    "table.inspect.runs()": "`history`",
+    "catalog.list_tables()": "`tables`",
+    "catalog.rename_table()": "`rename`",
+    "table.drop_branch()": "`drop --branch`",
+    "table.drop_tag()": "`tag --delete`",
     "table.inspect.history()": "`history`",
-    "rollback()": "`rollback`",
-    "its properties to load_catalog()": "its properties with --property",
-    "opened with load_catalog()": "opened by its name",
-    "evolve_schema=True": "--evolve-schema",
-    "replace=True": "--replace",
-    "timezone='UTC'": "--timezone UTC",
-    "on_rerun='append'": "--on-rerun append",
-    "on=['id']": "--on id",
-    "columns=[...]": "--columns",
-    "sort_by=[...]": "--sort-by",
-    "strategy='sort' or 'zorder'": "--strategy sort or zorder",
-    "format_version=3": "--format-version 3",
-    "snapshot_id, as_of and ref": "--snapshot-id, --as-of and --ref",
-    "its own step= or key=, or put both in one table.transaction()": "its own --step",
-    "or, if nothing is writing to the table, pass allow_recent=True": "for orphans, with --orphans-older-than",
-    "format or encoding": "--format or --encoding",
-    "or quote to ''": "or --quote to ''",
+    "table.inspect.runs()": "`history`",
+    "table.inspect.snapshots()": "`history`",
+    "table.make_optional()": "`alter --make-optional`",
+    "table.rollback()": "`rollback`",
+    "table.set_partitioning()": "`alter --partition-by`",
+    "table.set_sort_order()": "`alter --sort-by`",
+    "table.undo()": "`undo`",
+    "table.upgrade_format()": "`alter --format-version`",
+    "table.upgrade_format(3)": "`alter --format-version 3`",
+    "table.widen_column()": "`alter --widen-column`",
+    "older_than": "--orphans-older-than",  # only orphan removal names it
+    "storage_options": "--storage-option",
 }
-_QUOTED = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
-_READ_OPTION = (
-    r"(?<=[Ss]et )(?:format|encoding|delimiter|escape|sheet|decimal|timezone)\b(?! or encoding)"
-    r"|(?<![\w/.-])(?:header_line|footer_rows|date_order|date_format|null_values|text_columns|folder_columns)\b(?![/-]|\.\w)"
-)
-_REWORDED = "|".join([*map(re.escape, _ADVICE), f"(?P<quoted>{_QUOTED})", f"(?P<option>{_READ_OPTION})"])
+_WITHOUT_FLAG = ("allow_recent",)
 
 
-def in_our_words(message: str) -> str:
-    """What is in quotes is the user's own text, and stays as it is."""
-
-    def reword(match: re.Match[str]) -> str:
-        return "--" + match[0].replace("_", "-") if match["option"] else match["quoted"] or _ADVICE[match[0]]
-
-    return re.sub(_REWORDED, reword, message)
+def spelled(setting: errors.Setting) -> str:
+    """A setting as it is typed here: an argument as a flag with its value, and a call as a command."""
+    name, value = setting.name, setting.value
+    if name not in _SPELLINGS and (name.endswith(")") or name in _WITHOUT_FLAG):
+        return f"{setting} in Python"
+    flag = _SPELLINGS.get(name) or "--" + name.replace("_", "-")
+    if value is None or isinstance(value, bool):
+        return f"no {flag}" if value is False else flag
+    return f"{flag} {shlex.quote(','.join(map(str, value)) if isinstance(value, list | tuple) else str(value))}"
 
 
 def explain(error: BaseException, session: Session) -> str:
@@ -95,7 +93,7 @@ def explain(error: BaseException, session: Session) -> str:
         command = error.ctx.command_path if error.ctx else "iceberg-orchestrate"
         text = f"{error.format_message().rstrip('.')}. See `{command} --help`.".replace("?. ", "? ")
     elif isinstance(error, errors.IcebergError):
-        text = in_our_words(str(error))
+        text = error.worded(spelled)
     elif isinstance(error, KeyboardInterrupt | click.Abort):
         text = "Interrupted."
     elif isinstance(error, OSError):
@@ -153,7 +151,11 @@ class _Warnings(logging.Handler):
         self._session = session
 
     def emit(self, record: logging.LogRecord) -> None:
-        note(f"Warning: {self._session.without_secrets(in_our_words(record.getMessage()))}")
+        worded = copy.copy(record)  # other handlers get the same record
+        if isinstance(record.args, tuple):
+            kinds = errors.Remedy | errors.IcebergError
+            worded.args = tuple(part.worded(spelled) if isinstance(part, kinds) else part for part in record.args)
+        note(f"Warning: {self._session.without_secrets(worded.getMessage())}")
 
 
 @contextmanager

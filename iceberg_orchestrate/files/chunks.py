@@ -11,13 +11,17 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from ..errors import UnreadableFile
+from ..errors import Remedy, Setting, UnreadableFile
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_NESTING = 64
 MAX_COLUMNS = 10_000
 
 log = logging.getLogger("iceberg_orchestrate.files")
+# A record passes by the filters of its logger's parents, and that is where a host rewords its remedy.
+log.addFilter(logging.getLogger("iceberg_orchestrate"))
+
+CORRECT_OR_NULL = Remedy("Correct it, or add it to {}.", Setting("null_values"))
 
 # An Arrow array of CSV text or of JSON values, or a list of JSON or Excel values. In a list a number is the bytes
 # of its literal, with a point for the decimal mark, so that no digit is lost before the column's type is known.
@@ -51,6 +55,10 @@ class Misfit(ValueError):
 
     path: tuple[str, ...] = ()
     value: Any = None
+
+    def __init__(self, problem: str = "", remedy: Remedy | None = None) -> None:
+        super().__init__(problem)
+        self.remedy = remedy
 
 
 def read_ahead(chunks: Generator[Chunk]) -> Generator[Chunk]:

@@ -11,9 +11,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import UnreadableFile
+from ..errors import Remedy, Setting, UnreadableFile
 from . import numbers, times
-from .chunks import Cells, Chunk, Misfit, shown
+from .chunks import CORRECT_OR_NULL, Cells, Chunk, Misfit, shown
 from .json_records import as_json, by_key, decode
 from .layout import match_names
 from .profile import ITEM, present
@@ -46,7 +46,8 @@ def convert_column(chunk: Chunk, name: str, field: pa.Field, file: TextFile) -> 
                 break
     value = "a missing value" if misfit.value is None else shown(misfit.value)
     column = ".".join(misfit.path).replace(f".{ITEM}", ITEM)
-    raise UnreadableFile(f"{chunk.place(min(low, len(cells) - 1))}, column {shown(column)}: {value} {misfit}")
+    place = chunk.place(min(low, len(cells) - 1))
+    raise UnreadableFile(f"{place}, column {shown(column)}: {value} {misfit}", misfit.remedy)
 
 
 def _convert(cells: Cells, field: pa.Field, path: Path, file: TextFile, absent: int = 0) -> pa.Array:
@@ -135,7 +136,7 @@ def _parse(text: pa.Array, target: pa.DataType, path: Path, file: TextFile) -> p
     if pa.types.is_boolean(target):
         index = pc.index_in(pc.ascii_lower(text), pa.array(_TRUE + _FALSE))
         if index.null_count > text.null_count:
-            raise Misfit("is not true or false. Correct it, or add it to null_values.")
+            raise Misfit("is not true or false.", CORRECT_OR_NULL)
         return pc.less(index, len(_TRUE))
     is_uuid = target == pa.uuid()
     try:
@@ -144,7 +145,7 @@ def _parse(text: pa.Array, target: pa.DataType, path: Path, file: TextFile) -> p
         return pa.array([v and _bytes(v) for v in text.to_pylist()], target)
     except (ValueError, TypeError, pa.ArrowNotImplementedError):
         what = "a UUID" if is_uuid else f"{target} in Base64, or in hexadecimal after \\x"
-        raise Misfit(f"is not {what}. Correct it, or add it to null_values.") from None
+        raise Misfit(f"is not {what}.", CORRECT_OR_NULL) from None
 
 
 def _bytes(text: str) -> bytes:
@@ -168,7 +169,10 @@ def _parse_numbers(text: pa.Array, target: pa.DataType, path: Path, file: TextFi
     # 1,234 is a whole number only with a thousands separator; 1.000 is one either way.
     doubt, digits = (mark, "000") if pa.types.is_integer(target) else (numbers.OTHER_MARK[mark], r"\d{3}")
     if not sure and numbers.any_match(text, rf"\D?[1-9]\d{{0,2}}[{doubt}]{digits}"):
-        raise Misfit(f"could have {doubt!r} as its decimal mark or between thousands. Set decimal to '.' or ','.")
+        raise Misfit(
+            f"could have {doubt!r} as its decimal mark or between thousands.",
+            Remedy("Set {} to '.' or ','.", Setting("decimal")),
+        )
     return column
 
 

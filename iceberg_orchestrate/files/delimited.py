@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from ..errors import UnreadableFile
+from ..errors import Remedy, Setting, UnreadableFile
 from .chunks import MAX_RECORD_BYTES, Chunk, Header, too_long
 from .encodings import count_lines, utf8_blocks
 from .layout import (
@@ -36,8 +36,15 @@ HEAD_BYTES = 1 << 20  # the dialect and the header are found in about this much
 TAIL_BYTES = 8 << 10  # held back until the end of the file, where the footer is
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n)")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
-_QUOTE_ADVICE = "Correct it, or set escape if quotes are written as \\\", or quote to '' if they are ordinary text."
-_WIDTH_ADVICE = "Correct the row, or set delimiter, header_line or footer_rows if the file is laid out otherwise."
+_QUOTE_ADVICE = Remedy(
+    "Correct it, or set {} if quotes are written as \\\", or {} to '' if they are ordinary text.",
+    Setting("escape"),
+    Setting("quote"),
+)
+_WIDTH_ADVICE = Remedy(
+    "Correct the row, or set {}, {} or {} if the file is laid out otherwise.",
+    *map(Setting, ("delimiter", "header_line", "footer_rows")),
+)
 
 
 @dataclass(frozen=True)
@@ -90,7 +97,7 @@ class Dialect:
                 if not closed and not final:
                     return [], position
                 what = "has text after its closing quote" if closed else "opens a quote that is never closed"
-                raise UnreadableFile(f"{self.name}, line {line}: field {len(cells) + 1} {what}. {_QUOTE_ADVICE}")
+                raise UnreadableFile(f"{self.name}, line {line}: field {len(cells) + 1} {what}.", _QUOTE_ADVICE)
             if quoted is None:
                 cells.append(self._bare(bare))
             else:
@@ -137,8 +144,8 @@ def _without_second_header(chunk: Chunk, options: ReadOptions) -> Chunk:
         if not same.true_count:
             return chunk
     raise UnreadableFile(
-        f"{chunk.place(pc.index(same, True).as_py())}: the row repeats the header. "
-        f"Remove it, or set header_line to {chunk.header.line} if it is data."
+        f"{chunk.place(pc.index(same, True).as_py())}: the row repeats the header.",
+        Remedy("Remove it, or set {} to {} if it is data.", Setting("header_line"), str(chunk.header.line)),
     )
 
 
@@ -165,7 +172,10 @@ def _read_header(
     data = _from_line(data, line)
     text = data.decode() + "\n" if whole else data[: _last_line_end(data, len(data))].decode()
     if re.search("[\0-\x08]", text[:200].splitlines()[0].replace(delimiter or ",", "") if text else ""):
-        raise UnreadableFile(f"{name} is not text in an encoding that can be detected. Set format or encoding.")
+        raise UnreadableFile(
+            f"{name} is not text in an encoding that can be detected.",
+            Remedy("Set {} or {}.", Setting("format"), Setting("encoding")),
+        )
     dialect = Dialect(name, delimiter or ",", options.quote, options.escape)
     if delimiter is None:
         dialect = _detect_delimiter(text, line, dialect, "\t" if tabs else ",", known)
@@ -223,7 +233,8 @@ def _detect_delimiter(text: str, line: int, dialect: Dialect, usual: str, known:
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())] or [usual]
     if len(best) > 1:
         raise UnreadableFile(
-            f"{dialect.name}, line {line}: both {best[0]!r} and {best[1]!r} could separate the fields. Set delimiter."
+            f"{dialect.name}, line {line}: both {best[0]!r} and {best[1]!r} could separate the fields.",
+            Remedy("Set {}.", Setting("delimiter")),
         )
     return replace(dialect, delimiter=best[0])
 

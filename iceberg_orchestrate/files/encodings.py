@@ -9,7 +9,7 @@ from typing import IO
 
 import numpy as np
 
-from ..errors import UnreadableFile
+from ..errors import Remedy, Setting, UnreadableFile
 
 BLOCK_BYTES = 4 << 20
 _MARKS = {
@@ -57,8 +57,10 @@ def utf8_blocks(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[
             before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
             line = lines + 1 + (count_lines(before) if isinstance(before, bytes) else 0)
             raise UnreadableFile(
-                f"{name}, line {line}: the text is not {'UTF-8 or Windows-1252' if western else encoding}. "
-                "Set encoding to the one that the file was saved in, such as cp1251 or shift_jis."
+                f"{name}, line {line}: the text is not {'UTF-8 or Windows-1252' if western else encoding}.",
+                Remedy(
+                    "Set {} to the one that the file was saved in, such as cp1251 or shift_jis.", Setting("encoding")
+                ),
             ) from error
         if not block:
             return

@@ -11,7 +11,7 @@ from functools import cache
 from itertools import chain, dropwhile, islice
 from typing import Any
 
-from ..errors import UnreadableFile, did_you_mean, import_extra
+from ..errors import Remedy, Setting, UnreadableFile, did_you_mean, import_extra
 from .chunks import Chunk, Header
 from .layout import (
     SAMPLE_ROWS,
@@ -25,7 +25,7 @@ from .options import ReadOptions
 from .sources import InputFile
 
 CHUNK_ROWS = 10_000
-_WIDTH_ADVICE = "Name every column, or set header_line if the sheet is laid out otherwise."
+_WIDTH_ADVICE = Remedy("Name every column, or set {} if the sheet is laid out otherwise.", Setting("header_line"))
 
 
 def read_excel(file: InputFile, options: ReadOptions, known: Sequence[str]) -> Generator[Chunk]:
@@ -72,7 +72,10 @@ def _choose_sheet(name: str, workbook: Any, wanted: str | None, known: Sequence[
     for test in tests:
         titles = [title for title, rows in samples.items() if any(map(test, rows))]
         if len(titles) > 1:
-            raise UnreadableFile(f"{name} has data on the sheets {', '.join(map(repr, titles))}. Set sheet to one.")
+            raise UnreadableFile(
+                f"{name} has data on the sheets {', '.join(map(repr, titles))}.",
+                Remedy("Set {} to one.", Setting("sheet")),
+            )
         if titles:
             return sheets[titles[0]]
     return sheets[visible[0]]

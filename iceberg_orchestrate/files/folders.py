@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from ..errors import UnreadableFile
+from ..errors import Remedy, Setting, UnreadableFile
 from ..spec.arrow_types import is_bytes
 from .chunks import Chunk, log
 from .convert import convert_column
@@ -73,7 +73,8 @@ def folder_column(
 def warn_of_unused_folders(unused: Mapping[str, FolderValue]) -> None:
     if unused:
         log.warning(
-            "%s: the names of its folders hold %s, which will not be loaded. Set folder_columns to make them columns.",
+            "%s: the names of its folders hold %s, which will not be loaded. %s",
             next(iter(unused.values())).file,
             ", ".join(map(repr, unused)),
+            Remedy("Set {} to make them columns.", Setting("folder_columns")),
         )

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from ..errors import UnreadableFile
+from ..errors import Remedy, Setting, UnreadableFile
 from .chunks import MAX_NESTING, MAX_RECORD_BYTES, Cells, Chunk, check_width, shown, too_long
 from .encodings import utf8_blocks
 from .options import ReadOptions
@@ -130,7 +130,8 @@ class _Parser:
                 raise UnreadableFile(
                     f"{at(position)}: expected {' or '.join(map(repr, _GRAMMAR[self.state]))}, not "
                     f"{shown(text[position : position + 20])}. The file must be JSON objects, one a line or "
-                    "in an array. If it is not JSON, set format."
+                    "in an array.",
+                    Remedy("If it is not JSON, set {}.", Setting("format")),
                 )
             if character == "{":
                 try:

@@ -10,9 +10,10 @@ from functools import lru_cache
 from itertools import dropwhile
 from typing import Any, NamedTuple
 
-from ..errors import UnreadableFile
+from ..errors import Remedy, Setting, UnreadableFile
 from .chunks import Header, check_width, shown
 
+_HEADER_LINE, _FOOTER_ROWS = Setting("header_line"), Setting("footer_rows")
 SAMPLE_ROWS = 100
 _VALUE = re.compile(r"[-+]?\d[\d.,:/ TZ+-]*")
 _REMARK = re.compile(r"#|[^:]*:( |$)")
@@ -58,7 +59,7 @@ def count_known(row: Row, known: Sequence[str]) -> int:
 def find_header(name: str, rows: Sequence[Row], header_line: int | None, known: Sequence[str]) -> Header:
     """The header among the first rows. `known` is the columns of the table, if there is one."""
     if not rows and header_line:
-        raise UnreadableFile(f"{name} has nothing on or after line {header_line}. Correct header_line.")
+        raise UnreadableFile(f"{name} has nothing on or after line {header_line}.", Remedy("Correct {}.", _HEADER_LINE))
     if not rows:
         raise UnreadableFile(f"{name} has no header and no rows. Replace it or leave it out.")
     if header_line == 0:
@@ -68,16 +69,20 @@ def find_header(name: str, rows: Sequence[Row], header_line: int | None, known: 
     if header_line is None:
         row = rows[_header_index(name, rows, known)]
     elif (row := rows[0]).line != header_line:
-        raise UnreadableFile(f"{name}, line {header_line}: there are no column names here. Correct header_line.")
+        raise UnreadableFile(
+            f"{name}, line {header_line}: there are no column names here.", Remedy("Correct {}.", _HEADER_LINE)
+        )
     texts = row.texts()
     check_width(f"{name}, line {row.line}", len(texts))
     names = [text or f"column_{i + 1}" for i, text in enumerate(texts)]
     if not names:
-        raise UnreadableFile(f"{name}, line {row.line}: there are no column names here. Set header_line.")
+        raise UnreadableFile(
+            f"{name}, line {row.line}: there are no column names here.", Remedy("Set {}.", _HEADER_LINE)
+        )
     if repeated := [text for text, count in Counter(names).items() if count > 1]:
         raise UnreadableFile(
-            f"{name}, line {row.line}: two columns are named {shown(repeated[0])}. "
-            "Rename one, or set header_line if this is not the header."
+            f"{name}, line {row.line}: two columns are named {shown(repeated[0])}.",
+            Remedy("Rename one, or set {} if this is not the header.", _HEADER_LINE),
         )
     return Header(row.line, names, frozenset(names) - set(texts), row is not rows[0])
 
@@ -94,8 +99,13 @@ def _header_index(name: str, rows: Sequence[Row], known: Sequence[str]) -> int:
 
     def refuse(index: int, why: str) -> UnreadableFile:
         return UnreadableFile(
-            f"{name}, line {rows[index].line}: {why}. Set header_line to the line with the column names, or to 0 "
-            "if there is none. If the columns are split wrongly, set delimiter."
+            f"{name}, line {rows[index].line}: {why}.",
+            Remedy(
+                "Set {} to the line with the column names, or to 0 if there is none. "
+                "If the columns are split wrongly, set {}.",
+                _HEADER_LINE,
+                Setting("delimiter"),
+            ),
         )
 
     def is_below_notes(index: int) -> bool:
@@ -129,22 +139,24 @@ def without_footer(name: str, rows: list[Row], footer_rows: int | None) -> list[
     """The last rows of a file, less its footer. A row of totals would load as data, so it needs the caller's word."""
     if footer_rows is not None:
         if footer_rows > len(rows):
-            raise UnreadableFile(f"{name} does not end in a footer of {footer_rows} rows. Correct footer_rows.")
+            raise UnreadableFile(
+                f"{name} does not end in a footer of {footer_rows} rows.", Remedy("Correct {}.", _FOOTER_ROWS)
+            )
         return rows[: len(rows) - footer_rows]
     last = list(filter(None, rows[-1].texts())) if len(rows) > 1 else []
     if len(last) > 1 and _TOTAL.fullmatch(last[0]) and all(map(_VALUE.fullmatch, last[1:])):
         raise UnreadableFile(
-            f"{name}, line {rows[-1].line}: the last row, {last[0]!r}, looks like a row of totals. "
-            "Set footer_rows to 1 to leave it out, or to 0 to load it."
+            f"{name}, line {rows[-1].line}: the last row, {last[0]!r}, looks like a row of totals.",
+            Remedy("Set {} to 1 to leave it out, or to 0 to load it.", _FOOTER_ROWS),
         )
     return rows
 
 
-def to_columns(name: str, rows: Sequence[Row], header: Header, advice: str) -> dict[str, list[Any]]:
+def to_columns(name: str, rows: Sequence[Row], header: Header, advice: Remedy) -> dict[str, list[Any]]:
     """Rows turned into columns. Only empty cells may lie beyond the header, and none may be missing."""
     width = len(header.names)
     for row in rows:
         if len(row.cells) != width and (len(row.cells) < width or len(row.texts()) > width):
             count = min(len(row.cells), max(len(row.texts()), width))
-            raise UnreadableFile(f"{name}, line {row.line}: the row has {count} fields, not {width}. {advice}")
+            raise UnreadableFile(f"{name}, line {row.line}: the row has {count} fields, not {width}.", advice)
     return {column: [row.cells[i] for row in rows] for i, column in enumerate(header.names)}

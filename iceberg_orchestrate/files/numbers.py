@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..errors import Remedy, Setting
 from .chunks import Misfit
 
 OTHER_MARK = {".": ",", ",": "."}
@@ -64,8 +65,14 @@ def parse_plain(text: pa.Array, target: pa.DataType) -> pa.Array | None:
 def parse_number(text: pa.Array, target: pa.DataType, mark: str) -> pa.Array:
     if not all_match(text, pattern(mark)):
         if all_match(text, pattern(OTHER_MARK[mark])):
-            raise Misfit(f"is not a number with {mark!r} as its decimal mark. Correct it, or set decimal.")
-        raise Misfit("is not a number. Correct it, or add it to null_values if it stands for a missing value.")
+            raise Misfit(
+                f"is not a number with {mark!r} as its decimal mark.",
+                Remedy("Correct it, or set {}.", Setting("decimal")),
+            )
+        raise Misfit(
+            "is not a number.",
+            Remedy("Correct it, or add it to {} if it stands for a missing value.", Setting("null_values")),
+        )
     content = characters(text)
     for old, new in [*((c, "") for c in OTHER_MARK[mark] + _SPACES), (",", "."), ("−", "-")]:
         if old.encode() in content:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import InvalidArgument, did_you_mean, require_choice
+from ..errors import InvalidArgument, Remedy, Setting, did_you_mean, require_choice
 
 FORMATS = ("csv", "tsv", "json", "jsonl", "parquet", "avro", "orc", "excel")
 NUMERIC_DATE_FORMATS = ("excel", "epoch_s", "epoch_ms", "epoch_us")
@@ -50,7 +50,10 @@ class ReadOptions:
             object.__setattr__(self, field.name, field.default if value is None else _normalised(field.name, value))
         marks = [self.delimiter or ",", *self.quote]
         if len(set(marks)) < len(marks) or self.escape == marks[0]:
-            raise InvalidArgument("The option delimiter must differ from quote and escape.")
+            raise InvalidArgument(
+                "One character has two meanings.",
+                Remedy("The option {} must differ from {} and {}.", *map(Setting, ("delimiter", "quote", "escape"))),
+            )
 
     @classmethod
     def from_mapping(cls, values: Mapping[str, Any] | None) -> ReadOptions:
@@ -68,7 +71,9 @@ def _normalised(name: str, value: Any) -> Any:
 
     def require(holds: bool, what: str) -> None:
         if not holds:
-            raise InvalidArgument(f"The option {name} must be {what}, not {value!r}.")
+            raise InvalidArgument(
+                f"{value!r} cannot be used.", Remedy("The option {} must be {}.", Setting(name), what)
+            )
 
     if name in _COUNTS:
         require(str(value).isdecimal(), "a whole number, 0 or more")

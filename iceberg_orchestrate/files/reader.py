@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import InvalidArgument, UnreadableFile, did_you_mean
+from ..errors import InvalidArgument, Remedy, Setting, UnreadableFile, did_you_mean
 from ..kernels.arrays import repeated
 from ..kernels.common_types import is_untyped
 from ..spec.arrow_types import arrow_children, is_text, plain_type
@@ -65,7 +65,10 @@ def _read(sources: Sequence[InputFile], schema: pa.Schema | None, options: ReadO
     as_text = set(match_names(options.text_columns, columns).values())
     if unknown := as_text - columns.keys():
         name = min(unknown)
-        raise InvalidArgument(f"text_columns names {name!r}, which no file has. {did_you_mean(name, columns)}")
+        raise InvalidArgument(
+            f"No file has the column {name!r}.",
+            Remedy("Correct {}. {}", Setting("text_columns"), did_you_mean(name, columns)),
+        )
     constants: dict[str, Mapping[FolderValue, pa.Array]] = {}
     for column in columns:
         if values := [member.folders[column] for member in members if column in member.folders]:
@@ -240,7 +243,8 @@ def _warn_of_kept_na(name: str, chunk: Chunk, own: dict[str, str], batch: pa.Rec
     texts = [column for column in own if pa.types.is_string(batch[column].type)]
     missing = any(batch[column].null_count and has_na(column) for column in own if column not in texts)
     if kept := missing and [column for column in texts if has_na(column)]:
-        log.warning("%s: NA stays as text in %s. Set null_values to NA if it is a missing value there too.", name, kept)
+        remedy = Remedy("Set {} to NA if it is a missing value there too.", Setting("null_values"))
+        log.warning("%s: NA stays as text in %s. %s", name, kept, remedy)
     return bool(kept)
 
 

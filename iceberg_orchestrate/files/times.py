@@ -11,8 +11,9 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..errors import Remedy, Setting
 from ..kernels.zones import as_clock_times, as_instants
-from .chunks import Misfit
+from .chunks import CORRECT_OR_NULL, Misfit
 from .options import NUMERIC_DATE_FORMATS, ReadOptions
 
 CLOCK = r"(?P<h>\d\d?):(?P<m>\d\d)(?::(?P<s>\d\d)(?:[.,](?P<f>\d+))?)? ?(?P<half>[AaPp][Mm])?"
@@ -30,7 +31,11 @@ _DAYS = [
         r"(?P<m>[a-z]+)\.?[-/ ](?P<d>\d\d?)(?:st|nd|rd|th)?,?[-/ ](?P<y>\d{4})",
     )
 ]
-_NOT_A_DATE = "is not a date in a known spelling. Correct it, or set date_format, or add it to null_values."
+_NOT_A_DATE = (
+    "is not a date in a known spelling.",
+    Remedy("Correct it, or set {}, or add it to {}.", Setting("date_format"), Setting("null_values")),
+)
+_TIMEZONE, _DATE_ORDER = Setting("timezone"), Setting("date_order")
 
 
 def given_order(options: ReadOptions) -> str | None:
@@ -46,7 +51,7 @@ def parse_time(text: pa.Array, target: pa.DataType) -> pa.Array:
             return _join("1970-01-01T", _clock(parts)).cast(pa.timestamp("ns")).cast(target)
     except pa.ArrowInvalid:
         pass
-    raise Misfit(f"is not a time of day that {target} can hold. Correct it, or add it to null_values.")
+    raise Misfit(f"is not a time of day that {target} can hold.", CORRECT_OR_NULL)
 
 
 def parse_moment(
@@ -69,7 +74,10 @@ def parse_moment(
     if getattr(target, "tz", None):
         if has_zone.false_count:
             if not options.timezone:
-                raise Misfit("has no UTC offset, but the column holds instants. Set timezone to the zone it is in.")
+                raise Misfit(
+                    "has no UTC offset, but the column holds instants.",
+                    Remedy("Set {} to the zone it is in.", _TIMEZONE),
+                )
             try:
                 assumed = as_instants(pc.if_else(has_zone, None, naive), options.timezone)
             except pa.ArrowInvalid:
@@ -80,7 +88,9 @@ def parse_moment(
         return instant.cast(target)
     if has_zone.true_count:
         if not options.timezone:
-            raise Misfit("has a UTC offset, but the column has no zone. Set timezone to the column's local zone.")
+            raise Misfit(
+                "has a UTC offset, but the column has no zone.", Remedy("Set {} to the column's local zone.", _TIMEZONE)
+            )
         naive = pc.coalesce(as_clock_times(instant, options.timezone), naive)
     result = naive.cast(target)
     if pa.types.is_date(target) and pc.equal(result.cast(naive.type), naive).false_count:
@@ -94,7 +104,7 @@ def split_moment(text: pa.Array, options: ReadOptions, order: Callable[[], str |
         text = _each_distinct(text, partial(_formatted, date_format=options.date_format))
     parts = pc.extract_regex(text, _MOMENT)
     if parts.null_count > text.null_count:
-        raise Misfit(_NOT_A_DATE)
+        raise Misfit(*_NOT_A_DATE)
     day = _each_distinct(pc.struct_field(parts, "day"), partial(_iso_day, order=order))
     zone = pc.replace_substring_regex(pc.struct_field(parts, "zone"), "^[A-Za-z]+", "Z")
     return _join(day, "T", _clock(parts)), zone
@@ -128,19 +138,19 @@ def _iso_day(text: str, order: Callable[[], str | None]) -> str:
         day, month, year = map(int, found.groups())
         chosen = order()
         if chosen is None and day != month and 0 < day <= 12 and 0 < month <= 12:
-            raise Misfit("could have the day or the month first. Set date_order to dmy or mdy.")
+            raise Misfit("could have the day or the month first.", Remedy("Set {} to dmy or mdy.", _DATE_ORDER))
         if chosen == "mdy" or (chosen is None and month > 12):
             day, month = month, day
-        advice = f"is not a date in the order {chosen or 'dmy'}. Correct it, or set date_order."
+        advice = f"is not a date in the order {chosen or 'dmy'}.", Remedy("Correct it, or set {}.", _DATE_ORDER)
     elif found := next(filter(None, (form.fullmatch(text.lower()) for form in _DAYS)), None):
         year, day = int(found["y"]), int(found["d"])
         month = int(found["m"]) if found["m"].isdigit() else _MONTHS.get(found["m"], 0)
     else:
-        raise Misfit(advice)
+        raise Misfit(*advice)
     try:
         return dt.date(year, month, day).isoformat()
     except ValueError:
-        raise Misfit(advice) from None
+        raise Misfit(*advice) from None
 
 
 def _formatted(text: str, date_format: str) -> str:

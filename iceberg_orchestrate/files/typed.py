@@ -10,7 +10,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..errors import SchemaMismatch, UnreadableFile
+from ..errors import Remedy, SchemaMismatch, UnreadableFile
 from ..kernels.pandas_index import PandasIndex, range_column, warn_of_dropped_index
 from ..spec.arrow_types import require_known_meaning
 from ..storage.avro_reader import avro_blocks, record_batches
@@ -96,8 +96,13 @@ def typed_schema(file: InputFile, format: str) -> tuple[pa.Schema, int | None]:
         for field in schema:
             require_known_meaning(field)
     except SchemaMismatch as error:
-        raise UnreadableFile(f"{file.name}: {error} Then write the file again.") from None
+        raise UnreadableFile(f"{file.name}: {error.cause}", _then_write_again(error.remedy)) from None
     return schema, footer.num_rows if footer else None
+
+
+def _then_write_again(first: Remedy | None) -> Remedy:
+    again = "Then write the file again."
+    return Remedy(f"{first.template} {again}", *first.parts) if first else Remedy(again)
 
 
 def _require_true_reading(name: str, footer: pq.FileMetaData) -> None:
