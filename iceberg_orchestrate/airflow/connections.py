@@ -23,6 +23,7 @@ _UNSUPPORTED_EXTRAS = ("assume_role_method", "managed_identity_client_id", "work
 def iceberg_catalog(iceberg_conn_id: str = DEFAULT_CONN_ID) -> Catalog:
     """The catalog of a connection. Call it inside a task, not while a DAG is parsed."""
     from ..api.catalog import load_catalog
+    from ..api.settings import properties_of
 
     if (connection := find_connection(iceberg_conn_id)) is not None:
         properties = _catalog_properties(connection)
@@ -33,11 +34,11 @@ def iceberg_catalog(iceberg_conn_id: str = DEFAULT_CONN_ID) -> Catalog:
         catalog = load_catalog()
     else:
         raise _missing(iceberg_conn_id)
-    _mask_secrets(catalog._backend.properties)  # the environment and .pyiceberg.yaml may have added some
+    _mask_secrets(properties_of(catalog))  # the environment and .pyiceberg.yaml may have added some
     if connection is None:
         from ..storage.redaction import redact
 
-        settings = catalog._backend.properties
+        settings = properties_of(catalog)
         place = redact(settings.get("uri") or settings.get("warehouse", ""), settings)
         logger.info("There is no connection %r. Using the catalog %r at %s", DEFAULT_CONN_ID, catalog.name, place)
     return catalog

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -43,9 +44,10 @@ class Session:
     def table(self, name: str) -> Table:
         """For reading: a name in the catalog, a metadata file or a table's folder."""
         from ..api.catalog import open_table
+        from ..api.settings import properties_of
 
         if is_location(name):  # a catalog that was named lends its storage properties
-            return open_table(name, **(self.catalog._backend.properties if self.catalog_name else self.properties))
+            return open_table(name, **(properties_of(self.catalog) if self.catalog_name else self.properties))
         return self.catalog.load_table(name)
 
     def tables(self, name: str | None) -> list[Table]:
@@ -61,8 +63,11 @@ class Session:
         for argument in self.arguments:
             key, _, value = re.sub(r"^(--[\w-]+=(?=.*=)|-p)", "", argument).partition("=")
             text = redact(text, {key: value}) if re.fullmatch(r"[\w.-]+", key) else text
-        opened = self.__dict__.get("catalog")
-        return redact(text, opened._backend.properties if opened else {})
+        if "catalog" not in self.__dict__:  # not opened, so a usage error need not import the core
+            return redact(text, {})
+        from ..api.settings import properties_of
+
+        return redact(text, properties_of(self.catalog))
 
 
 def is_location(name: str) -> bool:
@@ -113,6 +118,24 @@ def moment(ctx: click.Context, parameter: click.Parameter, text: str | None) -> 
     except ValueError:
         pass
     raise click.BadParameter(f"{text!r} is not a time with an offset. Write it as 2026-03-25T09:00Z.")
+
+
+def schema_file(ctx: click.Context, parameter: click.Parameter, path: str | None) -> list[dict[str, Any]] | None:
+    """The columns in a JSON file, or on standard input for "-": a list of them, or all that `describe` prints."""
+    if path is None:
+        return None
+    try:
+        with click.open_file(path, "rb") as file:
+            document = json.loads(file.read())
+    except OSError as error:
+        raise click.BadParameter(f"{str(path)!r} cannot be read: {error.strerror}. Check the path.") from None
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"{str(path)!r} is not JSON ({error}). Correct it.") from None
+    columns = document.get("columns") if isinstance(document, dict) else document
+    if not (columns and isinstance(columns, list) and all(isinstance(column, dict) for column in columns)):
+        example = '[{"name": "id", "type": "long"}]'
+        raise click.BadParameter(f"{str(path)!r} holds no list of columns. Write one as {example}.")
+    return columns
 
 
 def combined(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
