@@ -7,13 +7,15 @@ from typing import Any
 import click
 
 from ..version import __version__
-from . import following, loading, reading, refs, upkeep
+from . import defining, following, loading, reading, refs, rows, upkeep
 from .failures import reported, warnings_shown
 from .options import Session, catalog_options
 
 _COMMANDS = (
     loading.load,
     *(reading.scan, reading.tables, reading.describe, reading.history, reading.files, reading.lineage),
+    *(defining.create, defining.alter, defining.rename, defining.drop),
+    *(rows.delete, rows.export),
     *(upkeep.health, upkeep.maintain),
     *(following.watch, following.consumers),
     *(refs.tag, refs.rollback, refs.undo),
@@ -44,4 +46,4 @@ class _App(click.Group):
 @catalog_options
 @click.version_option(__version__, message="%(prog)s %(version)s")
 def main() -> None:
-    """Load, read, watch and maintain Apache Iceberg tables."""
+    """Load, read, change, watch and maintain Apache Iceberg tables."""
