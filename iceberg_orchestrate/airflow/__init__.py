@@ -25,15 +25,28 @@ if TYPE_CHECKING:
     )
     from .namespace_dag import maintenance_dag
     from .refs import IcebergPublishOperator, IcebergRollbackOperator, IcebergTagOperator
+    from .rows import IcebergDeleteOperator, IcebergExportOperator
     from .sensor import IcebergSnapshotSensor
+    from .tables import (
+        IcebergAlterTableOperator,
+        IcebergCreateTableOperator,
+        IcebergDropTableOperator,
+        IcebergRenameTableOperator,
+    )
     from .write import IcebergWriteOperator
 
 _MODULES = {
+    "IcebergAlterTableOperator": "tables",
     "IcebergCompactOperator": "maintenance",
+    "IcebergCreateTableOperator": "tables",
+    "IcebergDeleteOperator": "rows",
+    "IcebergDropTableOperator": "tables",
     "IcebergExpireSnapshotsOperator": "maintenance",
+    "IcebergExportOperator": "rows",
     "IcebergMaintenanceOperator": "maintenance",
     "IcebergPublishOperator": "refs",
     "IcebergRemoveOrphanFilesOperator": "maintenance",
+    "IcebergRenameTableOperator": "tables",
     "IcebergRewriteManifestsOperator": "maintenance",
     "IcebergRollbackOperator": "refs",
     "IcebergSnapshotSensor": "sensor",
@@ -45,11 +58,17 @@ _MODULES = {
 }
 
 __all__ = [
+    "IcebergAlterTableOperator",
     "IcebergCompactOperator",
+    "IcebergCreateTableOperator",
+    "IcebergDeleteOperator",
+    "IcebergDropTableOperator",
     "IcebergExpireSnapshotsOperator",
+    "IcebergExportOperator",
     "IcebergMaintenanceOperator",
     "IcebergPublishOperator",
     "IcebergRemoveOrphanFilesOperator",
+    "IcebergRenameTableOperator",
     "IcebergRewriteManifestsOperator",
     "IcebergRollbackOperator",
     "IcebergSnapshotSensor",

@@ -1,0 +1,156 @@
+"""Operators that take rows out of a table: one deletes them, and one exports them to a file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from ..errors import InvalidArgument
+from .announcements import TableAddress, announcement_label
+from .base import MAIN, TableOperator, as_flag, as_names, bound_filter, describe
+from .lineage import TableVersion, operator_lineage
+from .notes import Note
+from .refs import IcebergPublishOperator
+from .runs import map_index_of, run_of, tries_of
+
+if TYPE_CHECKING:
+    from ..api.table import Audit
+    from ..spec.expressions import Expression
+    from ..steps.export import ExportFile
+
+
+class IcebergDeleteOperator(TableOperator):
+    """Delete the rows that pass `where` as one snapshot, exactly once. `parameters` are the values of its :names."""
+
+    template_fields: Sequence[str] = (*TableOperator.template_fields, "where", "parameters", "branch")
+    template_fields_renderers = {"where": "sql"}  # noqa: RUF012
+    shallow_copy_attrs: Sequence[str] = ("audit",)
+
+    def __init__(
+        self,
+        *,
+        where: str | Expression,
+        parameters: Mapping[str, Any] | None = None,
+        branch: str = MAIN,
+        audit: Audit = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.where, self.parameters, self.branch, self.audit = where, parameters, branch, audit
+        self._lineage: tuple[TableVersion | None, dict[str, Any]] = (None, {})
+
+    def execute(self, context: Any) -> dict[str, Any]:
+        """A retry finds its snapshot and deletes nothing more. A clear deletes what passes the filter by then."""
+        from ..steps.table_changes import delete_rows
+
+        if (where := bound_filter(self.where, self.parameters)) is None:
+            raise InvalidArgument(f"Task {self.task_id!r} has no filter. To delete every row, give where='true'.")
+        table, tries = self._load_table(), tries_of(context)
+        run = run_of(context, labels=announcement_label(self._announcers(context)))
+        run = replace(run, generation=tries.generation, first_attempt_at=tries.first_at)
+        outcome = delete_rows(table, where, self.branch, run, self.audit)
+        self.log.info("%s", describe(outcome))
+        self._lineage = (TableVersion.of(self.iceberg_conn_id, table, outcome["snapshot_id"]), outcome)
+        return self._hand_on(context, self.branch, outcome)
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        """The table as an output."""
+        return operator_lineage(None, *self._lineage)
+
+    def _announcers(self, context: Any) -> dict[TableAddress, tuple[str, int]]:
+        """The tasks whose outlets will report this commit, so that watchers do not: this one, and its publishers."""
+        here = TableAddress(self.iceberg_conn_id, self.table, self.branch)
+        found = {here: (self.task_id, map_index_of(context))} if here.is_among(self.outlets) else {}
+        later = self.dag.get_task(self.task_id).get_flat_relatives(upstream=False) if self.branch != MAIN else ()
+        for task in (task for task in later if isinstance(task, IcebergPublishOperator)):
+            if (there := replace(here, branch=task.into)).is_among(task.outlets):
+                found.setdefault(there, (task.task_id, -1))
+        return found
+
+
+class IcebergExportOperator(TableOperator):
+    """Write rows to one Parquet or CSV file at `path`: a local path, a URL or an ObjectStoragePath.
+
+    The file appears only once it is whole. The outcome names the snapshot that was exported.
+    """
+
+    template_fields: Sequence[str] = (
+        *TableOperator.template_fields,
+        *("path", "where", "parameters", "columns", "snapshot_id", "ref", "as_of", "overwrite"),
+    )
+    template_fields_renderers = {"where": "sql"}  # noqa: RUF012
+
+    def __init__(
+        self,
+        *,
+        path: Any,
+        format: str | None = None,
+        where: str | Expression | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        columns: str | Sequence[str] | None = None,
+        snapshot_id: Any = None,
+        ref: str | None = None,
+        as_of: datetime | str | None = None,
+        overwrite: bool | str = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.path, self.format, self.overwrite = path, format, overwrite
+        self.where, self.parameters, self.columns = where, parameters, columns
+        self.snapshot_id, self.ref, self.as_of = snapshot_id, ref, as_of
+        self._read: TableVersion | None = None
+
+    def execute(self, context: Any) -> dict[str, Any]:
+        """A file that an earlier try made is kept and reported again, unless `overwrite` asks for a new one."""
+        from ..steps.export import Exported, export
+
+        table, file, overwrite = self._load_table(), self._file(), as_flag("overwrite", self.overwrite)
+        where, columns = (
+            bound_filter(self.where, self.parameters),
+            None if self.columns is None else as_names(self.columns),
+        )
+        at = (self.snapshot_id, _moment(self.as_of), self.ref)
+        note = Note.of(context, self.table, file.url, file.format, self.where, self.parameters, columns, at)
+        noted = None if overwrite else note.read()
+        if skipped := bool(noted and file.holds(Exported(**noted))):
+            done = Exported(**noted or {})
+        else:
+            done = export(
+                table.scan(where, columns, *at),
+                file,
+                overwrite=overwrite,
+                accept_identical=not (overwrite or note.is_kept) and context["ti"].try_number > 1,
+                before_naming=lambda exported: note.write(vars(exported)),
+            )
+        verb = "an earlier try exported" if skipped else "exported"
+        self.log.info(
+            "%s: %s %s row(s) of snapshot %s to %s.", self.table, verb, done.rows, done.snapshot_id, done.path
+        )
+        self._read = TableVersion.of(self.iceberg_conn_id, table, done.snapshot_id)
+        return self._hand_on(context, self.ref or MAIN, {**vars(done), "skipped": skipped})
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        """The exported snapshot as an input."""
+        return operator_lineage(self._read, None, {})
+
+    def _file(self) -> ExportFile:
+        """An ObjectStoragePath spells its connection into its URL, and has the credentials only in its file system."""
+        from ..steps.export import ExportFile
+
+        path = self.path
+        if hasattr(path, "samestore"):
+            return ExportFile(f"{path.protocol or 'file'}://{path.path}", self.format, path.fs.storage_options)
+        if not isinstance(path, str | os.PathLike):
+            raise InvalidArgument(f"path={path!r:.60} is not a path, a URL or an ObjectStoragePath. Give one.")
+        return ExportFile(str(path), self.format)
+
+
+def _moment(value: datetime | str | None) -> datetime | None:
+    """A template renders a time as text."""
+    try:
+        return datetime.fromisoformat(value) if isinstance(value, str) else value
+    except ValueError:
+        raise InvalidArgument(f"as_of={value!r} is not a time. Write it as 2026-03-25T09:00Z.") from None
