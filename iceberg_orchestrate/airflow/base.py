@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InvalidArgument, Setting
-from .announcements import TableAddress, announce
+from ..run import Run
+from .announcements import TableAddress, announce, announcement_label
 from .compat import BaseOperator
 from .connections import DEFAULT_CONN_ID, iceberg_catalog
+from .lineage import operator_lineage
+from .runs import map_index_of, run_of, tries_of
 
 if TYPE_CHECKING:
     from ..api.table import Table
@@ -28,7 +33,6 @@ class TableOperator(BaseOperator):
         super().__init__(**kwargs)
         self.table = table
         self.iceberg_conn_id = iceberg_conn_id
-        self._results: Sequence[StepResult] = ()
 
     def _load_table(self) -> Table:
         return iceberg_catalog(self.iceberg_conn_id).load_table(self.table)
@@ -38,6 +42,40 @@ class TableOperator(BaseOperator):
         announce(context, self.outlets, TableAddress(self.iceberg_conn_id, self.table, branch), outcome)
         push_snapshot_id(self, context, outcome)
         return outcome
+
+
+class CommitOperator(TableOperator):
+    """One whose outcome is a step's."""
+
+    publishes = False  # it brings other tasks' writes to its branch `into`
+    _results: Sequence[StepResult] = ()
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        """The tables that it wrote, and those that it read."""
+        return operator_lineage(self.iceberg_conn_id, self._results)
+
+    def _writing_run(
+        self,
+        context: Any,
+        tables: Iterable[str],
+        branch: str,
+        on_rerun: str = "skip",
+        partition: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> Run:
+        """It names the tasks whose outlets will report the commit, so that watchers do not: this one, or a publisher."""
+        later = self.dag.get_task(self.task_id).get_flat_relatives(upstream=False) if branch != MAIN else ()
+        reporters: list[tuple[str, Any, int]] = [(branch, self, map_index_of(context))]
+        reporters += [(vars(task)["into"], task, -1) for task in later if getattr(task, "publishes", False)]
+        announcers: dict[TableAddress, tuple[str, int]] = {}
+        for table, (into, task, index) in itertools.product(tables, reporters):
+            if (address := TableAddress(self.iceberg_conn_id, table, into)).is_among(task.outlets):
+                announcers.setdefault(address, (task.task_id, index))
+        run = run_of(context, partition=partition, labels={**announcement_label(announcers), **(labels or {})})
+        tries = tries_of(context)
+        # Where a clear is meant to append again, what the tries before it did no longer matters.
+        since = tries.first_since_clear_at if on_rerun == "append" else tries.first_at
+        return replace(run, generation=tries.generation, first_attempt_at=since)
 
     def _report(self, context: Any, results: Sequence[StepResult]) -> dict[str, Any]:
         """The first table's outcome and, if there are several, each under `tables`."""

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ..steps.versions import TableVersion
 
 
-def operator_lineage(conn_id: str, results: Sequence[StepResult]) -> Any:
+def operator_lineage(conn_id: str, results: Sequence[StepResult], exported: Sequence[TableVersion] = ()) -> Any:
     from airflow.providers.openlineage.extractors import OperatorLineage
     from openlineage.client.event_v2 import InputDataset, OutputDataset
     from openlineage.client.facet_v2 import output_statistics_output_dataset as statistics
@@ -23,7 +23,7 @@ def operator_lineage(conn_id: str, results: Sequence[StepResult]) -> Any:
             rowCount=result.added_rows + result.updated_rows, size=result.added_bytes, fileCount=result.added_files
         )
         outputs.append(OutputDataset(**_dataset(conn_id, version), outputFacets={"outputStatistics": counts}))
-    read = results[0].inputs.values() if results else ()
+    read = results[0].inputs.values() if results else exported
     return OperatorLineage(inputs=[InputDataset(**_dataset(conn_id, version)) for version in read], outputs=outputs)
 
 

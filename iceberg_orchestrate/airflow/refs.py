@@ -7,9 +7,8 @@ from datetime import timedelta
 from typing import Any
 
 from ..errors import InvalidArgument
-from .base import MAIN, TableOperator, as_names
+from .base import MAIN, CommitOperator, TableOperator, as_names
 from .connections import iceberg_catalog
-from .lineage import operator_lineage
 from .runs import tries_of
 
 
@@ -36,13 +35,14 @@ class IcebergTagOperator(TableOperator):
         return self._hand_on(context, MAIN, {"table": self.table, "tag": self.tag, "snapshot_id": str(tagged)})
 
 
-class IcebergPublishOperator(TableOperator):
+class IcebergPublishOperator(CommitOperator):
     """Bring a branch's new snapshots to `into`. With `snapshot_id`, only if the branch still points to that one.
 
     `table` may be a list, and `snapshot_id` a list in the same order: then all tables are published, or none.
     """
 
     template_fields: Sequence[str] = (*TableOperator.template_fields, "branch", "into", "snapshot_id")
+    publishes = True
 
     def __init__(
         self, *, branch: str, into: str = MAIN, snapshot_id: Any = None, drop_branch: bool = False, **kwargs: Any
@@ -60,9 +60,6 @@ class IcebergPublishOperator(TableOperator):
             raise InvalidArgument(f"There are {len(names)} tables and {len(checked)} snapshot ids. Give one for each.")
         staged = list(zip(map(catalog.table, names), checked, strict=True))
         return self._report(context, publish_once(staged, self.branch, self.into, self.drop_branch))
-
-    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
-        return operator_lineage(self.iceberg_conn_id, self._results)
 
 
 class IcebergRollbackOperator(TableOperator):

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InvalidArgument
-from .announcements import TableAddress, announcement_label
-from .base import MAIN, TableOperator, as_flag, as_names, bound_filter, describe
-from .lineage import TableVersion, operator_lineage
+from ..errors import IcebergError, InvalidArgument
+from .base import MAIN, CommitOperator, TableOperator, as_flag, as_names, bound_filter
+from .lineage import operator_lineage
 from .notes import Note
-from .refs import IcebergPublishOperator
-from .runs import map_index_of, run_of, tries_of
 
 if TYPE_CHECKING:
-    from ..api.table import Audit
+    from ..api.transaction import Audit
     from ..spec.expressions import Expression
     from ..steps.export import ExportFile
+    from ..steps.versions import TableVersion
 
 
-class IcebergDeleteOperator(TableOperator):
+class IcebergDeleteOperator(CommitOperator):
     """Delete the rows that pass `where` as one snapshot, exactly once. `parameters` are the values of its :names."""
 
     template_fields: Sequence[str] = (*TableOperator.template_fields, "where", "parameters", "branch")
@@ -40,7 +38,6 @@ class IcebergDeleteOperator(TableOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.where, self.parameters, self.branch, self.audit = where, parameters, branch, audit
-        self._lineage: tuple[TableVersion | None, dict[str, Any]] = (None, {})
 
     def execute(self, context: Any) -> dict[str, Any]:
         """A retry finds its snapshot and deletes nothing more. A clear deletes what passes the filter by then."""
@@ -48,27 +45,8 @@ class IcebergDeleteOperator(TableOperator):
 
         if (where := bound_filter(self.where, self.parameters)) is None:
             raise InvalidArgument(f"Task {self.task_id!r} has no filter. To delete every row, give where='true'.")
-        table, tries = self._load_table(), tries_of(context)
-        run = run_of(context, labels=announcement_label(self._announcers(context)))
-        run = replace(run, generation=tries.generation, first_attempt_at=tries.first_at)
-        outcome = delete_rows(table, where, self.branch, run, self.audit)
-        self.log.info("%s", describe(outcome))
-        self._lineage = (TableVersion.of(self.iceberg_conn_id, table, outcome["snapshot_id"]), outcome)
-        return self._hand_on(context, self.branch, outcome)
-
-    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
-        """The table as an output."""
-        return operator_lineage(None, *self._lineage)
-
-    def _announcers(self, context: Any) -> dict[TableAddress, tuple[str, int]]:
-        """The tasks whose outlets will report this commit, so that watchers do not: this one, and its publishers."""
-        here = TableAddress(self.iceberg_conn_id, self.table, self.branch)
-        found = {here: (self.task_id, map_index_of(context))} if here.is_among(self.outlets) else {}
-        later = self.dag.get_task(self.task_id).get_flat_relatives(upstream=False) if self.branch != MAIN else ()
-        for task in (task for task in later if isinstance(task, IcebergPublishOperator)):
-            if (there := replace(here, branch=task.into)).is_among(task.outlets):
-                found.setdefault(there, (task.task_id, -1))
-        return found
+        run = self._writing_run(context, [self.table], self.branch)
+        return self._report(context, [delete_rows(self._load_table(), where, self.branch, run, self.audit)])
 
 
 class IcebergExportOperator(TableOperator):
@@ -101,11 +79,12 @@ class IcebergExportOperator(TableOperator):
         self.path, self.format, self.overwrite = path, format, overwrite
         self.where, self.parameters, self.columns = where, parameters, columns
         self.snapshot_id, self.ref, self.as_of = snapshot_id, ref, as_of
-        self._read: TableVersion | None = None
+        self._read: list[TableVersion] = []
 
     def execute(self, context: Any) -> dict[str, Any]:
         """A file that an earlier try made is kept and reported again, unless `overwrite` asks for a new one."""
         from ..steps.export import Exported, export
+        from ..steps.versions import version_of
 
         table, file, overwrite = self._load_table(), self._file(), as_flag("overwrite", self.overwrite)
         where, columns = (
@@ -129,12 +108,13 @@ class IcebergExportOperator(TableOperator):
         self.log.info(
             "%s: %s %s row(s) of snapshot %s to %s.", self.table, verb, done.rows, done.snapshot_id, done.path
         )
-        self._read = TableVersion.of(self.iceberg_conn_id, table, done.snapshot_id)
+        with contextlib.suppress(IcebergError):  # the file is there, so its report must not fail the task
+            self._read = [version_of(table, snapshot_id=int(done.snapshot_id or 0))]
         return self._hand_on(context, self.ref or MAIN, {**vars(done), "skipped": skipped})
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
         """The exported snapshot as an input."""
-        return operator_lineage(self._read, None, {})
+        return operator_lineage(self.iceberg_conn_id, [], self._read)
 
     def _file(self) -> ExportFile:
         """An ObjectStoragePath spells its connection into its URL, and has the credentials only in its file system."""

@@ -11,13 +11,10 @@ from ..errors import InvalidArgument, NoMatchingFiles, require_choice
 from ..run import MATCH_OUTSIDE, MODES, ON_RERUN, READS, Run
 from ..wording import in_the_words_of
 from . import mapped
-from .announcements import TableAddress, announcement_label
-from .base import MAIN, TableOperator, as_flag, spelled
+from .base import MAIN, CommitOperator, TableOperator, as_flag, spelled
 from .compat import AirflowSkipException
 from .connections import iceberg_catalog
-from .lineage import operator_lineage
-from .refs import IcebergPublishOperator
-from .runs import data_interval, map_index_of, run_of, tries_of
+from .runs import data_interval, map_index_of
 
 if TYPE_CHECKING:
     from ..api.catalog import Catalog
@@ -42,7 +39,7 @@ _PER_TABLE: tuple[str, ...] = (
 _PER_TABLE += ("evolve_schema", "replace_schema", "partition_by", "sort_by", "table_properties", "alter_table")
 
 
-class IcebergWriteOperator(TableOperator):
+class IcebergWriteOperator(CommitOperator):
     """Write rows to a table as one snapshot, exactly once. docs/airflow.md describes each argument.
 
     The rows come from `source` (files), `sql` or `python_callable`. With `consumes`, the function gets what is new in
@@ -163,7 +160,9 @@ class IcebergWriteOperator(TableOperator):
         with in_the_words_of(spelled):
             catalog, run = iceberg_catalog(self.iceberg_conn_id), self._run(context)
             common = {"branch": self.branch, "on_rerun": self.on_rerun}
-            outputs = [declared.output(catalog, t, given, context, run, **common) for t, given in self._tables().items()]
+            outputs = [
+                declared.output(catalog, t, given, context, run, **common) for t, given in self._tables().items()
+            ]
             if map_index_of(context) >= 0:
                 self._check_mapped(context, outputs[0])
             if self.time_column:
@@ -179,36 +178,15 @@ class IcebergWriteOperator(TableOperator):
             )
         return self._report(context, results)
 
-    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
-        return operator_lineage(self.iceberg_conn_id, self._results)
-
     def _run(self, context: Any) -> Run:
-        labels = announcement_label(self._announcers(context))
+        tables, labels = self._tables(), {}
         if map_index_of(context) >= 0:
             inputs = (self.source, self.sql, self.sql_parameters, self.op_args, self.op_kwargs)
             labels[mapped.INPUT_DIGEST] = mapped.input_digest(*inputs)
-        has_interval = any(options.get("time_column") for options in self._tables().values())
+        has_interval = any(options.get("time_column") for options in tables.values())
         interval = "/".join(moment.isoformat() for moment in data_interval(context)) if has_interval else None
-        run, tries = run_of(context, partition=interval, labels=labels), tries_of(context)
-        return replace(
-            run,
-            key=run.key if self.write_key is None else str(self.write_key),
-            generation=tries.generation,
-            # Where a clear is meant to append again, what the tries before it did no longer matters.
-            first_attempt_at=tries.first_since_clear_at if self.on_rerun == "append" else tries.first_at,
-        )
-
-    def _announcers(self, context: Any) -> dict[TableAddress, tuple[str, int]]:
-        """The tasks whose outlets will report this commit, so that watchers do not: this one, and its publishers."""
-        later = self.dag.get_task(self.task_id).get_flat_relatives(upstream=False) if self.branch != MAIN else ()
-        reporters: list[tuple[str, TableOperator, int]] = [(self.branch, self, map_index_of(context))]
-        reporters += [(task.into, task, -1) for task in later if isinstance(task, IcebergPublishOperator)]
-        found: dict[TableAddress, tuple[str, int]] = {}
-        for table in self._tables():
-            for branch, task, index in reporters:
-                if (address := TableAddress(self.iceberg_conn_id, table, branch)).is_among(task.outlets):
-                    found.setdefault(address, (task.task_id, index))
-        return found
+        run = self._writing_run(context, tables, self.branch, self.on_rerun, interval, labels)
+        return run if self.write_key is None else replace(run, key=str(self.write_key))
 
     def _check_mapped(self, context: Any, to: Output) -> None:
         from ..steps.retries import history_of

@@ -22,7 +22,7 @@ from ..maintenance.results import Progress
 from ..maintenance.upkeep import MaintenanceReport
 from ..run import Run
 from ..spec.arrow_types import schema_from_arrow
-from ..spec.declared import Declaration, as_schema, key_names, with_keys
+from ..spec.declared import Declaration, as_schema, key_names, require_nanoseconds_kept, with_keys
 from ..spec.metadata import FORMAT_VERSIONS, MAIN, as_properties, require_types_supported
 from ..spec.partitioning import as_list, build_sort_order, build_spec
 from ..storage.locations import absolute_location
@@ -71,6 +71,7 @@ def new_table(
     if version is None:
         raise UnsupportedFeature("That format version is not supported. Choose 1, 2 or 3.")
     columns = with_keys(schema_from_arrow(declared := as_schema(schema), version), key_names(declared))
+    require_nanoseconds_kept(declared, version)
     require_types_supported(columns, version)
     spec, order = build_spec(as_list(partition_by), columns), build_sort_order(as_list(sort_by), columns)
     return NewTable(columns, spec, order, settings, version, location)

@@ -64,6 +64,8 @@ _SPELLINGS = {
     "table.inspect.runs()": "`history`",
     "table.inspect.snapshots()": "`history`",
     "table.make_optional()": "`alter --make-optional`",
+    "table.release_lease()": "`consumers --release`",
+    "repartition": "--alter-table",
     "table.rollback()": "`rollback`",
     "table.set_partitioning()": "`alter --partition-by`",
     "table.set_sort_order()": "`alter --sort-by`",
@@ -74,7 +76,7 @@ _SPELLINGS = {
     "older_than": "--orphans-older-than",  # only orphan removal names it
     "storage_options": "--storage-option",
 }
-_WITHOUT_FLAG = ("allow_recent",)
+_WITHOUT_FLAG = ("allow_recent", "full_refresh")
 
 
 def spelled(setting: errors.Setting) -> str:

@@ -55,7 +55,7 @@ def delete(
     if count:
         confirm(f"Delete {counted(count, 'row')} of {place}?", yes)
     try:
-        done = delete_rows(opened, where, branch, run)
+        done = delete_rows(opened, where, branch, run).to_json()
     except CommitUnknown as error:  # the id may be one that was made up here
         raise CommitUnknown(f"{error} To retry safely, repeat the command with --run-id {run.id}") from error
     if done["skipped"]:

@@ -73,7 +73,8 @@ def drop_ref(attempt: Attempt, name: str, kind: str) -> None:
         raise InvalidArgument(f"{MAIN!r} cannot be dropped. To empty the table, delete its rows.")
     metadata.existing_head(name)
     if (actual := metadata.refs[name].type) != kind:
-        raise InvalidArgument(f"{name!r} is a {actual}, not a {kind}. Use drop_{actual}().")
+        drop = Setting("table.drop_tag()") if actual == "tag" else Setting("table.drop_branch()")
+        raise InvalidArgument(f"{name!r} is a {actual}, not a {kind}.", Remedy("Use {}.", drop))
     attempt.apply([remove_ref(name), *mirror_updates(metadata, name, None, name), *forget_branch(metadata, name)])
     attempt.needs_receipt = True
 

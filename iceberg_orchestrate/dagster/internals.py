@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 
 import dagster as dg
 from dagster._core.definitions.dependency import NodeHandle
@@ -122,7 +122,9 @@ class Execution:
             given = {**(self._context.get_output_metadata(handle.output_name) or {})}
             given |= self.attempt.held.get(handle.output_name, (None, {}))[1]
             manager, context = self._context.get_io_manager(handle), self._context.get_output_context(handle, given)
-            found += [(manager, context)] if isinstance(manager, TableStore) and not context.dagster_type.is_nothing else []
+            found += (
+                [(manager, context)] if isinstance(manager, TableStore) and not context.dagster_type.is_nothing else []
+            )
         return found
 
     def held_outputs(self) -> list[tuple[TableStore, dg.OutputContext, object]]:

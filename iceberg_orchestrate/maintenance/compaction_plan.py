@@ -38,7 +38,15 @@ class CompactionOptions:
     def __post_init__(self) -> None:
         require_choice("compaction strategy", self.strategy, STRATEGIES)
         if self.strategy == "binpack" and self.sort_by:
-            raise InvalidArgument("sort_by has no effect on bin-packing. Pass strategy='sort' or 'zorder' with it.")
+            raise InvalidArgument(
+                "An order has no effect on bin-packing.",
+                Remedy(
+                    "Give {} or {} with {}.",
+                    Setting("strategy", "sort"),
+                    Setting("strategy", "zorder"),
+                    Setting("sort_by"),
+                ),
+            )
         if self.min_input_files < 1 or (self.target_file_size_bytes is not None and self.target_file_size_bytes < 1):
             raise InvalidArgument("min_input_files and target_file_size_bytes must be positive. Correct them.")
 

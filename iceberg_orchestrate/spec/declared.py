@@ -12,12 +12,13 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from ..errors import InvalidArgument, SchemaMismatch, UnsupportedFeature, require_choice
+from ..errors import InvalidArgument, Remedy, SchemaMismatch, Setting, UnsupportedFeature, require_choice
 from .arrow_types import MAX_NESTING, arrow_type
 from .types import FLOATS, OPAQUE, Primitive, Schema, parse_primitive
 
 Declaration: TypeAlias = "pa.Schema | Sequence[Mapping[str, Any]]"
 
+_SPELT_OUT = b"nanoseconds"  # in a field's metadata
 _COLUMN_KEYS = {"name": str, "type": str | pa.DataType, "required": bool, "key": bool, "doc": str}
 
 
@@ -43,6 +44,16 @@ def doc_of(field: pa.Field) -> str | None:
 
 def key_names(schema: pa.Schema) -> list[str]:
     return [field.name for field in schema if (field.metadata or {}).get(b"key") == b"true"]
+
+
+def require_nanoseconds_kept(schema: pa.Schema, format_version: int) -> None:
+    """Arrow's nanoseconds become microseconds before version 3. A type that was spelt out must not."""
+    for field in schema if format_version < 3 else ():
+        if _SPELT_OUT in (field.metadata or {}):
+            raise UnsupportedFeature(
+                f"Column {field.name!r} holds nanoseconds, which need format version 3.",
+                Remedy("Use timestamp or timestamptz, or give {}.", Setting("format_version", 3)),
+            )
 
 
 def with_keys(schema: Schema, names: Sequence[str]) -> Schema:
@@ -96,4 +107,6 @@ def _field_of(column: Mapping[str, Any]) -> pa.Field:
         raise InvalidArgument(f"The declared column {dict(column)!r:.80} lacks its 'name' or its 'type'. Give both.")
     kind = parse_type(column["type"]) if isinstance(column["type"], str) else column["type"]
     required, is_key = bool(column.get("required")), bool(column.get("key"))
-    return declared_field(column["name"], kind, required, is_key, column.get("doc"))
+    field = declared_field(column["name"], kind, required, is_key, column.get("doc"))
+    is_spelt_out = isinstance(column["type"], str) and "timestamp[ns" in str(kind)
+    return field.with_metadata({**(field.metadata or {}), _SPELT_OUT: b"true"}) if is_spelt_out else field

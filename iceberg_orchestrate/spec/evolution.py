@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..errors import InvalidArgument, SchemaMismatch, UnsupportedFeature
+from ..errors import InvalidArgument, Remedy, SchemaMismatch, Setting, UnsupportedFeature
 from .arrow_types import (
     arrow_children,
     field_from_arrow,
@@ -153,14 +153,14 @@ def drop_column(metadata: TableMetadata, name: str) -> Schema:
         )
     dropped = _edit(schema, column, lambda _: None)
     partitioning = [f for f in metadata.spec.fields if f.transform != VOID]  # format v1 keeps dropped fields, as void
-    users = {
-        "the partitioning. Change that first, with set_partitioning()": [f.source_id for f in partitioning],
-        "the sort order. Change that first, with set_sort_order()": [f.source_id for f in metadata.sort_order.fields],
-        "the table's identifier. Change that first, with the engine that set it": list(schema.identifier_ids),
-    }
-    for user, ids in users.items():
+    users = (
+        ("the partitioning", Setting("table.set_partitioning()"), [f.source_id for f in partitioning]),
+        ("the sort order", Setting("table.set_sort_order()"), [f.source_id for f in metadata.sort_order.fields]),
+        ("the table's identifier", "the engine that set it", list(schema.identifier_ids)),
+    )
+    for user, way, ids in users:
         if any(number in schema.by_id and number not in dropped.by_id for number in ids):
-            raise SchemaMismatch(f"Column {name!r} is part of {user}.")
+            raise SchemaMismatch(f"Column {name!r} is part of {user}.", Remedy("Change that first, with {}.", way))
     return dropped
 
 

@@ -1,19 +1,18 @@
 """Creating, altering, renaming and dropping a table, and deleting rows, so that a retry does none of it twice.
 
-Each function returns its outcome as plain JSON, in which `skipped` says that the run had done the work before.
+In each outcome, `skipped` says that the run had done the work before.
 """
 
 from __future__ import annotations
 
-import contextlib
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 from ..api.catalog import Catalog
-from ..api.table import Audit, Table
+from ..api.table import Table
+from ..api.transaction import Audit
 from ..catalog.base import parse_identifier
 from ..commit.attempt import Attempt
 from ..commit.loop import commit
@@ -22,32 +21,30 @@ from ..commit.rerun import earlier_write
 from ..commit.snapshots import write_base
 from ..errors import (
     AlreadyExists,
-    IcebergError,
     InvalidArgument,
     NoSuchSnapshot,
     NoSuchTable,
     Remedy,
     Setting,
     UnsafeOperation,
-    UnsupportedFeature,
     require_choice,
 )
 from ..maintenance.expiry import require_gc
 from ..run import Run
-from ..scan.changes import Changes
 from ..scan.table_scan import Scan, bind_filter
-from ..spec.declared import Declaration, parse_type
+from ..spec.declared import Declaration, as_schema, parse_type, require_nanoseconds_kept
 from ..spec.expressions import Expression
 from ..spec.metadata import MAIN, to_ms
 from ..spec.types import OPAQUE, parse_primitive
 from ..storage.redaction import redact
 from ..write.alterations import Alterations
+from ..write.pending import PendingWrite, commit_pending
 from ..write.unit_of_work import Alteration
 from .receipts import Receipt
+from .result import StepResult
 
 Outcome = dict[str, Any]
 
-_MAX_LISTED_PARTITIONS = 100
 _NEW_COLUMN_KEYS = ("name", "type", "doc", "default", "required", "key")
 
 
@@ -66,8 +63,6 @@ def create_table(
     """A table that is there is left as it is. That is an error, unless `run` made it or `if_not_exists` is set."""
     receipt = run and Receipt.of(run, schema, partition_by, sort_by, properties, format_version)
     settings = {**(properties or {}), **(receipt.added_to({}) if receipt else {})}
-    if isinstance(schema, list | tuple):
-        _require_nanoseconds_kept(schema, settings.get("format-version", format_version))
     try:
         catalog.create_table(name, schema, partition_by, sort_by, settings, format_version)
     except AlreadyExists:
@@ -81,16 +76,6 @@ def create_table(
             ) from None
         return {"table": name, "changed": is_ours, "skipped": is_ours}
     return {"table": name, "changed": True, "skipped": False}
-
-
-def _require_nanoseconds_kept(columns: Sequence[Any], format_version: object) -> None:
-    """Arrow's nanoseconds become microseconds before version 3. A type that was spelt out must not."""
-    for column in columns if str(format_version) in ("1", "2") else ():
-        if isinstance(column, Mapping) and re.search(r"(?i)\btimestamp(tz)?_ns\s*($|[,>])", str(column.get("type"))):
-            raise UnsupportedFeature(
-                f"Column {column.get('name')!r} holds nanoseconds, which need format version 3.",
-                Remedy("Use timestamp or timestamptz, or give {}.", Setting("format_version", 3)),
-            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -185,7 +170,9 @@ def alter_table(table: Table, changes: TableChanges, *, run: Run | None = None, 
         found, staged = attempt.metadata.properties, _InAttempt(attempt)
         if receipt and (receipt.has_request(found) or receipt.has_generation(found)):
             return {"changed": True, "skipped": True}
-        _require_nanoseconds_kept(changes.add_columns, changes.format_version or attempt.metadata.format_version)
+        added = [column for column in changes.add_columns if "_ns" in str(column["type"]).lower()]
+        declared = as_schema([{"name": column["name"], "type": column["type"]} for column in added])
+        require_nanoseconds_kept(declared, changes.format_version or attempt.metadata.format_version)
         changes.make_on(staged)
         if receipt and attempt.updates:
             staged.set_properties(receipt.added_to(found))
@@ -317,22 +304,12 @@ def rows_to_delete(table: Table, where: str | Expression, branch: str, run: Run)
     return Scan(state, head, schema.fields, bind_filter(where, schema)).count()
 
 
-def delete_rows(table: Table, where: str | Expression, branch: str, run: Run, audit: Audit = None) -> Outcome:
-    """The outcome has the keys of any other write's."""
-    result = table.delete(where, run=run, branch=branch, audit=audit)
-    partitions: list[dict[str, str]] = []
-    # The delete is committed, so a report must not fail it, even if its snapshot is already expired.
-    with contextlib.suppress(IcebergError):
-        if result.snapshot_id is not None:
-            state = table._handle.load()
-            partitions = Changes(state, (state.metadata.snapshot(result.snapshot_id),)).partitions()
-    counts = ("skipped", "added_rows", "updated_rows", "deleted_rows", "added_files", "added_bytes")
-    return {
-        "table": table.name,
-        "branch": branch,
-        "snapshot_id": None if result.head_id is None else str(result.head_id),
-        "changed": result.snapshot_id is not None,
-        **{name: getattr(result, name) for name in counts},
-        "partition_count": len(partitions),
-        "partitions": partitions[:_MAX_LISTED_PARTITIONS],
-    }
+def delete_rows(table: Table, where: str | Expression, branch: str, run: Run, audit: Audit = None) -> StepResult:
+    handle = table._writable
+    write = PendingWrite(handle, handle.load(), "delete", run, branch, "skip", audit)
+    try:
+        write.delete(where)
+        done = commit_pending([write])
+    finally:
+        write.discard()
+    return StepResult(table.name, branch, done.states[0], done.result[0])

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..errors import InvalidArgument
+from ..errors import InvalidArgument, Remedy, Setting
 from ..spec import evolution
 from ..spec.metadata import FORMAT_VERSIONS, TableMetadata, as_properties
 from ..spec.partitioning import as_list, build_sort_order, build_spec, keep_v1_positions
@@ -63,7 +63,9 @@ class Alterations(ABC):
     def set_properties(self, properties: Mapping[str, Any]) -> None:
         """A value of None removes the property."""
         if "format-version" in properties:
-            raise InvalidArgument("format-version is not a property. Call upgrade_format() to change it.")
+            raise InvalidArgument(
+                "format-version is not a property.", Remedy("Change it with {}.", Setting("table.upgrade_format()"))
+            )
         removals = {key: None for key, value in properties.items() if value is None}
         self._alter(lambda metadata: change_properties(metadata, {**as_properties(properties), **removals}))
 

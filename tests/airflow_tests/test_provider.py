@@ -9,7 +9,7 @@ import pytest
 from examples.airflow_home import DAGS, environment
 from tests.airflow_tests.launch import Outcomes, checks_in
 
-TOPICS = ("write", "once", "sensor", "upkeep", "connections", "assets", "stored", "dags", "guide")
+TOPICS = ("write", "once", "sensor", "upkeep", "tables", "connections", "assets", "stored", "dags", "guide")
 MODULES = [f"check_{topic}" for topic in TOPICS]
 
 PARSE = """
@@ -43,7 +43,17 @@ def test_parsing_imports_nothing_heavy_and_opens_no_catalog(tmp_path, isolated_h
     added, loaded = json.loads(output.splitlines()[-1])
     assert not {"pyarrow", "numpy", "fastavro", "pandas", "pyiceberg"} & set(added)
     core = {name.removeprefix("iceberg_orchestrate.") for name in loaded if name.startswith("iceberg_orchestrate.")}
-    light = {"errors", "lazy", "version", "spec", "run", "spec.expressions", "maintenance", "maintenance.policy"}
+    light = {
+        "errors",
+        "lazy",
+        "version",
+        "spec",
+        "run",
+        "wording",
+        "spec.expressions",
+        "maintenance",
+        "maintenance.policy",
+    }
     assert {name for name in core if not name.startswith("airflow")} <= light
     assert not isolated_home.exists()
 

@@ -11,7 +11,7 @@ from iceberg_orchestrate.catalog.sql import SqlBackend
 from iceberg_orchestrate.cli import following, loading
 from iceberg_orchestrate.consume.watcher import OPERATIONS
 from iceberg_orchestrate.files import ReadOptions
-from iceberg_orchestrate.steps.writing import MODES
+from iceberg_orchestrate.run import MODES
 from tests.support import files_on_disk, pyiceberg_rows, rows, snapshots_of
 
 START = [(1, "eu"), (2, "us"), (3, "eu")]

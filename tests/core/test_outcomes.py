@@ -12,7 +12,8 @@ import sqlalchemy
 import iceberg_orchestrate
 from iceberg_orchestrate import CommitConflict, CommitUnknown, IcebergError, NoSuchSnapshot, Run, UnsafeOperation
 from iceberg_orchestrate.catalog.sql import SqlBackend
-from iceberg_orchestrate.steps.reruns import publish_once, undo_once
+from iceberg_orchestrate.steps.publishing import publish_once
+from iceberg_orchestrate.steps.reverting import undo_once
 from iceberg_orchestrate.storage.cache import clear_caches
 from tests.core.faults import answer_lost, each_line, intercept, is_unlocked
 from tests.support import NOW, duckdb_query, metadata_of, pyiceberg_catalog, pyiceberg_rows, rows, unreferenced_files
@@ -164,7 +165,7 @@ MOVES = {
     "rollback": (lambda t: t.rollback(t.snapshot(ref="first").id), [1, 2]),
     "undo": (lambda t: t.undo("second"), [1, 2]),
     "publish": (lambda t: t.publish("staged", snapshot_id=t.snapshot(ref="staged").id), [1, 2, 3, 4]),
-    "publish and drop": (lambda t: publish_once(t, "staged", "main", None, True).result, [1, 2, 3, 4]),
+    "publish and drop": (lambda t: publish_once([(t, None)], "staged", "main", True)[0].result, [1, 2, 3, 4]),
     "audit": (lambda t: t.append({"n": [5]}, audit=lambda _: True), [1, 2, 3, 5]),
 }
 RIVALS = {
@@ -246,7 +247,7 @@ def test_a_repeated_publish_succeeds_after_it_dropped_a_branch_that_had_nothing_
     staged = table.append({"n": [4]}, run=Run("r"), branch="wap").snapshot_id
     table.append({"n": [4]}, run=Run("r"))
     for _ in range(2):
-        assert publish_once(table, "wap", "main", staged, True).result.skipped
+        assert publish_once([(table, staged)], "wap", "main", True)[0].result.skipped
     assert (rows(table), metadata_of(table).branches) == ([1, 2, 3, 4], ["main"])
 
 

@@ -21,8 +21,9 @@ from iceberg_orchestrate import (
 from iceberg_orchestrate.spec.binding import ALWAYS, bind
 from iceberg_orchestrate.spec.history import ancestry
 from iceberg_orchestrate.spec.stored_filter import filter_from_text, filter_to_text
-from iceberg_orchestrate.steps.draining import drain
-from iceberg_orchestrate.steps.writing import Destination
+from iceberg_orchestrate.steps.draining import run_step
+from iceberg_orchestrate.steps.inputs import Followed, Input
+from tests.steps import output
 from tests.support import NOW, duckdb_query, metadata_of, pyiceberg_catalog, pyiceberg_rows, rows, unreferenced_files
 
 SCHEMA = pa.schema([("day", pa.int64()), ("n", pa.int64())])
@@ -353,10 +354,10 @@ def test_a_re_run_does_not_bring_in_what_a_person_kept_off_the_branch(table, how
 def test_a_consumers_re_run_is_given_its_staged_batches_again(catalog, table):
     source = catalog.create_table("db.source", SCHEMA)
     source.append(day(2, 2))
-    consumer, to = source.consumer("c", into=table, target_branch="wap"), Destination(table="db.t", branch="wap")
-    for generation, transform in enumerate([lambda _: day(2, BAD), lambda batch: batch]):
+    followed = {"source": Followed(Input(source), consumer="c")}
+    for generation, produce in enumerate([lambda *_: [day(2, BAD)], lambda _, batches: [batches["source"]]]):
         for _retry in range(2):
-            drain(catalog, consumer, to, transform, Run("r", generation=generation))
+            run_step([output(catalog, branch="wap", run=Run("r", generation=generation))], produce, followed)
     table.publish("wap")
     assert ever_on_main(table) == {1, 2}
     assert source.consumer("c", into=table).poll() is None

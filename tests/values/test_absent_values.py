@@ -10,8 +10,8 @@ import pytest
 
 from iceberg_orchestrate import SchemaMismatch
 from iceberg_orchestrate.files import json_records, read_files
-from iceberg_orchestrate.steps.writing import Destination, write
 from tests.dagster_tests.helpers import constant, run
+from tests.steps import write
 from tests.support import pyiceberg_rows, rows
 
 PLACE = pa.struct({"city": pa.string(), "geo": pa.struct({"x": pa.int64(), "y": pa.int64()})})
@@ -71,7 +71,7 @@ FILES = [json_lines, json_array, parquet_files, csv_files]
 @pytest.mark.parametrize("form", [list, iter, lambda records: [[record] for record in records]])
 @pytest.mark.parametrize("where", [None, "id > 0"])
 def test_dicts(catalog, table, form, where):
-    write(catalog, Destination(table="db.t", mode="upsert", on=["id"], where=where), form(CHANGES))
+    write(catalog, {"table": "db.t", "mode": "upsert", "on": ["id"], "where": where}, form(CHANGES))
     assert rows(pyiceberg_rows(table)) == EXPECTED
 
 

@@ -16,8 +16,8 @@ import pyarrow as pa
 import pytest
 
 from iceberg_orchestrate import InvalidFilter, SchemaMismatch, col, parse_filter
-from iceberg_orchestrate.steps.writing import Destination, write
 from iceberg_orchestrate.write import objects
+from tests.steps import write
 from tests.support import duckdb_query, pyiceberg_rows, rows
 
 KEY = uuid.UUID(int=9)
@@ -142,13 +142,13 @@ def test_an_extension_type_that_is_only_named_in_metadata_is_refused(catalog, ne
 )
 def test_what_duckdb_exports_as_another_value_is_refused(catalog, expression):
     with pytest.raises(SchemaMismatch, match="Column 'odd'"):
-        write(catalog, Destination(table="db.t"), duckdb.connect().sql(f"SELECT 1 AS id, {expression} AS odd"))
+        write(catalog, {"table": "db.t"}, duckdb.connect().sql(f"SELECT 1 AS id, {expression} AS odd"))
     assert catalog.list_tables() == []
 
 
 def test_duckdbs_widest_integers_are_written_where_they_fit(catalog):
     query = f"SELECT [{10**38 - 1}::UHUGEINT]::UHUGEINT[1] AS c, -5::HUGEINT AS d"
-    table = write(catalog, Destination(table="db.t"), duckdb.connect().sql(query)).table
+    table = write(catalog, {"table": "db.t"}, duckdb.connect().sql(query)).table
     assert rows(pyiceberg_rows(table)) == [([10**38 - 1], -5)]
 
 

@@ -13,14 +13,14 @@ import pytest
 
 from iceberg_orchestrate import IcebergError, InvalidRows, SchemaMismatch, UnsupportedFeature, open_table
 from iceberg_orchestrate.steps import held
-from iceberg_orchestrate.steps.writing import Destination, write
 from iceberg_orchestrate.storage.locations import local_path
 from tests.dagster_tests.helpers import constant, run, shared_instance, warnings_of
+from tests.steps import write
 from tests.support import pyiceberg_rows, rows
 
 
 def written(catalog, data, **options):
-    return write(catalog, Destination(table="db.t", **options), data).table
+    return write(catalog, dict(table="db.t", **options), data).table
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from hypothesis import strategies as st
 
 from iceberg_orchestrate import SchemaMismatch, UnreadableFile
 from iceberg_orchestrate.files import read_files
-from iceberg_orchestrate.steps.writing import Destination, write
+from tests.steps import write
 from tests.support import duckdb_query
 
 EXAMPLES = int(os.environ.get("VALUES_EXAMPLES", 0))
@@ -203,7 +203,7 @@ def check(catalog, data, values, kind, *, nan_is_null=False):
     if kind is not None:
         catalog.create_table(name, pa.schema([("n", pa.int64()), (COLUMN, kind)]))
     try:
-        table = write(catalog, Destination(table=name), data() if callable(data) else data).table
+        table = write(catalog, {"table": name}, data() if callable(data) else data).table
     except (SchemaMismatch, UnreadableFile) as error:
         event("refused")
         assert COLUMN in str(error)

@@ -22,7 +22,15 @@ from tests.engines.processes.operations import OPERATIONS, contents, halfway, pr
 from tests.support import duckdb_query, rows
 
 PACKAGE = Path(iceberg_orchestrate.__file__).parent
-OWNERS = ("commit/loop", "commit/scratch", "catalog/sql", "transaction", "write/audit", "maintenance/compaction.py")
+OWNERS = (
+    "commit/loop",
+    "commit/scratch",
+    "catalog/sql",
+    "api/transaction",
+    "write/pending",
+    "write/audit",
+    "maintenance/compaction.py",
+)
 OWNERS = tuple(str(PACKAGE / name) for name in OWNERS)
 STRIDE = 1 if os.environ.get("EVERY_LINE") else 16
 

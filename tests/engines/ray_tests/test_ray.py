@@ -9,7 +9,7 @@ import pytest
 
 from iceberg_orchestrate import InvalidArgument, InvalidRows, Run, SchemaMismatch
 from iceberg_orchestrate.steps.executors import executor_named
-from iceberg_orchestrate.steps.writing import Destination, write
+from tests.steps import write
 from tests.support import NOW, duckdb_query, pyiceberg_rows, rows, run_snippets, snapshots_of, unreferenced_files
 
 SCHEMA = pa.schema([("id", pa.int64()), ("part", pa.int64())])
@@ -24,7 +24,7 @@ def totals(table):
 
 
 def test_workers_write_a_dataset_and_a_killed_one_loses_and_doubles_nothing(ray, catalog, kill_flag):
-    destination, count = Destination(table="db.t", partition_by=["part"]), 2_400_000
+    destination, count = {"table": "db.t", "partition_by": ["part"]}, 2_400_000
     kill_flag.touch()
     table = write(catalog, destination, numbers(ray, count), run=Run("r")).table
     assert not kill_flag.exists() and unreferenced_files(table), "no worker was killed"
@@ -65,12 +65,12 @@ def test_the_values_of_pandas_blocks_are_converted_one_by_one(ray, catalog, capl
     def dataset(**columns):
         return ray.data.from_pandas(pd.DataFrame(columns))
 
-    write(catalog, Destination(table="db.t"), dataset(id=[1], price=[Decimal("1.5")], at=[datetime(2026, 1, 1)]))
-    table = write(catalog, Destination(table="db.t"), dataset(id=[2, 3], price=[Decimal("0.125"), 10**6])).table
+    write(catalog, {"table": "db.t"}, dataset(id=[1], price=[Decimal("1.5")], at=[datetime(2026, 1, 1)]))
+    table = write(catalog, {"table": "db.t"}, dataset(id=[2, 3], price=[Decimal("0.125"), 10**6])).table
     assert rows(pyiceberg_rows(table), "id", "price") == [(1, Decimal("1.5")), (2, Decimal("0.125")), (3, 10**6)]
     assert "only nulls for 'at'" in caplog.text
     with pytest.raises(SchemaMismatch, match="'at'"):
-        write(catalog, Destination(table="db.t"), dataset(at=[datetime(2026, 1, 1), 5]))
+        write(catalog, {"table": "db.t"}, dataset(at=[datetime(2026, 1, 1), 5]))
 
 
 def test_the_manuals_snippet(ray):

@@ -6,9 +6,9 @@ import pytest
 from iceberg_orchestrate import ConfigurationError, InvalidRows, Run, SchemaMismatch
 from iceberg_orchestrate.dagster import IcebergCatalogResource, IcebergIOManager
 from iceberg_orchestrate.steps.slices import Keys
-from iceberg_orchestrate.steps.writing import Destination, write
 from tests.dagster_tests.helpers import run
 from tests.engines.spark.judging import written_by_spark
+from tests.steps import write
 from tests.support import NOW, metadata_of, rows, unreferenced_files
 
 
@@ -20,7 +20,7 @@ def frame(spark, day, count, *more):
 def test_spark_writes_the_files_once_under_our_run(spark, lake, name, format_version):
     def day(number, **options):
         slices = [(Keys("day", (number,)),)]
-        return Destination(table=name, slices=slices, format_version=format_version, **options)
+        return dict(table=name, slices=slices, format_version=format_version, **options)
 
     table = write(lake, day(1), frame(spark, 1, 3), run=Run("a", job="nightly")).table
     never_run = frame(spark, 1, 3).where("raise_error('a retry ran the job') IS NULL")
@@ -54,14 +54,14 @@ def test_a_dagster_asset_that_dies_after_its_commit_is_written_once(spark, lake,
 
 
 def test_what_does_not_fit_is_refused_and_main_is_untouched(spark, lake, name, catalog):
-    table = write(lake, Destination(table=name), frame(spark, 1, 1)).table
+    table = write(lake, {"table": name}, frame(spark, 1, 1)).table
     head = table.snapshot().id
     with pytest.raises(InvalidRows, match="2 row"):
-        write(lake, Destination(table=name, mode="overwrite", where="id = 0"), frame(spark, 1, 3))
+        write(lake, {"table": name, "mode": "overwrite", "where": "id = 0"}, frame(spark, 1, 3))
     with pytest.raises(SchemaMismatch, match="'day' is int in the table and double"):
-        write(lake, Destination(table=name), frame(spark, "1.5D", 1))
+        write(lake, {"table": name}, frame(spark, "1.5D", 1))
     with pytest.raises(SchemaMismatch, match="evolve_schema"):
-        write(lake, Destination(table=name), frame(spark, 1, 1, "1 AS extra"))
+        write(lake, {"table": name}, frame(spark, 1, 1, "1 AS extra"))
     with pytest.raises(ConfigurationError, match="no catalog 'default'"):
-        write(catalog, Destination(table=name), frame(spark, 1, 1))
+        write(catalog, {"table": name}, frame(spark, 1, 1))
     assert (table.snapshot().id, list(metadata_of(table).refs)) == (head, ["main"])

@@ -8,7 +8,7 @@ import pytest
 
 from iceberg_orchestrate import InvalidArgument, InvalidRows, Run, UnknownColumn
 from iceberg_orchestrate.steps.slices import Keys, Windows
-from iceberg_orchestrate.steps.writing import Destination, write
+from tests.steps import write
 from tests.support import pyiceberg_rows, rows
 
 NEW_YORK = ZoneInfo("America/New_York")
@@ -20,7 +20,7 @@ def local_day(*parts):
 
 
 def overwriting(*parts, **options):
-    return Destination(table="db.t", mode="overwrite", slices=[parts], **options)
+    return dict(table="db.t", mode="overwrite", slices=[parts], **options)
 
 
 @pytest.mark.parametrize(("day", "hours"), [((2013, 3, 10), 23), ((2013, 3, 11), 24), ((2013, 11, 3), 25)])
@@ -65,7 +65,7 @@ def test_windows_that_a_column_cannot_tell_apart_are_refused(catalog):
 
 @pytest.mark.parametrize("mode", ["append", "upsert", "overwrite_partitions"])
 def test_every_mode_refuses_rows_that_the_run_does_not_own(catalog, mode):
-    destination = Destination(table="db.t", mode=mode, slices=[(Keys("k", ("7",)),)], on=["k"] * (mode == "upsert"))
+    destination = {"table": "db.t", "mode": mode, "slices": [(Keys("k", ("7",)),)], "on": ["k"] * (mode == "upsert")}
     write(catalog, destination, iter([[{"k": 7}]]), run=Run("a"))
     with pytest.raises(InvalidRows, match="k=null"):
         write(catalog, destination, [{"k": 7}, {"k": None}], run=Run("b"))
@@ -73,5 +73,5 @@ def test_every_mode_refuses_rows_that_the_run_does_not_own(catalog, mode):
 
 
 def test_no_columns_and_no_table_make_nothing(catalog):
-    assert write(catalog, Destination(table="db.t"), []).to_json()["snapshot_id"] is None
+    assert write(catalog, {"table": "db.t"}, []).to_json()["snapshot_id"] is None
     assert catalog.list_tables() == []
