@@ -63,7 +63,7 @@ class CommitOperator(TableOperator):
         partition: str | None = None,
         labels: Mapping[str, str] | None = None,
     ) -> Run:
-        """It names the tasks whose outlets will report the commit, so that watchers do not: this one, or a publisher."""
+        """It names the task whose outlet will report the commit, so that no watcher does: this, or a publisher."""
         later = self.dag.get_task(self.task_id).get_flat_relatives(upstream=False) if branch != MAIN else ()
         reporters: list[tuple[str, Any, int]] = [(branch, self, map_index_of(context))]
         reporters += [(vars(task)["into"], task, -1) for task in later if getattr(task, "publishes", False)]

@@ -131,10 +131,10 @@ class CatalogTransaction:
 
     def table(self, name: str | Sequence[str]) -> Transaction:
         """This transaction's changes to one table, which has to exist. Its `result` is set at the end."""
-        if self._has_ended:
-            raise InvalidArgument("This transaction has ended. Start a new one.")
         handle = Handle(self._backend, parse_identifier(name))
         if (key := dotted(handle.identifier)) not in self._tables:
+            if self._has_ended:
+                raise InvalidArgument("This transaction has ended. Start a new one.")
             audit = self._audits.get(key, self._for_all)
             pending = PendingWrite(handle, handle.load(), "transaction", self._run, self._branch, self._on_rerun, audit)
             pending.consume(batch for batch in self._consumed if batch.kept_in[0] == key)

@@ -9,7 +9,7 @@ import pytest
 from examples.airflow_home import DAGS, environment
 from tests.airflow_tests.launch import Outcomes, checks_in
 
-TOPICS = ("write", "once", "sensor", "upkeep", "tables", "connections", "assets", "stored", "dags", "guide")
+TOPICS = ("write", "once", "sensor", "upkeep", "tables", "steps", "connections", "assets", "stored", "dags", "guide")
 MODULES = [f"check_{topic}" for topic in TOPICS]
 
 PARSE = """

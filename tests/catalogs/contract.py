@@ -70,6 +70,17 @@ def strays(table):
     return {location.path for location in stored - used if not location.path.endswith("version-hint.text")}
 
 
+def has_transactions(catalog):
+    return not isinstance(catalog._backend, BridgeBackend | HadoopBackend)
+
+
+def _write_both(catalog, tables, ids, run=None, audit=None):
+    for number in ids:
+        with catalog.transaction(run=run, audit=audit) as change:
+            for table in tables:
+                change.table(table.name).append(some(number))
+
+
 def interleave(table, other_writer):
     """Have `other_writer` commit just before the table's next commit reaches the catalog."""
     backend = table._handle.backend
@@ -249,6 +260,35 @@ class SingleWriter:
         assert consumer.poll() is None
         assert agreed(target, "id") == [0, 1, 2]
 
+    def test_a_checkpoint_outlives_expiry_and_a_schema_is_replaced(self, catalog):
+        table = new_table(catalog, partition_by=["region"])
+        for page in (1, 2):
+            table.append(some(page), consumed=table.checkpoint("api").advanced_to({"page": page}))
+        table.overwrite([{"region": "south", "id": "text now"}], replace_schema=True)
+        table.expire_snapshots(NOW)
+        assert (table.checkpoint("api").value, agreed(table)) == ({"page": 2}, [("south", "text now")])
+
+    @pytest.mark.parametrize("audit", [None, lambda staged: staged.count() > 0])
+    def test_two_tables_in_one_commit_or_a_refusal_by_name(self, catalog, monkeypatch, audit):
+        if not has_transactions(catalog):
+            with pytest.raises(UnsupportedFeature, match="no transactions over several tables"):
+                catalog.transaction()
+            return
+        head, lines, backend = new_table(catalog), new_table(catalog), catalog._backend
+
+        def after_a_rival(commits):
+            monkeypatch.undo()
+            lines.append(some(0))
+            with pytest.raises(CommitConflict) as refusal:
+                backend.commit_together(commits)
+            assert not snapshots_of(head)
+            raise refusal.value
+
+        monkeypatch.setattr(backend, "commit_together", after_a_rival)
+        for _retry in range(2):
+            _write_both(catalog, [head, lines], [1], Run("r"), audit)
+        assert (agreed(head, "id"), agreed(lines, "id"), strays(head), strays(lines)) == ([1], [0, 1], set(), set())
+
     def test_watcher(self, catalog):
         name = f"{unique()}.t"
         watcher = catalog.table(name).watcher()
@@ -353,6 +393,19 @@ class SingleWriter:
         state = pickle.loads(pickle.dumps(table._handle.load()))
         assert state.metadata.uuid == table.uuid
         assert all(map(state.storage.exists, every_file(state)))
+
+
+class SqlRaces:
+    """Java's REST server commits a transaction's tables one after the other, so it is no judge of these."""
+
+    def test_transactions_in_either_order_beside_single_writes(self, catalog):
+        pair = [new_table(catalog, properties=EAGER) for _ in range(2)]
+        race(
+            partial(_write_both, catalog, pair, range(8)),
+            partial(_write_both, catalog, pair[::-1], range(8, 16)),
+            partial(_append_each, pair[1], range(16, 24)),
+        )
+        assert [agreed(table, "id") for table in pair] == [list(range(16)), list(range(24))]
 
 
 class OwnCatalog:

@@ -306,3 +306,16 @@ def test_vended_credentials_serve_to_their_end_while_the_catalog_is_down(server,
     clock.now += 300
     with pytest.raises(CatalogError, match="HTTP 503"):
         key_for(storage)
+
+
+@pytest.mark.parametrize("says_so", [True, False])
+def test_a_server_without_transactions_is_refused_by_name(server, says_so):
+    server.config["endpoints"] = ["GET /v1/{prefix}/namespaces"] if says_so else None
+    server.fail("POST", "/transactions/commit", error(405))
+    catalog = load_catalog("lake", uri=server.uri)
+    tables = [catalog.create_table(name, SCHEMA) for name in ("db.t", "db.u")]
+    with pytest.raises(UnsupportedFeature, match="no transactions"), catalog.transaction() as change:
+        for table in tables:
+            change.table(table.name).append(some(1))
+    assert len(server.sent("POST", "/transactions/commit")) == (not says_so)
+    assert not any(snapshots_of(table) or files_on_disk(table, ".parquet") for table in tables)

@@ -1,6 +1,6 @@
 """A small warehouse as one version stored it, in a zip file. Its paths are in fsspec's memory://, so it works anywhere.
 
-A new stored format gets a new file, and the old ones stay: python -m tests.compatibility.stored format-3.zip
+A new stored format gets a new file, and the old ones stay: python -m tests.compatibility.stored format-4.zip
 """
 
 import contextlib
@@ -19,10 +19,12 @@ import pyarrow as pa
 
 from iceberg_orchestrate import Run, load_catalog
 from iceberg_orchestrate.dagster import IcebergCatalogResource, snapshot_sensor
+from iceberg_orchestrate.steps.step import Step
 from iceberg_orchestrate.storage.cache import clear_caches
+from tests.steps import output, write
 
 FOLDER = Path(__file__).parent
-FORMATS = ["format-1.zip", "format-2.zip"]
+FORMATS = ["format-1.zip", "format-2.zip", "format-3.zip"]
 WAREHOUSE = "memory://stored"
 SCHEMA = pa.schema([("day", pa.date32()), ("n", pa.int64())])
 
@@ -68,6 +70,21 @@ def save_branches(catalog):
         table.overwrite(row(5, n), "day = '2026-03-05'", branch="staged", run=Run("fix", generation=generation))
 
 
+def save_steps(catalog):
+    """What format 3 added: checkpoints, also a cleared one, and the marks of a branch deployment."""
+    for name in ("db.pages", "db.expired_pages"):
+        table = catalog.create_table(name, SCHEMA)
+        for page, api in enumerate(["old", "api"], 1):
+            table.append(row(page, page), consumed=table.checkpoint(api).advanced_to({"page": page}))
+        step = Step(lambda name=name: [output(catalog, name)], full_refresh=True)
+        step.consume(step.checkpoint("api", None).advanced_to({"page": 3}))
+        step.commit([(step.outputs[0], row(3, 3))])
+    table.append(row(4, 4))
+    table.expire_snapshots(older_than=table.snapshot().committed_at)
+    for name in ("db.draft", "db.pages"):
+        write(catalog, {"table": name, "branch": "pr", "is_draft": True, "evolve_schema": True}, [{"score": "high"}])
+
+
 def save(archive, folder):
     os.environ["AIRFLOW_HOME"] = str(folder / "airflow")  # importing Airflow writes there
     from tests.compatibility.airflow_state import saved_state
@@ -87,6 +104,7 @@ def save(archive, folder):
     cursors["airflow"] = saved_state(catalog, SCHEMA, row(1, 1))
     source.append(row(3, 3), run=run_of(3))
     save_branches(catalog)
+    save_steps(catalog)
     with (
         zipfile.ZipFile(archive, "x", zipfile.ZIP_DEFLATED) as out,
         contextlib.closing(sqlite3.connect(folder / "stored.db")) as db,

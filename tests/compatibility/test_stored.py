@@ -4,6 +4,7 @@ import pytest
 
 from iceberg_orchestrate import CommitConflict, HistoryExpired, Run
 from tests.compatibility.stored import FORMATS, dagster_tick, restored, row, run_of
+from tests.steps import write
 from tests.support import NOW, rows
 
 
@@ -46,6 +47,16 @@ def test_branches_are_published_by_what_was_stored(archive, tmp_path):
         table.undo("same day")
         table.publish("staged")
         assert rows(table, "n") == [1, 2, 4, 5]
+
+
+@pytest.mark.parametrize("archive", FORMATS[2:])
+def test_checkpoints_and_drafts_mean_what_they_did(archive, tmp_path):
+    with restored(archive, tmp_path) as (catalog, _):
+        for table in map(catalog.load_table, ("db.pages", "db.expired_pages")):
+            assert [table.checkpoint(name).value for name in ("api", "old")] == [{"page": 3}, None]
+        for name in ("db.draft", "db.pages"):
+            table = write(catalog, {"table": name, "evolve_schema": True}, [{"score": 0.5}]).table
+            assert rows(table.scan("score > 0"), "score") == [0.5]
 
 
 def test_sensors_go_on_from_their_cursors(stored, tmp_path):

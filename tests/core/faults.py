@@ -76,7 +76,7 @@ def just_before_commit(rival, times=1):
 @contextlib.contextmanager
 def answer_lost(error, meanwhile=lambda: None, when=lambda: True):
     """The first commit after which `when()` holds is applied, `meanwhile` runs, and its caller gets `error`."""
-    real, pending = SqlBackend.commit, [True]
+    real, pending = SqlBackend.commit_together, [True]
 
     def commit(*arguments):
         state = real(*arguments)
@@ -87,7 +87,7 @@ def answer_lost(error, meanwhile=lambda: None, when=lambda: True):
         return state
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(SqlBackend, "commit", commit)
+        patch.setattr(SqlBackend, "commit_together", commit)
         yield
 
 

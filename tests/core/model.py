@@ -32,6 +32,7 @@ class Write:
     run: Run | None
     on_rerun: str = "skip"
     replaced: list = field(default_factory=list)  # the earlier tries that it took the place of
+    checkpoint: int | None = None  # the value that it moves the table's checkpoint to
     is_awaited: bool = False  # it only holds the place of a write that has to be staged again
 
     @property
@@ -64,6 +65,10 @@ class Write:
 
 def rows_after(writes):
     return functools.reduce(lambda rows, write: write(rows), writes, [])
+
+
+def checkpoint_after(writes):
+    return next((write.checkpoint for write in reversed(writes) if write.checkpoint is not None), None)
 
 
 def serials(rows):

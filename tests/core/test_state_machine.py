@@ -30,9 +30,11 @@ from iceberg_orchestrate import (
     load_catalog,
 )
 from iceberg_orchestrate.spec.history import ancestry
+from iceberg_orchestrate.steps import step as running
 from iceberg_orchestrate.storage.cache import clear_caches
 from tests.core.faults import answer_lost, intercept
-from tests.core.model import MAIN, Step, Write, rows_after, serials, superseded, to_publish
+from tests.core.model import MAIN, Step, Write, checkpoint_after, rows_after, serials, superseded, to_publish
+from tests.steps import output
 from tests.support import NOW, metadata_of, pyiceberg_rows, unreferenced_files
 
 KEYS = st.integers(0, 11)
@@ -54,6 +56,8 @@ WRITES = st.fixed_dictionaries(
         "steps": st.one_of(*[STEPS.map(lambda step: [step])] * 2, st.lists(STEPS, min_size=1, max_size=3)),
         "keyed": st.sampled_from([False, True, "next step"]),
         "audit": st.sampled_from([None, None, None, "pass", "pass", "fail"]),
+        # For a write without a key: whether it moves a checkpoint, and shares its commit with a second table.
+        "extras": st.sets(st.sampled_from(["checkpoint", "twin"])),
     }
 )
 UPKEEP = st.tuples(st.sampled_from(["compact", "sort", "rewrite_manifests", "expire", "compact and expire"]), BRANCHES)
@@ -96,6 +100,8 @@ class Tables(RuleBasedStateMachine):
         schema = pa.schema([("k", pa.int32()), ("g", pa.string()), ("v", pa.int64())])
         self.table = self.catalog.create_table("db.t", schema, spec, properties=properties, format_version=version)
         self.ledger = self.catalog.create_table("db.ledger", pa.schema([("v", pa.int64()), ("weight", pa.int64())]))
+        self.twin = self.catalog.create_table("db.twin", pa.schema([("v", pa.int64())]), properties=properties)
+        self.in_twin = set()
         self.serial, self.spec = itertools.count(), spec
         self.extra = {}  # the model's name for a column that comes and goes, and the table's
         self.writes, self.heads, self.undone = {MAIN: []}, {MAIN: None}, defaultdict(set)
@@ -194,9 +200,10 @@ class Tables(RuleBasedStateMachine):
         data = [{names.get(name, name): value for name, value in row.items()} for row in new]
         return Step(mode, new, passes), lambda target, **options: getattr(target, mode)(data, *arguments, **options)
 
-    def commit_write(self, branch, steps, run, on_rerun, audit, trouble):
+    def commit_write(self, branch, steps, run, on_rerun, audit, trouble, extras=()):
         steps, makers = zip(*(self.step_of(*step) for step in steps), strict=True)
-        write, audited = Write(list(steps), run, on_rerun), []
+        write, audited, number = Write(list(steps), run, on_rerun), [], next(self.serial)
+        write.checkpoint, mark = number if "checkpoint" in extras else None, self.table.checkpoint("c", branch=branch)
 
         def check(staged):
             audited.append(serials(staged.to_arrow().to_pylist()))
@@ -205,6 +212,11 @@ class Tables(RuleBasedStateMachine):
         def act():
             options = {"run": run, "branch": branch, "audit": audit and check}
             options |= {"on_rerun": on_rerun} if write.appends else {}
+            options |= {"consumed": mark.advanced_to(number)} if "checkpoint" in extras else {}
+            if "twin" in extras:
+                with self.catalog.transaction(**options | {"audit": {"db.t": options["audit"]}}) as changes:
+                    changes.table("db.twin").append([{"v": number}])
+                    return [make(changes.table("db.t")) for make in makers]
             if len(makers) == 1:
                 return makers[0](self.table, **options)
             with self.table.transaction(**options) as changes:
@@ -228,9 +240,9 @@ class Tables(RuleBasedStateMachine):
                 assert unchanged or write.is_skipped_after(main + before * (not must_replace))
                 return
             assert audit != "fail"
-            mark = run and (run.write_key, str(run.generation))
+            own = run and (run.write_key, str(run.generation))
             summaries = (s for s in self.summaries_of(branch) if "orchestrate.replaces" in s)
-            if all((s["orchestrate.write-key"], s["orchestrate.generation"]) != mark for s in summaries):
+            if all((s["orchestrate.write-key"], s["orchestrate.generation"]) != own for s in summaries):
                 assert not must_replace, "a re-run was staged on top of its earlier try"
             else:
                 assert may_replace, "the branch has lost writes"
@@ -248,7 +260,11 @@ class Tables(RuleBasedStateMachine):
             self.settle(branch, [*before, write, *after])
             self.keyed += [(write, [step.mode for step in steps])] if run else []
 
-        self.perform(branch, act, effect, trouble, AuditFailed if audit == "fail" else ())
+        refusals = (AuditFailed,) * (audit == "fail") + (CommitConflict,) * ("checkpoint" in extras)
+        if self.perform(branch, act, effect, trouble, refusals):
+            self.in_twin |= {number} if "twin" in extras else set()
+        elif audit != "fail":
+            assert checkpoint_after(self.writes.get(branch, self.writes[MAIN])) != mark.value, "it has not moved"
 
     def carried_over(self, branch, writes):
         """The library may ask for a write again, but only if that depends on the table."""
@@ -266,7 +282,47 @@ class Tables(RuleBasedStateMachine):
         run = Run(f"run {next(self.serial)}") if write["keyed"] else None
         if write["keyed"] == "next step" and self.keyed:
             run = Run(self.keyed[-1][0].run.id, step=run.id)
-        self.commit_write(write["branch"], write["steps"], run, "skip", write["audit"], trouble)
+        self.commit_write(
+            write["branch"], write["steps"], run, "skip", write["audit"], trouble, () if run else write["extras"]
+        )
+
+    @rule(
+        mode=st.sampled_from(["append", "upsert", "overwrite_partitions"]),
+        first=ROWS,
+        second=ROWS,
+        between=st.none() | RIVALS,
+    )
+    def retake(self, mode, first, second, between):
+        """A later attempt of a step with several outputs, which takes the earlier one's rows back."""
+        on, run = ["k"] * (mode == "upsert"), Run(f"attempts {next(self.serial)}")
+        outputs = [output(self.catalog, name, mode, on, run=run) for name in ("db.t", "db.never_reached")]
+
+        def attempt(pairs, *undoing):
+            (step, make), data = self.step_of(mode, pairs, ("below", 0)), mock.Mock()
+            make(data)
+            given = [(outputs[0], getattr(data, mode).call_args.args[0])]
+            running.Step(lambda: outputs, commits_together=False).commit(given, is_later_attempt=bool(undoing))
+            if self.head_of(MAIN) != self.heads[MAIN]:
+                self.settle(MAIN, [*self.writes[MAIN], Write([*undoing, step], None)])
+
+        before, expiries = rows_after(self.writes[MAIN]), self.expiries
+        attempt(first)
+        after = rows_after(self.writes[MAIN])
+        lost, gained = [row for row in before if row not in after], {row["v"] for row in after if row not in before}
+        if between:
+            self.write(between, None) if isinstance(between, dict) else self.maintain(between, None)
+        if self.expiries == expiries:
+            with contextlib.suppress(*[UnsafeOperation] * bool(between)):
+                attempt(second, Step("overwrite", lost, lambda row: row["v"] in gained))
+
+    @rule(pairs=ROWS)
+    def replace_schema(self, pairs):
+        new = [{"k": k, "g": g, "v": next(self.serial)} for k, g in pairs]
+        schema = pa.schema(self.table.schema.field(name) for name in "kgv")
+        self.table.overwrite(pa.Table.from_pylist(new, schema), replace_schema=True)
+        self.extra, self.checked = {}, set()
+        if self.head_of(MAIN) != self.heads[MAIN]:
+            self.settle(MAIN, [*self.writes[MAIN], Write([Step("overwrite", new, lambda _: True)], None)])
 
     @precondition(lambda self: self.keyed)
     @rule(back=st.integers(1, 3), branch=st.none() | BRANCHES, rerun=st.booleans(), twice=st.booleans(), write=WRITES)
@@ -324,6 +380,7 @@ class Tables(RuleBasedStateMachine):
         if not self.perform(target, lambda: self.table.publish(source, into=target), effect, trouble, refusals):
             own = [w for w in self.writes[source] if w not in self.writes[target]]
             only_appends = all([step.mode for step in w.steps] == ["append"] for w in own) and own == staged()
+            only_appends = only_appends and checkpoint_after(own) is None
             assert self.expiries or not only_appends or self.has_reruns(), "appends can always be published"
 
     def has_reruns(self):
@@ -484,6 +541,12 @@ class Tables(RuleBasedStateMachine):
             if (seen := (name, self.head_of(name), len(writes), self.expiries)) not in self.checked:
                 self.checked.add(seen)
                 self.check(name, rows_after(writes))
+                assert name in self.tags or self.table.checkpoint("c", branch=name).value == checkpoint_after(writes)
+        if (seen := ("twin", self.twin.metadata_location, len(self.in_twin))) not in self.checked:
+            self.checked.add(seen)
+            held = [self.twin.scan(ref=name) for name in {MAIN, "x", "y"} & set(metadata_of(self.twin).refs)]
+            counts = [serials(scan.to_arrow().to_pylist()) for scan in held]
+            assert {pair for count in counts for pair in count.items()} == {(number, 1) for number in self.in_twin}
 
     def check(self, name, rows):
         scan, head = self.table.scan(ref=name), self.table.snapshot(ref=name)

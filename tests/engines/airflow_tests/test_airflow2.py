@@ -10,7 +10,9 @@ from tests.airflow_tests.launch import ROOT, Outcomes, checks_in
 from tests.engines.servers import postgres
 from tests.support import duckdb_query, rows
 
-MODULES = [f"check_{name}" for name in ("write", "once", "sensor", "upkeep", "tables", "connections", "postgres")]
+MODULES = [
+    f"check_{name}" for name in ("write", "once", "sensor", "upkeep", "tables", "steps", "connections", "postgres")
+]
 
 DAG_FILE = """
 import os, signal

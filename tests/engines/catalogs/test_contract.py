@@ -28,3 +28,8 @@ def appends():
 
 class TestContract(contract.SingleWriter, contract.OwnCatalog, contract.Races, contract.MoreRaces):
     pass
+
+
+@pytest.mark.parametrize("catalog", ["sqlite", "postgres"], indirect=True)
+class TestSql(contract.SqlRaces):
+    pass

@@ -6,13 +6,16 @@ from pathlib import Path
 import pyarrow as pa
 
 from iceberg_orchestrate import Run
+from iceberg_orchestrate.steps.step import Step
 from iceberg_orchestrate.storage.cache import clear_caches
 from iceberg_orchestrate.storage.locations import local_path
+from tests.steps import output
 from tests.support import NOW, metadata_of, rows
 
 SCHEMA = pa.schema([("day", pa.int64()), ("n", pa.int64())])
 RUN = Run("the same on every try")
 STAGING = Run("staging")
+ATTEMPTS = Run("attempts")
 NEW = [{"day": 1, "n": 1}, {"day": 3, "n": 9}]
 
 
@@ -37,6 +40,30 @@ def audit_beside_a_rival(_, table):
     table.delete("n = 1", run=RUN, audit=check)
 
 
+def next_page(_, table):
+    mark = table.checkpoint("api")
+    if mark.value is None:
+        table.append(NEW, consumed=mark.advanced_to({"page": 1}))
+
+
+def two_tables(catalog, _, **options):
+    with catalog.transaction(**options) as change:
+        change.table("db.source").append([{"day": 8, "n": 8}])
+        change.table("db.t").overwrite(NEW, "n = 1 or day = 3")
+
+
+def two_audited_tables_and_a_checkpoint(catalog, table):
+    mark = table.checkpoint("api")
+    if mark.value is None:
+        two_tables(catalog, table, consumed=mark.advanced_to(1), audit=lambda _: True)
+
+
+def retake(catalog, _):
+    """Takes back the write that `prepare` made, and makes another."""
+    outputs = [output(catalog, name, "upsert", ["n"], run=ATTEMPTS) for name in ("db.source", "db.never_reached")]
+    Step(lambda: outputs, commits_together=False).commit([(outputs[0], [{"day": 2, "n": 2}])], is_later_attempt=True)
+
+
 def undo(_, table):
     if table.snapshot().summary.get("orchestrate.run-id") == "last":
         table.undo("last")
@@ -57,6 +84,11 @@ OPERATIONS = {
     "fold_tries": lambda _, t: t.publish("shared"),
     "restage": lambda _, t: t.append(NEW, run=replace(STAGING, generation=1), branch="staged"),
     "audit_beside_a_rival": audit_beside_a_rival,
+    "checkpoint": next_page,
+    "two_tables": lambda c, t: two_tables(c, t, run=RUN),
+    "two_audited_tables": two_audited_tables_and_a_checkpoint,
+    "retake": retake,
+    "replace_schema": lambda c, _: c.table("db.source").overwrite([{"n": "text"}], run=RUN, replace_schema=True),
     "undo": undo,
     "tag": lambda _, t: t.create_tag("last"),
     "consume": consume,
@@ -82,6 +114,7 @@ def prepare(catalog):
         table.overwrite([{"day": 7, "n": generation}], "day = 7", branch="shared", run=Run("x", generation=generation))
     Path(local_path(table.location), "data", "orphan.parquet").write_text("")
     catalog.create_table("db.source", SCHEMA, properties=quick).append(NEW)
+    catalog.table("db.source").upsert([{"day": 9, "n": 9}], ["n"], run=ATTEMPTS)
 
 
 def contents(catalog):

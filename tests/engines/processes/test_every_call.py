@@ -63,7 +63,8 @@ def test_a_fault_at_any_call_and_a_retry_give_each_row_once(isolated_home, tmp_p
         if not fault.struck:
             break
         OPERATIONS[name](catalog, table)
-        table.remove_orphan_files(NOW, allow_recent=True)
+        for each in (table, source := catalog.table("db.source")):
+            each.remove_orphan_files(NOW, allow_recent=True)
         assert contents(catalog) == after, f"retry after fault {at}"
-        assert not unreferenced_files(table)
+        assert not unreferenced_files(table) and not unreferenced_files(source)
     assert at >= 8

@@ -1,0 +1,374 @@
+"""The Step's guards, without a host. tests/engines/hosts runs whole scenarios through each of those."""
+
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+from iceberg_orchestrate import (
+    CommitConflict,
+    ConsumerGap,
+    InvalidArgument,
+    InvalidRows,
+    Run,
+    SchemaMismatch,
+    UnsafeOperation,
+)
+from iceberg_orchestrate.spec.declared import as_schema
+from iceberg_orchestrate.steps.actions import Upsert
+from iceberg_orchestrate.steps.draining import run_step
+from iceberg_orchestrate.steps.inputs import Followed, Input
+from iceberg_orchestrate.steps.output import Output, Sharing
+from iceberg_orchestrate.steps.slices import Keys, Windows
+from iceberg_orchestrate.steps.step import Step
+from iceberg_orchestrate.write import retake
+from tests.core.faults import just_before_commit
+from tests.steps import output
+from tests.support import NOW, duckdb_query, metadata_of, pyiceberg_rows, pyiceberg_table, rows, unreferenced_files
+
+SCHEMA = pa.schema([("k", pa.int64()), ("g", pa.string())])
+
+
+def some(*keys, g="a"):
+    return pa.table({"k": list(keys), "g": [g] * len(keys)}, SCHEMA)
+
+
+def commit(to, data, **options):
+    return Step(lambda: [to], **options).commit([(to, data)])[0]
+
+
+def judged(catalog, *columns, name="db.t"):
+    table = catalog.table(name)
+    assert rows(duckdb_query(table)) == rows(pyiceberg_rows(table))
+    return rows(pyiceberg_rows(table), *columns)
+
+
+@pytest.fixture
+def source(catalog):
+    table = catalog.create_table("db.source", SCHEMA, ["g"])
+    table.append(some(1))
+    return table
+
+
+def follow(source, *outputs, reads="rows", refresh=False, consumer="c", **chosen):
+    followed = {"s": Followed(Input(source, **chosen), reads, consumer)}
+    return run_step(outputs, lambda _, batches: [batches["s"]] * len(outputs), followed, refresh)
+
+
+# A run replaces only the rows that it owns, and all of them
+
+
+@pytest.mark.parametrize("is_exclusive", [True, False])
+def test_a_days_run_keeps_the_months_other_days_and_drops_the_partitions_that_it_lost(catalog, is_exclusive):
+    def load(day, *regions, generation=0):
+        start = datetime(2026, 3, day, tzinfo=UTC)
+        to = output(
+            catalog,
+            mode="overwrite_partitions",
+            slices=[(Windows("day", ((start, start + timedelta(1)),)),)],
+            partition_by=["month(day)", "g"],
+            run=Run(f"{day}", step="load", partition=f"{day}", generation=generation),
+            sharing=Sharing(is_exclusive=is_exclusive),
+        )
+        commit(to, [{"day": date(2026, 3, day), "g": g} for g in regions])
+        return [(day.day, g) for day, g in judged(catalog)]
+
+    load(1, "a", "b")
+    assert load(2, "a", "b") == [(1, "a"), (1, "b"), (2, "a"), (2, "b")]
+    assert load(2, "a", generation=1) == [(1, "a"), (1, "b"), (2, "a")]
+    assert load(2, generation=2) == [(1, "a"), (1, "b")]
+
+
+def test_steps_that_share_a_day_and_a_filter_that_only_validates_keep_the_others_partitions(catalog):
+    for step in ("eu", "us"):
+        slices, run = [(Keys("k", (1,)),)], Run("r", step=step, partition="1")
+        commit(
+            output(catalog, mode="overwrite_partitions", slices=slices, partition_by=["k", "g"], run=run),
+            some(1, g=step),
+        )
+    commit(output(catalog, mode="overwrite_partitions", where="k > 0"), some(2))
+    assert judged(catalog) == [(1, "eu"), (1, "us"), (2, "a")]
+
+
+def test_a_staged_replacement_conflicts_with_rows_that_arrive_in_a_partition_that_it_owns_but_left_empty(catalog):
+    table = catalog.create_table("db.t", SCHEMA, ["k", "g"])
+    table.append(some(2))
+    owner = {"slices": [(Keys("k", (1,)),)], "run": Run("r"), "sharing": Sharing(is_exclusive=True)}
+    commit(output(catalog, mode="overwrite_partitions", branch="x", **owner), some(1))
+    table.append(some(1, g="b"))
+    with pytest.raises(CommitConflict):
+        table.publish("x")
+
+
+@pytest.mark.parametrize("mode", [None, "overwrite_partitions"])
+def test_a_partition_that_the_source_lost_goes_and_the_unchanged_stay(catalog, source, mode):
+    source.append([some(2, g="b"), some(3, g="c")])
+    follow(source, output(catalog, mode=mode), reads="partitions")
+    source.delete("g = 'b'")
+    source.append(some(4, g="c"))
+    follow(source, output(catalog, mode=mode), reads="partitions")
+    assert judged(catalog, "k") == [1, 3, 4]
+
+
+def test_an_upsert_that_matches_another_partitions_row_warns_or_is_refused(catalog, caplog):
+    def upsert(g, choice):
+        caplog.clear()
+        commit(
+            Output(catalog, "db.t", action=Upsert(["k"], match_outside=choice), slices=[(Keys("g", (g,)),)]),
+            some(1, g=g),
+        )
+        return judged(catalog), "outside this run's rows" in caplog.text
+
+    upsert("a", "error")
+    with pytest.raises(InvalidRows, match=r"\(k=1\) matches a row of db.t outside"):
+        upsert("b", "error")
+    assert upsert("b", "warn") == ([(1, "b")], True)
+    assert upsert("c", "allow") == ([(1, "c")], False)
+
+
+def test_a_full_refresh_of_an_upsert_keeps_keys_unique_and_drops_the_rest(catalog, source):
+    to = output(catalog, on=["k"])
+    follow(source, to)
+    source.append(some(1, 2, g="b"))
+    follow(source, to)
+    with pytest.raises(InvalidRows, match="repeat a key"):
+        follow(source, to, refresh=True)
+    assert judged(catalog) == [(1, "b"), (2, "b")]
+    source.delete("g = 'b'")
+    follow(source, to, refresh=True)
+    assert judged(catalog) == [(1, "a")]
+    assert not unreferenced_files(catalog.table("db.t"))
+
+
+def test_a_full_refresh_has_the_tables_other_consumers_start_again(catalog, source):
+    other = catalog.create_table("db.other", SCHEMA)
+    other.append(some(2))
+    for refresh in (False, True, False):
+        follow(other, output(catalog), consumer="d")
+        follow(source, output(catalog), refresh=refresh)
+        catalog.table("db.t").compact()
+        catalog.table("db.t").expire_snapshots(NOW)
+    assert judged(catalog, "k") == [1, 2]
+
+
+def test_a_full_refresh_does_not_overwrite_a_plain_append(catalog):
+    for k in (1, 2):
+        commit(output(catalog), some(k), full_refresh=True)
+    assert judged(catalog, "k") == [1, 2]
+
+
+# Several outputs
+
+RETAKES = {
+    "append": [(1, "old"), (2, "old"), (2, "second"), (4, "second")],
+    "upsert": [(1, "old"), (2, "second"), (4, "second")],
+    "overwrite_partitions": [(1, "old"), (2, "second"), (4, "second")],
+    "overwrite": [(2, "second"), (4, "second")],
+}
+
+
+def attempt(catalog, mode, data, is_later=True):
+    on = ["k"] * (mode == "upsert")
+    outputs = [output(catalog, name, mode, on, run=Run("r", step=name)) for name in ("db.t", "db.never_reached")]
+    return Step(lambda: outputs, commits_together=False).commit([(outputs[0], data)], is_later_attempt=is_later)[0]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("mode", RETAKES)
+def test_a_retry_leaves_nothing_of_the_earlier_attempt_and_the_same_rows_write_nothing(catalog, mode, version):
+    spec = ["k"] * (mode == "overwrite_partitions")
+    table = catalog.create_table("db.t", SCHEMA, spec, None, {"write.merge.mode": "merge-on-read"}, version)
+    table.append(some(1, 2, g="old"))
+    first = attempt(catalog, mode, some(1, 3, g="first"), is_later=False)
+    assert attempt(catalog, mode, some(3, 1, g="first")).result.skipped
+    assert table.snapshot().id == first.result.snapshot_id
+    attempt(catalog, mode, [])
+    assert judged(catalog) == [(1, "old"), (2, "old")] * (mode != "overwrite")
+    attempt(catalog, mode, some(5))
+    attempt(catalog, mode, some(2, 4, g="second"))
+    assert judged(catalog) == RETAKES[mode]
+    assert not unreferenced_files(table)
+
+
+def test_a_retry_keeps_a_rivals_rows_and_refuses_once_the_earlier_ones_are_compacted(catalog, monkeypatch):
+    monkeypatch.setattr(retake, "_MAX_COMPARED_BYTES", 0)
+    attempt(catalog, "append", some(1), is_later=False)
+    table = catalog.table("db.t")
+    with just_before_commit(lambda: table.append(some(0))):
+        attempt(catalog, "append", some(2))
+    table.compact()
+    assert attempt(catalog, "append", some(2)).result.skipped
+    with pytest.raises(UnsafeOperation, match="compacted or changed since"):
+        attempt(catalog, "append", some(3))
+    assert judged(catalog, "k") == [0, 2]
+
+
+def test_several_outputs_consume_as_one_or_not_at_all(catalog, source):
+    both = [output(catalog, name, run=Run("r")) for name in ("db.t", "db.u")]
+    follow(source, *both)
+    first = catalog.table("db.u").snapshot().id
+    source.append(some(2))
+    follow(source, *both)
+    assert judged(catalog, "k") == judged(catalog, "k", name="db.u") == [1, 2]
+    catalog.table("db.u").rollback(first)
+    with pytest.raises(ConsumerGap, match="have not consumed the same part"):
+        follow(source, *both)
+    follow(source, *both, refresh=True)
+    assert judged(catalog, "k") == judged(catalog, "k", name="db.u") == [1, 2]
+
+
+# What a step reads
+
+
+def test_a_followed_input_takes_a_filter_and_a_branch(catalog, source):
+    for k in (2, 3):
+        source.append([some(k), some(-k, g="b")], branch="x")
+        follow(source, output(catalog), where="g = 'a'", branch="x")
+    assert judged(catalog, "k") == [1, 2, 3]
+
+
+def test_a_step_that_read_its_own_table_commits_only_if_those_rows_stayed(catalog):
+    def run(rival):
+        step = Step(lambda: [output(catalog)])
+        count = step.own_rows(None, "g = 'a'", None).to_arrow().num_rows
+        rival()
+        step.commit([(step.outputs[0], some(count))])
+
+    run(lambda: None)
+    table = catalog.table("db.t")
+    run(lambda: (table.append(some(9, g="b")), table.compact()))
+    with pytest.raises(CommitConflict, match="after this step had read it"):
+        run(lambda: run(lambda: None))
+    assert judged(catalog, "k") == [0, 1, 2, 9]
+
+
+@pytest.mark.parametrize("keeps", ["own rows", "checkpoint"])
+def test_a_staged_re_run_starts_from_what_main_has(catalog, keeps):
+    catalog.create_table("db.t", SCHEMA).append(some(0))
+
+    def produce(step, g):
+        if keeps == "own rows":
+            return [some(step.own_rows(None, None, None).count(), g=g)]
+        mark = step.checkpoint("api", None)
+        step.consume(mark.advanced_to(page := (mark.value or 0) + 1))
+        return [some(page, g=g)]
+
+    for generation, g in enumerate(["rejected", "good"]):
+        for _retry in range(2):
+            to = output(catalog, branch="x", run=Run("r", generation=generation))
+            run_step([to], lambda step, _, g=g: produce(step, g), {})
+    catalog.table("db.t").publish("x")
+    assert judged(catalog) == [(0, "a"), (1, "good")]
+
+
+# Schemas
+
+DECLARED = [
+    {"name": "k", "type": "int", "key": True, "doc": "The key"},
+    {"name": "price", "type": "decimal(9, 2)", "required": True},
+    {"name": "tags", "type": "map<string, list<long>>"},
+]
+
+
+def test_a_declared_schema_reaches_the_table_and_its_key_serves_an_upsert(catalog, caplog):
+    for price in (1, 2):
+        commit(output(catalog, mode="upsert", schema=as_schema(DECLARED)), [{"k": 1, "price": price}])
+    schema = pyiceberg_table(catalog.table("db.t")).schema()
+    assert [(str(f.field_type), f.required, f.doc) for f in schema.fields] == [
+        ("int", True, "The key"),
+        ("decimal(9, 2)", True, None),
+        ("map<string, list<long>>", False, None),
+    ]
+    assert (schema.identifier_field_names(), judged(catalog, "price")) == ({"k"}, [Decimal(2)])
+    changed = as_schema(
+        [DECLARED[0] | {"type": "long", "doc": "Wider"}, *DECLARED[1:], {"name": "g", "type": "string"}]
+    )
+    commit(output(catalog, schema=changed, sort_by=["k"]), [])
+    assert "'k' is int, not long" in caplog.text and "it lacks 'g'; it is sorted by []" in caplog.text
+    caplog.clear()
+    commit(output(catalog, schema=changed, sort_by=["k"], alters=True), [])
+    field = pyiceberg_table(catalog.table("db.t")).schema().fields[0]
+    assert (str(field.field_type), field.doc, catalog.table("db.t").sort_by, caplog.text) == (
+        "long",
+        "Wider",
+        ["k"],
+        "",
+    )
+
+
+@pytest.mark.parametrize("through", ["step", "table"])
+def test_an_overwrite_can_replace_the_schema_in_its_own_commit(catalog, through):
+    def replace(data, **options):
+        if through == "table":
+            return table.overwrite(data, replace_schema=True, **options)
+        return commit(output(catalog, mode="overwrite", replace_schema=True, **options), data)
+
+    table = catalog.create_table("db.t", pa.schema([*SCHEMA, ("gone", pa.int64())]), ["g"])
+    before = table.append([{"k": 1, "g": "a", "gone": 1}]).snapshot_id
+    new, version = [{"g": "b", "k": "text now", "new": 1.5}], len(metadata_of(table).schemas)
+    for refused in ({"where": "g = 'b'"}, {"branch": "x"}, {"audit": lambda _: True}):
+        with pytest.raises(InvalidArgument, match="replace_schema=True"):
+            replace(new, **refused)
+    with pytest.raises(SchemaMismatch, match="drops 'g' or changes its type"):
+        replace([{"k": 1}])
+    assert len(metadata_of(table).schemas) == version
+    with just_before_commit(lambda: table.append([{"k": 2, "g": "rival"}])):
+        replace(new, run=Run("r"))
+    replace([{"g": "retry"}], run=Run("r"))
+    assert pyiceberg_rows(table).to_pylist() == duckdb_query(table).to_pylist() == new
+    assert rows(table.scan(snapshot_id=before)) == [(1, "a", 1)]
+
+
+# Branch deployments
+
+
+def test_production_redoes_a_table_that_only_a_branch_deployment_has_written(catalog):
+    draft = {"mode": "overwrite", "branch": "pr", "is_draft": True}
+    commit(output(catalog, partition_by=["typo"], properties={"owner": "me"}, **draft), [{"k": "1", "typo": "x"}])
+    commit(
+        output(catalog, partition_by=["typo"], properties={"owner": "me"}, **draft),
+        [{"k": "1", "typo": "x", "more": 1}],
+    )
+    commit(output(catalog, partition_by=["g"]), some(1))
+    table = catalog.table("db.t")
+    assert (table.schema, table.partition_by, judged(catalog)) == (SCHEMA, ["g"], [(1, "a")])
+    assert not {"owner", "orchestrate.draft"} & set(table.properties)
+    assert table.scan(ref="pr").count() == 1
+    table.drop_branch("pr")
+    table.expire_snapshots(NOW)
+    with pytest.raises(SchemaMismatch):
+        commit(output(catalog), [{"other": 1}])
+
+
+def test_a_drafts_column_gives_way_to_productions_unless_main_has_values_in_it(catalog):
+    draft = {"branch": "pr", "is_draft": True, "evolve_schema": True}
+    commit(output(catalog), some(1))
+    with pytest.raises(UnsafeOperation, match="which main shares"):
+        commit(output(catalog, protects_schema=True, **draft), [{"k": 2, "score": "high"}])
+    commit(output(catalog, **draft), [{"k": 2, "score": "high", "note": "x"}])
+    catalog.table("db.t").append([{"k": 3, "note": "kept"}])
+    commit(output(catalog, evolve_schema=True), [{"k": 4, "score": 0.5}])
+    with pytest.raises(SchemaMismatch):
+        commit(output(catalog, evolve_schema=True), [{"k": 5, "note": 5}])
+    assert judged(catalog, "k", "score", "note") == [(1, None, None), (3, None, "kept"), (4, 0.5, None)]
+
+
+def test_a_branch_deployment_holds_none_of_productions_history(catalog, source):
+    follow(source, output(catalog, branch="pr"))  # as release 5b9e116 did, with a lease
+    for k in (2, 3):
+        source.append(some(k))
+        follow(source, output(catalog, branch="pr", is_draft=True))
+    assert (source.health().consumers, source.expire_snapshots(NOW).after.snapshots) == ((), 1)
+    assert rows(catalog.table("db.t").scan(ref="pr"), "k") == [1, 2, 3]
+
+
+def test_undo_refuses_a_run_id_that_several_jobs_have_used(catalog, source):
+    for k, job in [(2, "eu"), (3, "us")]:
+        source.append(some(k), run=Run("daily", job=job))
+    with pytest.raises(InvalidArgument, match="'eu', 'us'.*job='us'"):
+        source.undo("daily")
+    with pytest.raises(UnsafeOperation, match="later write"):
+        source.undo("daily", job="eu")
+    source.undo("daily", job="us")
+    assert rows(source, "k") == [1, 2]
