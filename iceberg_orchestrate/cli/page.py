@@ -13,12 +13,14 @@ from importlib import resources
 from ..api import overview
 from ..api.overview import Commit
 from ..api.table import Table
+from ..maintenance.branches import BranchStatus
 from ..maintenance.health import Health
 from ..maintenance.policy import MaintenancePolicy
 from ..maintenance.results import human_bytes
 from ..version import __version__
 from .markup import Child, Html, tag
-from .phrases import counted, lag_status, row_changes
+from .mending import Commands
+from .phrases import BRANCH_KINDS, counted, lag_status, row_changes, span, worst_lag
 
 _SIZE_LIMITS = {"64K": 1 << 16, "1M": 1 << 20, "8M": 8 << 20, "32M": 32 << 20, "128M": 128 << 20, "512M": 512 << 20}
 _MAX_DOTS = 400
@@ -33,18 +35,22 @@ _HEAD = Html(
 
 @dataclass(frozen=True)
 class Survey:
+    """What the page shows of one table."""
+
     health: Health
     files_by_size: Counter[int]  # by the index of the first limit that a data file is under
     commits: list[Commit]  # newest first
 
 
 def survey(table: Table, policy: MaintenancePolicy) -> Survey:
+    """Reads metadata only."""
     limits = list(_SIZE_LIMITS.values())
     sizes = Counter(bisect.bisect_right(limits, task.size_bytes) for task in table.scan().plan_files())
     return Survey(table.health(policy), sizes, overview.history(table)[:_MAX_DOTS])
 
 
-def render(title: str, surveys: Sequence[Survey], failures: Mapping[str, str]) -> str:
+def render(title: str, surveys: Sequence[Survey], failures: Mapping[str, str], commands: Commands) -> str:
+    """The whole page. `failures` has the cause for each table that could not be read."""
     style = Html(resources.files(__package__).joinpath("page.css").read_text(encoding="utf-8"))
     ordered = sorted(surveys, key=lambda found: (found.health.healthy, found.health.table))
     healths = [found.health for found in ordered]
@@ -55,7 +61,7 @@ def render(title: str, surveys: Sequence[Survey], failures: Mapping[str, str]) -
         _totals(healths, len(failures)),
         [tag("p.finding.failed", tag("b", name), f" could not be read: {cause}") for name, cause in failures.items()],
         tag("section", _summary(healths)) if len(healths) > 1 else None,
-        [_section(index, found) for index, found in enumerate(ordered)],
+        [_section(index, found, commands) for index, found in enumerate(ordered)],
     )
     head = tag("head", _HEAD, tag("title", f"Health of {title}"), tag("style", style))
     return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
@@ -76,7 +82,7 @@ def _summary(healths: Sequence[Health]) -> Html:
     rows = (
         (
             tag("a", health.table, href=f"#table-{index}"),
-            _status(health),
+            [_status(health), _remarks(health)],
             f"{health.figures.records:,}",
             human_bytes(health.figures.size_bytes),
             f"{health.figures.data_files:,}",
@@ -86,22 +92,41 @@ def _summary(healths: Sequence[Health]) -> Html:
         )
         for index, health in enumerate(healths)
     )
-    return _grid(("Table", "Status"), ("Records", "Size", "Data files", "To compact", "Snapshots", "To free"), rows)
+    return _grid(
+        ("Table", "Status"), ("Records", "Size", "Data files", "To compact", "Snapshots", "To free"), rows, ".summary"
+    )
 
 
-def _section(index: int, found: Survey) -> Html:
+def _remarks(health: Health) -> list[Html]:
+    """What a table's row says beside its status, even if that is healthy."""
+    lag, left = worst_lag(health.consumers), sum(map(_is_left_over, health.branches))
+    tone = ".failed" if any(lag.stale for lag in health.consumers) else ".warn"
+    remarks = [tag(f"p.remark{tone}", f"Consumer {lag}")] if lag else []
+    return remarks + ([tag("p.remark.warn", f"{left:,} left-over branch{'es' * (left > 1)}")] if left else [])
+
+
+def _is_left_over(branch: BranchStatus) -> bool:
+    return branch.stale or branch.kind in BRANCH_KINDS
+
+
+def _section(index: int, found: Survey, commands: Commands) -> Html:
     health, figures = found.health, found.health.figures
     facts = [counted(figures.records, "record"), human_bytes(figures.size_bytes)]
     facts += [counted(figures.data_files, "data file"), counted(figures.snapshots, "snapshot")]
     facts += [counted(figures.delete_files, "delete file")] if figures.delete_files else []
     title = tag("div.title", tag("h2", health.table), _status(health))
+    findings = [
+        tag("div.finding", [tag("p", finding.message) for finding in group], _command(command))
+        for command, group in commands.grouped(health).items()
+    ]
     if not found.commits:
-        return tag("section", title, tag("p.quiet", "The table has never been written."), id=f"table-{index}")
+        never = tag("p.quiet", "The table has never been written.")
+        return tag("section", title, never, findings, id=f"table-{index}")
     return tag(
         "section",
         title,
         tag("p.quiet", " · ".join(facts)),
-        [tag("p.finding", finding.message) for finding in health.findings],
+        findings,
         tag(
             "div.panels",
             _panel("Data files by size", _histogram(found.files_by_size)),
@@ -109,8 +134,15 @@ def _section(index: int, found: Survey) -> Html:
         ),
         _panel("Snapshots over time, by writer and run", _timeline(found.commits, figures.snapshots)),
         _panel("Consumer lag", _lags(health)) if health.consumers else None,
+        _panel("Branches beside main", _branches(health, commands)) if health.branches else None,
         id=f"table-{index}",
     )
+
+
+def _command(line: str | None) -> Html | None:
+    """Each word is a box, so that a line does not break inside a flag."""
+    words = [(" " if index else None, tag("span", word)) for index, word in enumerate((line or "").split(" "))]
+    return tag("pre.command", words) if line else None
 
 
 def _status(health: Health) -> Html:
@@ -137,25 +169,17 @@ def _histogram(counts: Counter[int]) -> Html:
     return tag("div.histogram", bars)
 
 
-def _savings(health: Health) -> list[Html]:
-    figures, stored = health.figures, health.figures.size_bytes + health.reclaimable_bytes
-    return [
-        _meter(
-            f"{human_bytes(health.reclaimable_bytes)} in {counted(health.reclaimable_files, 'file')}",
-            "that expiry would delete now",
-            health.reclaimable_bytes / (stored or 1),
-        ),
-        _meter(
-            f"{health.expirable_snapshots:,} of {counted(figures.snapshots, 'snapshot')}",
-            "past retention",
-            health.expirable_snapshots / (figures.snapshots or 1),
-        ),
-        _meter(
-            f"{health.compactable_files:,} of {counted(figures.data_files, 'data file')}",
-            "that compaction would rewrite",
-            health.compactable_files / (figures.data_files or 1),
-        ),
-    ]
+def _savings(health: Health) -> Child:
+    figures, freed, meters = health.figures, health.reclaimable_bytes, []
+    if health.reclaimable_files:  # no size is recorded for a manifest list
+        amount = f"{human_bytes(freed) if freed else 'Metadata'} in {counted(health.reclaimable_files, 'file')}"
+        meters.append(_meter(amount, "that expiry would delete now", freed / (figures.size_bytes + freed or 1)))
+    for part, whole, noun, meaning in (
+        (health.expirable_snapshots, figures.snapshots, "snapshot", "past retention"),
+        (health.compactable_files, figures.data_files, "data file", "that compaction would rewrite"),
+    ):
+        meters += [_meter(f"{part:,} of {counted(whole, noun)}", meaning, part / (whole or 1))] if part else []
+    return meters or tag("p.quiet", "There is nothing to expire or compact.")
 
 
 def _meter(amount: str, meaning: str, share: float) -> Html:
@@ -176,8 +200,8 @@ def _timeline(commits: Sequence[Commit], total: int) -> Child:
         size = 7 + 11 * math.sqrt(max(0, _rows_touched(commit)) / most)
         facts = [f"run {commit.run_id or 'unknown'}", _time(commit.committed_at), commit.operation]
         facts += [f"{row_changes(vars(commit))} rows", f"snapshot {commit.snapshot_id}"]
-        kind = f"i.dot{_operation_class(commit.operation)}{'' if commit.on_main else '.aside'}"
-        return tag(kind, style=f"left:{across:.2%};--size:{size:.0f}px", title=" · ".join(facts))
+        facts += [] if commit.on_main else [_off_main(commit)]
+        return tag(_dot(commit), style=f"left:{across:.2%};--size:{size:.0f}px", title=" · ".join(facts))
 
     busiest = [name for name, _ in Counter(commit.writer for commit in commits).most_common(_MAX_LANES)]
     lanes: dict[str, list[Html]] = {name: [] for name in busiest}
@@ -204,13 +228,40 @@ def _runs(commits: Sequence[Commit]) -> Html:
         (
             tag("span.whole", _time(commit.committed_at)),
             tag("code", commit.run_id or "unknown"),
-            tag("span.whole", tag(f"i.dot{_operation_class(commit.operation)}"), commit.operation),
-            tag("code.whole", commit.snapshot_id),
+            tag("span.whole", tag(_dot(commit)), commit.operation),
+            [
+                tag("code.whole", commit.snapshot_id),
+                None if commit.on_main else tag("p.remark.warn", _off_main(commit)),
+            ],
             row_changes(vars(commit)),
         )
         for commit in commits
     )
     return _grid(("Latest snapshots", "Run", "Operation", "Snapshot"), ("Rows",), rows)
+
+
+def _off_main(commit: Commit) -> str:
+    return f"not on main{': ' if commit.refs else ''}{', '.join(commit.refs)}"
+
+
+def _branches(health: Health, commands: Commands) -> Child:
+    rows = (
+        (
+            tag("code", branch.name),
+            [
+                tag("span.badge.warn", "Left over") if _is_left_over(branch) else "Kept",
+                tag("p.remark", BRANCH_KINDS[branch.kind]) if branch.kind in BRANCH_KINDS else None,
+            ],
+            tag("code.whole", str(branch.snapshot_id)),
+            span(branch.seconds_idle),
+        )
+        for branch in health.branches
+    )
+    # A stale branch has its command in its finding.
+    recent = [branch.name for branch in health.branches if _is_left_over(branch) and not branch.stale]
+    lines = list(filter(None, (_command(commands.dropping(health.table, name)) for name in recent)))
+    advice = tag("p.quiet.advice", "Once its write has ended and nobody needs its rows, drop a left-over branch:")
+    return [_grid(("Branch", "Status", "Snapshot"), ("Idle for",), rows), [advice, lines] if lines else None]
 
 
 def _lags(health: Health) -> Html:
@@ -232,16 +283,20 @@ def _lags(health: Health) -> Html:
     return _grid(("Consumer", "Into", "Lag"), ("Unread snapshots", "Unread rows"), rows)
 
 
-def _grid(texts: Sequence[str], numbers: Sequence[str], rows: Iterable[Sequence[Child]]) -> Html:
-    def line(name: str, cells: Sequence[Child]) -> Html:
-        return tag("tr", [tag(name + ".number" * (index >= len(texts)), cell) for index, cell in enumerate(cells)])
+def _grid(texts: Sequence[str], numbers: Sequence[str], rows: Iterable[Sequence[Child]], kind: str = "") -> Html:
+    """Each cell has its heading as a label, for narrow screens, where a row becomes a card."""
+    columns = [*((heading, "") for heading in texts), *((heading, ".number") for heading in numbers)]
 
-    table = tag("table", tag("thead", line("th", [*texts, *numbers])), tag("tbody", [line("td", row) for row in rows]))
-    return tag("div.scroll", table)
+    def line(cells: Sequence[Child]) -> Html:
+        pairs = zip(columns, cells, strict=True)
+        return tag("tr", [tag(f"td{style}", tag("div", cell), **{"data-label": text}) for (text, style), cell in pairs])
+
+    head = tag("thead", tag("tr", [tag(f"th{style}", text) for text, style in columns]))
+    return tag("div.scroll", tag(f"table{kind}", head, tag("tbody", map(line, rows))))
 
 
-def _operation_class(operation: str) -> str:
-    return f".{operation}" if operation in _OPERATIONS else ""
+def _dot(commit: Commit) -> str:
+    return "i.dot" + f".{commit.operation}" * (commit.operation in _OPERATIONS) + ".aside" * (not commit.on_main)
 
 
 def _rows_touched(commit: Commit) -> int:

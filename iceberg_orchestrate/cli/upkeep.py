@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +12,9 @@ from ..errors import IcebergError
 from ..maintenance.policy import MaintenancePolicy
 from .failures import Exit, exit_if_failed, explain, for_each
 from .loading import new_run
+from .mending import Commands
 from .options import Session, catalog_name, combined, consent_options, duration, format_option, in_session, terms
-from .phrases import counted, span
+from .phrases import BRANCH_KINDS, counted, span, worst_lag
 from .terminal import confirm, note, progress_bar
 
 if TYPE_CHECKING:
@@ -80,15 +81,16 @@ def health(
     from . import page
 
     tables = session.tables(target)
-    policy = _policy(flags, tables)
+    policy, commands = _policy(flags, tables), Commands.of(session, target)
     if html:
         surveys, failures = for_each(session, tables, lambda table: page.survey(table, policy))
         found = [survey.health for survey in surveys]
         title = tables[0].name if len(tables) == 1 and target and "/" in target else target
-        html.write_text(page.render(title or f"catalog {session.catalog.name}", surveys, failures), encoding="utf-8")
+        title = title or f"catalog {session.catalog.name}"
+        html.write_text(page.render(title, surveys, failures, commands), encoding="utf-8")
     else:
         found, failures = for_each(session, tables, lambda table: table.health(policy))
-    _show_health(found, output_format)
+    _show_health(found, output_format, commands)
     if html:
         note(f"Wrote {html}.")
     exit_if_failed(failures)
@@ -96,12 +98,16 @@ def health(
         raise click.exceptions.Exit(Exit.UNHEALTHY)
 
 
-def _show_health(found: list[Health], output_format: str) -> None:
+def _show_health(found: list[Health], output_format: str, commands: Commands) -> None:
     from ..maintenance.results import Figures
     from . import output
 
     if output_format == "json":
-        output.show_json([table.to_json() for table in found])
+        documents = [table.to_json() for table in found]
+        for table, document in zip(found, documents, strict=True):
+            for finding, shown in zip(table.findings, document["findings"], strict=True):
+                shown["command"] = commands.mending(table.table, finding)
+        output.show_json(documents)
         return
     records = [
         vars(t) | vars(t.figures) | {"healthy": t.healthy, "findings": [f.kind for f in t.findings]} for t in found
@@ -109,6 +115,7 @@ def _show_health(found: list[Health], output_format: str) -> None:
     view: View = {
         "table": "table",
         "status": lambda table: "ok" if table["healthy"] else counted(len(table["findings"]), "finding"),
+        "consumer lag": lambda table: worst_lag(table["consumers"]),
         "files": "data_files",
         "small": "small_files",
         "size": lambda table: output.Size(table["size_bytes"]),
@@ -117,9 +124,21 @@ def _show_health(found: list[Health], output_format: str) -> None:
     }
     keys = ("table", "healthy", *Figures.__match_args__, *_HEALTH_COUNTS, "findings")
     output.show(output_format, records, keys, view, "There are no tables to show.")
-    findings = [f"{table.table}: {finding.message}" for table in found for finding in table.findings]
-    for line in ["", *findings] if findings and output_format == "table" else ():
-        output.say(line)
+    for table in found if output_format == "table" else ():
+        lines = list(_advice(table, commands))
+        for line in ["", *lines] if lines else ():
+            output.say(line)
+
+
+def _advice(health: Health, commands: Commands) -> Iterator[str]:
+    """The findings, each group followed by its command. Then the branches that writes have left, if still recent."""
+    for command, findings in commands.grouped(health).items():
+        yield from (f"{health.table}: {finding.message}" for finding in findings)
+        yield from [f"  {command}"] if command else ()
+    for branch in health.branches:
+        if branch.kind in BRANCH_KINDS and not branch.stale:
+            about = f"{BRANCH_KINDS[branch.kind]}; idle for {span(branch.seconds_idle)}"
+            yield f"{health.table}: Note: there is a branch {branch.name!r} ({about})."
 
 
 @click.command()
@@ -143,8 +162,8 @@ def maintain(session: Session, target: str, dry_run: bool, yes: bool, output_for
         reports = _maintain(session, tables, policy, dry_run)
     else:
         plans = _maintain(session, tables, policy, dry_run=True)
-        due = {plan.table for plan in plans if any(action.changed for action in plan.actions)}
-        for line in (line for plan in plans if plan.table in due for line in str(plan).split("\n")):
+        due = {plan.table: lines for plan in plans if (lines := _planned(plan))}
+        for line in (line for lines in due.values() for line in lines):
             note(line)
         confirm(f"Maintain {counted(len(due), 'table')}? Deleted snapshots and files cannot be had back.", not due)
         done = _maintain(session, [table for table in tables if table.name in due], policy, dry_run=False)
@@ -155,6 +174,15 @@ def maintain(session: Session, target: str, dry_run: bool, yes: bool, output_for
         if left := sum(action.failed_deletes for action in report.actions):
             failures[report.table] = f"{counted(left, 'file')} could not be deleted. --remove-orphans will find them."
     exit_if_failed(failures)
+
+
+def _planned(plan: MaintenanceReport) -> list[str]:
+    """A dry run counts neither aged-out refs nor unused delete files, so there the finding speaks for it."""
+    lines = []
+    for action in plan.actions:
+        findings = [f for f in plan.health.findings if f.action == action.action] if plan.health else []
+        lines += [str(action)] if action.changed else [f"{plan.table}: {finding.message}" for finding in findings]
+    return lines
 
 
 def _maintain(

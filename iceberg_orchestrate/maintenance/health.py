@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from datetime import timedelta
 from typing import Any
 
 import orjson
@@ -18,23 +20,42 @@ from ..spec.metadata import TableMetadata, now_ms
 from ..spec.row_counts import rows_changed
 from ..storage.manifest_reader import read_manifest_list
 from ..storage.state import TableState
-from .compaction_plan import CompactionOptions, choose_groups, is_small
-from .expiry import choose_expired, reclaimable
-from .policy import MaintenancePolicy
+from .branches import BranchStatus, branch_statuses, stale_after
+from .compaction_plan import _LARGE, _SMALL, CompactionOptions, choose_groups, is_small
+from .expiry import Expiry, choose_expired, reclaimable
+from .policy import MaintenancePolicy, property_that_sets
 from .results import Figures, human_bytes
+from .words import age_in_words, counted
 
 _LARGE_METADATA_BYTES = 16 << 20
+_NAMED_REFS = 3
+# The fields of a policy that must be true for `maintain` to take an action.
+_SWITCHES = {
+    "compact": ("enabled", "compact"),
+    "rewrite_manifests": ("enabled",),
+    "expire_snapshots": ("enabled", "expire"),
+}
+_BRANCH_ORIGINS = {
+    "audit": " is left from an audit that did not pass, and",
+    "spark": " is left from a Spark write, and",
+}
 
 
 @dataclass(frozen=True)
 class Finding:
+    """What is wrong with a table, against which threshold, and what mends it."""
+
     kind: str
     message: str
     action: str  # the method of Table that would help, if one would
+    subject: str = ""  # the consumer, lease or branch to give that method, if it takes one
+    policy: MaintenancePolicy | None = None  # under which `maintain` mends it, if it does
 
 
 @dataclass(frozen=True)
 class ConsumerLag:
+    """How far a consumer is behind the table that it reads."""
+
     consumer: str
     target: str
     lease: str
@@ -47,6 +68,8 @@ class ConsumerLag:
 
 @dataclass(frozen=True)
 class Health:
+    """A table's state under a policy. A consumer or a branch is also a finding once it is stale."""
+
     table: str
     figures: Figures
     small_files: int
@@ -58,18 +81,26 @@ class Health:
     reclaimable_bytes: int
     consumers: tuple[ConsumerLag, ...]
     findings: tuple[Finding, ...]
+    branches: tuple[BranchStatus, ...] = ()
 
     @property
     def healthy(self) -> bool:
+        """True if there is no finding."""
         return not self.findings
 
     def calls_for(self, action: str) -> bool:
+        """Whether a finding names this method of Table."""
         return any(finding.action == action for finding in self.findings)
 
     def to_json(self) -> dict[str, Any]:
-        consumers = [asdict(lag) | {"snapshot_id": str(lag.snapshot_id)} for lag in self.consumers]
-        findings = [asdict(finding) for finding in self.findings]
-        return asdict(self) | {"healthy": self.healthy, "consumers": consumers, "findings": findings}
+        """Plain values, with snapshot ids as text."""
+        consumers, branches = (
+            [asdict(each) | {"snapshot_id": str(each.snapshot_id)} for each in group]
+            for group in (self.consumers, self.branches)
+        )
+        findings = [{key: value for key, value in vars(f).items() if key != "policy"} for f in self.findings]
+        lists = {"consumers": consumers, "findings": findings, "branches": branches}
+        return asdict(self) | {"healthy": self.healthy} | lists
 
 
 def compaction_options(policy: MaintenancePolicy) -> CompactionOptions:
@@ -84,33 +115,24 @@ def assess(state: TableState, given: MaintenancePolicy) -> Health:
     options, tasks = compaction_options(policy), plan_files(state, head)
     compactable = [task for group in choose_groups(metadata, tasks, options) for task in group]
     target = options.target_bytes(metadata)
-    findings = list(_file_findings(metadata, tasks, compactable, target, figures))
+    findings = list(_file_findings(metadata, tasks, compactable, policy, figures))
     if figures.manifests > policy.max_manifests and scattered(metadata, read_manifest_list(state, head)):
-        message = f"{figures.manifests:,} manifests slow down planning."
+        message = f"{figures.manifests:,} manifests slow down planning. The limit is {policy.max_manifests:,}."
         findings.append(Finding("manifests", message, "rewrite_manifests"))
     expiry = choose_expired(metadata, policy.older_than, policy.retain_last)
     freed = reclaimable(state, expiry)
-    if (expiry.snapshots or expiry.refs) and metadata.flag("gc.enabled", True):
-        message = (
-            f"{len(expiry.snapshots):,} snapshots are past retention, and hold {human_bytes(sum(freed.values()))}."
-        )
-        findings.append(Finding("snapshots", message, "expire_snapshots"))
+    expires = metadata.flag("gc.enabled", True)
+    if (expiry.snapshots or expiry.refs) and expires:
+        findings.append(_expiry_finding(metadata, expiry, sum(freed.values()), policy))
+    findings = [_for_maintain(finding, finding.action, given, metadata) for finding in findings]
     metadata_bytes = len(orjson.dumps(metadata.document))
     if metadata_bytes > _LARGE_METADATA_BYTES:
-        message = f"Every commit writes {human_bytes(metadata_bytes)} of metadata. Keep less history."
-        findings.append(Finding("metadata_size", message, "set_properties"))
+        findings.append(_metadata_finding(metadata, metadata_bytes, given))
     if problem := clock_problem(metadata):
         findings.append(Finding("clock", problem, ""))
-    consumers = consumer_lags(metadata, policy)
-    findings += [
-        Finding(
-            "stale_lease",
-            f"Consumer {lag.consumer!r} into {lag.target} has stopped, and holds back expiry.",
-            "release_lease",
-        )
-        for lag in consumers
-        if lag.stale
-    ]
+    consumers, branches = consumer_lags(metadata, policy), branch_statuses(metadata, policy)
+    findings += [_lease_finding(lag, consumers, policy) for lag in consumers if lag.stale]
+    findings += [_branch_finding(b, policy) for b in branches if b.stale and not (expires and b.name in expiry.refs)]
     return Health(
         table=state.name,
         figures=figures,
@@ -123,26 +145,126 @@ def assess(state: TableState, given: MaintenancePolicy) -> Health:
         reclaimable_bytes=sum(freed.values()),
         consumers=consumers,
         findings=tuple(findings),
+        branches=branches,
     )
 
 
+def _for_maintain(finding: Finding, action: str, given: MaintenancePolicy, metadata: TableMetadata) -> Finding:
+    """With the policy that mends it, or else with the setting that keeps `maintain` from doing so."""
+    policy = given.for_table(metadata.properties)
+    if off := next((name for name in _SWITCHES[action] if not getattr(policy, name)), None):
+        key = property_that_sets(off, metadata.properties)
+        setting = f"the table property {key} is false" if key else f"the policy has {off}=False"
+        return replace(finding, message=f"{finding.message} Maintenance leaves this alone while {setting}.")
+    return replace(finding, policy=given)
+
+
+def _are(number: int, noun: str) -> str:
+    return f"{counted(number, noun)} {'is' if number == 1 else 'are'}"
+
+
 def _file_findings(
-    metadata: TableMetadata, tasks: Sequence[FileTask], compactable: Sequence[FileTask], target: int, figures: Figures
+    metadata: TableMetadata,
+    tasks: Sequence[FileTask],
+    compactable: Sequence[FileTask],
+    policy: MaintenancePolicy,
+    figures: Figures,
 ) -> Iterator[Finding]:
+    target = compaction_options(policy).target_bytes(metadata)
+    small_in = Counter(task.file.partition_key for task in compactable if is_small(task, target))
+
+    def reason(task: FileTask) -> str:
+        if task.deletes:
+            return "deletes"
+        if is_small(task, target) and small_in[task.file.partition_key] >= policy.min_input_files:
+            return "small"
+        if task.file.spec_id != metadata.spec.id:
+            return "spec"
+        return "large" if task.size_bytes > target * _LARGE else "other"
+
+    def phrases(count: int, noun: str, rest: str) -> list[str]:
+        return [f"{_are(count, noun)} {rest}"] if count else []
+
     with contextlib.suppress(UnsupportedFeature):  # what cannot be rewritten calls for nothing
         metadata.spec.require_known_transforms()
-        burdened = sum(bool(task.deletes) for task in compactable)
-        small = sum(is_small(task, target) and not task.deletes for task in compactable)
-        dangling = figures.delete_files - len({delete.file.key for task in tasks for delete in task.deletes})
-        if small:
-            yield Finding("small_files", f"{small:,} small data files can be combined.", "compact")
-        if burdened or dangling > 0:
+        counts, of_target = Counter(map(reason, compactable)), f"of the target size of {human_bytes(target)}"
+        if counts["small"]:
             message = (
-                f"{burdened:,} data files are read through delete files, and {dangling:,} of those apply to nothing."
+                f"{_are(counts['small'], 'small data file')} under {_SMALL:.0%} {of_target}. "
+                f"A partition is compacted once it has {policy.min_input_files:,}."
             )
-            yield Finding("deletes", message, "compact")
-        if others := len(compactable) - small - burdened:
-            yield Finding("layout", f"{others:,} data files are too large, unsorted or in an old spec.", "compact")
+            yield Finding("small_files", message, "compact")
+        dangling = figures.delete_files - len({delete.file.key for task in tasks for delete in task.deletes})
+        rule = (
+            f"A file is rewritten once {policy.min_deleted_ratio:.0%} of its rows are deleted, or with its partition."
+        )
+        deletes = phrases(counts["deletes"], "data file", f"read through delete files. {rule}")
+        deletes += phrases(max(0, dangling), "delete file", "no longer needed by any data file.")
+        if deletes:
+            yield Finding("deletes", " ".join(deletes), "compact")
+        layout = phrases(counts["large"], "data file", f"over {_LARGE:.0%} {of_target}.")
+        layout += phrases(counts["spec"], "data file", "in an older partition spec.")
+        if policy.strategy != "binpack":  # bin-packing takes the others only along with files that are named above
+            order = ", ".join(policy.sort_by) or "the table's sort order"
+            layout += phrases(counts["other"], "data file", f"not clustered by {order} ({policy.strategy}).")
+        if layout:
+            yield Finding("layout", " ".join(layout), "compact")
+
+
+def _expiry_finding(metadata: TableMetadata, expiry: Expiry, freed_bytes: int, policy: MaintenancePolicy) -> Finding:
+    sentences = []
+    if expiry.snapshots:
+        newest = counted(policy.retain_last, "snapshot")
+        kept = f"{age_in_words(policy.older_than)} of history and at least" if policy.older_than else "only the newest"
+        sentences.append(f"{_are(len(expiry.snapshots), 'snapshot')} past retention, which keeps {kept} {newest}.")
+    for name in expiry.refs[:_NAMED_REFS]:
+        ref = metadata.refs[name]
+        limit = timedelta(milliseconds=ref.max_ref_age_ms or metadata.number("history.expire.max-ref-age-ms", 0))
+        sentences.append(f"The {ref.type} {name!r} is past its maximum age of {age_in_words(limit)}.")
+    if (more := len(expiry.refs) - _NAMED_REFS) > 0:
+        sentences.append(f"So {'is' if more == 1 else 'are'} {more:,} more.")
+    sentences += [f"Expiry would free {human_bytes(freed_bytes)}."] if freed_bytes else []
+    return Finding("snapshots", " ".join(sentences), "expire_snapshots")
+
+
+def _metadata_finding(metadata: TableMetadata, size: int, given: MaintenancePolicy) -> Finding:
+    """It offers the retention that leaves half the limit, if history is what makes the metadata large."""
+    message = f"Every commit writes {human_bytes(size)} of metadata. The limit is {human_bytes(_LARGE_METADATA_BYTES)}."
+    times = sorted((snapshot.timestamp_ms for snapshot in metadata.snapshots.values()), reverse=True)
+    history = sum(len(orjson.dumps(metadata.document.get(key, []))) for key in ("snapshots", "snapshot-log"))
+    if (room := _LARGE_METADATA_BYTES - (size - history)) <= 0 or not times:
+        return Finding("metadata_size", f"{message} Its properties and schemas are too large.", "set_properties")
+    age = timedelta(seconds=max(0, now_ms() - times[len(times) * room // history // 2]) // 1000)
+    age = timedelta(days=age.days) or timedelta(hours=age.seconds // 3600) or age
+    finding = Finding("metadata_size", f"{message} Keep at most {age_in_words(age)} of history.", "set_properties")
+    if key := property_that_sets("older_than", metadata.properties):
+        return replace(finding, message=f"{finding.message} The table property {key} sets that.")
+    shorter = replace(given, older_than=min(age, given.older_than))
+    return (
+        _for_maintain(finding, "expire_snapshots", shorter, metadata) if metadata.flag("gc.enabled", True) else finding
+    )
+
+
+def _lease_finding(lag: ConsumerLag, everyone: Sequence[ConsumerLag], policy: MaintenancePolicy) -> Finding:
+    problem = "last read a snapshot that is on no branch any more, and holds it back from expiry."
+    if lag.snapshots_behind is not None:
+        problem = (
+            f"has left a write unread for {age_in_words(timedelta(seconds=lag.seconds_behind))}, and holds back "
+            f"expiry. The limit is {age_in_words(policy.stale_lease_after)}."
+        )
+    message = f"Consumer {lag.consumer!r} into {lag.target} {problem} Run it or, if it is gone, release its lease."
+    # A consumer's name releases its leases for all targets.
+    is_alone = sum(other.consumer == lag.consumer for other in everyone) == 1
+    return Finding("stale_lease", message, "release_lease", lag.consumer if is_alone else lag.lease)
+
+
+def _branch_finding(branch: BranchStatus, policy: MaintenancePolicy) -> Finding:
+    message = (
+        f"The branch {branch.name!r}{_BRANCH_ORIGINS.get(branch.kind, '')} has been idle for "
+        f"{age_in_words(timedelta(seconds=branch.seconds_idle))}. The limit is "
+        f"{age_in_words(stale_after(branch.kind, policy))}. If nobody needs its rows, drop it."
+    )
+    return Finding("stale_branch", message, "drop_branch", branch.name)
 
 
 def consumer_lags(metadata: TableMetadata, policy: MaintenancePolicy) -> tuple[ConsumerLag, ...]:

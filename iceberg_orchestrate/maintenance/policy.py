@@ -31,6 +31,7 @@ class MaintenancePolicy:
     remove_orphans: bool = False  # metadata cannot show orphans, and finding them lists the whole table
     orphans_older_than: timedelta = timedelta(days=3)
     stale_lease_after: timedelta = timedelta(days=7)
+    stale_branch_after: timedelta = timedelta(days=30)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sort_by", (self.sort_by,) if isinstance(self.sort_by, str) else tuple(self.sort_by))
@@ -43,13 +44,11 @@ class MaintenancePolicy:
 
     def for_table(self, properties: Mapping[str, str]) -> MaintenancePolicy:
         """Apply Iceberg's own retention and file size properties, and orchestrate.maintenance.<field-name>."""
-        keys = {PROPERTY_PREFIX + f.name.replace("_", "-") + "-ms" * (f.name in _AGES): f.name for f in fields(self)}
-        keys = _STANDARD_PROPERTIES | keys
         for key in properties:
-            if key.startswith(PROPERTY_PREFIX) and key not in keys:
-                raise ConfigurationError(f"The table property {key} means nothing. {did_you_mean(key, keys)}")
+            if key.startswith(PROPERTY_PREFIX) and key not in _PROPERTIES:
+                raise ConfigurationError(f"The table property {key} means nothing. {did_you_mean(key, _PROPERTIES)}")
         overrides: dict[str, Any] = {}
-        for key, name in keys.items():
+        for key, name in _PROPERTIES.items():
             try:
                 overrides |= {name: _parser(name)(properties[key])} if key in properties else {}
             except (ValueError, KeyError):
@@ -59,12 +58,20 @@ class MaintenancePolicy:
         return replace(self, **overrides)
 
 
-_AGES = ("older_than", "orphans_older_than", "stale_lease_after")
+_AGES = ("older_than", "orphans_older_than", "stale_lease_after", "stale_branch_after")
 _STANDARD_PROPERTIES = {
     "history.expire.max-snapshot-age-ms": "older_than",
     "history.expire.min-snapshots-to-keep": "retain_last",
     "write.target-file-size-bytes": "target_file_size_bytes",
 }
+_PROPERTIES = _STANDARD_PROPERTIES | {
+    PROPERTY_PREFIX + f.name.replace("_", "-") + "-ms" * (f.name in _AGES): f.name for f in fields(MaintenancePolicy)
+}
+
+
+def property_that_sets(field: str, properties: Mapping[str, str]) -> str | None:
+    """The table's property that overrides this field of any policy, if it has one."""
+    return next((key for key in reversed(_PROPERTIES) if _PROPERTIES[key] == field and key in properties), None)
 
 
 def _parser(name: str) -> Callable[[str], Any]:

@@ -23,20 +23,25 @@ from .results import Figures, MaintenanceResult, Progress
 
 @dataclass(frozen=True)
 class MaintenanceReport:
+    """What maintenance did to one table."""
+
     table: str
-    health: Health | None = None  # before anything was done
+    health: Health | None = None  # what the actions were chosen by
     actions: tuple[MaintenanceResult, ...] = ()
-    error: str | None = None  # set only when a whole namespace is maintained, where one failure stops no other table
+    error: str | None = None  # set only when several tables are maintained, where one failure stops no other
 
     @property
     def before(self) -> Figures | None:
-        return self.health.figures if self.health else None
+        """The figures before the first action."""
+        return self.actions[0].before if self.actions else self.health.figures if self.health else None
 
     @property
     def after(self) -> Figures | None:
+        """The figures after the last action."""
         return self.actions[-1].after if self.actions else self.before
 
     def to_json(self) -> dict[str, Any]:
+        """Plain values, with snapshot ids as text."""
         actions = [action.to_json() for action in self.actions]
         return {
             "table": self.table,
@@ -46,9 +51,8 @@ class MaintenanceReport:
         }
 
     def __str__(self) -> str:
-        if self.error:
-            return f"{self.table}: failed: {self.error}"
-        return "\n".join(map(str, self.actions)) or f"{self.table}: nothing to do"
+        failure = [f"{self.table}: failed: {self.error}"] if self.error else []
+        return "\n".join([*map(str, self.actions), *failure]) or f"{self.table}: nothing to do"
 
 
 def plan_units(
@@ -79,6 +83,7 @@ def maintain(
     dry_run: bool,
     run: Run | None,
     progress: Progress,
+    may_compact: bool = True,
 ) -> MaintenanceReport:
     """Rewrites come first, so that expiry can free what they replace, and orphan removal last."""
     metadata, first = handle.read(lambda state: (state.metadata, assess(state, given)))
@@ -91,7 +96,7 @@ def maintain(
         actions.append(result)
         return handle.read(lambda state: assess(state, given)) if result.snapshot_ids else health
 
-    if policy.compact and health.calls_for("compact"):
+    if may_compact and policy.compact and health.calls_for("compact"):
         options = compaction_options(policy)
         health = record(
             compact(

@@ -2,7 +2,9 @@ import datetime as dt
 from html.parser import HTMLParser
 from pathlib import Path
 
-from iceberg_orchestrate import Run
+import pytest
+
+from iceberg_orchestrate import AuditFailed, Run
 
 HOSTILE = "\"'><script>alert(1)</script><img src=x>&amp;"
 
@@ -49,3 +51,23 @@ def test_the_page_has_the_figures_keeps_names_as_text_and_fetches_nothing(cli, o
     assert {"1 of 3", "2 of 4 snapshots"} <= set(page.texts)
     assert any(text.endswith(f" in {freed.deleted_files} files") for text in page.texts)
     assert any(text.endswith(" s behind") for text in page.texts)
+    summary = source.split("<section")[1]
+    assert "Consumer consumer " in summary and " s behind" in summary
+    assert "iceberg-orchestrate maintain shop.orders --older-than 0" in "".join(page.texts)
+
+
+def test_the_page_marks_what_is_not_on_main_and_names_left_over_branches(cli, orders):
+    orders.append([{"id": 4}], branch=HOSTILE)
+    with pytest.raises(AuditFailed) as failure:
+        orders.append([{"id": 5}], audit=lambda staged: False)
+    branch = failure.value.branch
+    assert f"there is a branch {branch!r}" in cli("health shop --html page.html --check").out
+    page = Page(Path("page.html").read_text(encoding="utf-8"))
+
+    marks = [f"not on main: {branch}", f"not on main: {HOSTILE}"]
+    assert [text for text in page.texts if text.startswith("not on main:")] == marks
+    dots = [value.split(" · ")[5:] for name, value in page.attributes if name == "title"]
+    assert dots == [[], [], [], marks[1:], marks[:1]]
+    assert [text for text in page.texts if text in ("Kept", "Left over")] == ["Kept", "Left over"]
+    assert f"iceberg-orchestrate drop shop.orders --branch {branch}" in "".join(page.texts)
+    assert {"Healthy", "There is nothing to expire or compact."} <= set(page.texts)
