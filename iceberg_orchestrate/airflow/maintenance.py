@@ -161,7 +161,7 @@ def _place(run_on: str) -> str:
 
 
 def _executor(run_on: str) -> Executor | None:
-    from ..steps.executors import executor_named
+    from ..steps.maintenance import executor_named
 
     return executor_named(run_on)
 

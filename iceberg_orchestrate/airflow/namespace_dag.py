@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from ..errors import IcebergError, InvalidArgument
 from ..maintenance.policy import MaintenancePolicy
 from .compat import DAG, configuration, task
 from .connections import DEFAULT_CONN_ID, iceberg_catalog
 from .runs import run_of
+
+if TYPE_CHECKING:
+    from ..steps.maintenance import TableMaintenance
 
 logger = logging.getLogger("iceberg_orchestrate")
 
@@ -33,18 +36,20 @@ def maintenance_dag(
     """
     if not isinstance(max_units, int) or max_units < 1:
         raise InvalidArgument(f"max_units={max_units!r} leaves no task to compact. Give 1 or more.")
-    rules = policy or MaintenancePolicy()
 
-    def open_table(name: str) -> Any:
-        return iceberg_catalog(iceberg_conn_id).load_table(name)
+    def stages(table: str) -> TableMaintenance:
+        from ..steps.maintenance import TableMaintenance
+
+        rules = policy or MaintenancePolicy()
+        return TableMaintenance(table, lambda: iceberg_catalog(iceberg_conn_id).table(table), rules)
 
     @task
     def list_tables() -> list[str]:
         return iceberg_catalog(iceberg_conn_id).list_tables(namespace, recursive=True)
 
     @task(**_for_each("{{ task.op_kwargs.table }}"))
-    def plan(table: str) -> Json:
-        units = open_table(table).plan_compaction(rules, max_units=max_units)
+    def plan(table: str, ti: Any = None) -> Json:
+        units = _or_fail(stages(table).plan(max_units), ti)["units"]
         logger.info("%s: tasks that will share its compaction: %d.", table, len(units))
         return {"table": table, "units": units}
 
@@ -52,46 +57,54 @@ def maintenance_dag(
     def share_out(plans: Any, ti: Any = None) -> list[Json]:
         room = configuration().getint("core", "max_map_length")
         work: list[Json] = []
-        shares = {}
+        shares, waiting = {}, {}
         for planned in filter(None, plans or ()):
             table, units = planned["table"], planned["units"]
             if len(units) > (left := room - len(work)):
-                logger.warning("%s: %d units wait for the next run, for max_map_length.", table, len(units) - left)
+                waiting[table] = len(units) - left
+                logger.warning("%s: %d units wait for the next run, for max_map_length.", table, waiting[table])
             shares[table] = list(range(len(work), len(work) + min(left, len(units))))
             work += [{"table": table, "number": n, "unit": unit} for n, unit in enumerate(units[:left], 1)]
         ti.xcom_push(key="shares", value=shares)
+        ti.xcom_push(key="waiting", value=waiting)
         return work
 
     @task(**_for_each("{{ task.op_kwargs.work.table }} #{{ task.op_kwargs.work.number }}"))
-    def rewrite(work: Json) -> Json:
-        result: Json = open_table(work["table"]).run_compaction(work["unit"])
-        return result
+    def rewrite(work: Json, ti: Any = None) -> Json:
+        return _or_fail(stages(work["table"]).rewrite(work["unit"]), ti)
 
     # Every failure above leads here, to the table that it belongs to. So this last task decides the run's state.
     @task(trigger_rule="all_done", **_for_each("{{ task.op_kwargs.table }}"))
     def commit_and_expire(table: str, **context: Any) -> Json:
-        ti, run, live = context["ti"], run_of(context), open_table(table)
-        share = (ti.xcom_pull(task_ids="share_out", key="shares") or {}).get(table)
-        if share is None:
-            raise IcebergError(f"Planning the compaction of {table} failed. See the log of the task 'plan'.")
-        results = list(filter(None, (ti.xcom_pull(task_ids="rewrite", map_indexes=index) for index in share)))
-        compaction = [live.commit_compaction(results, run=run)] if results else []
-        report = live.maintain(replace(rules, compact=False), run=run)
-        report = replace(report, actions=(*compaction, *report.actions))
+        from ..steps.maintenance import NO_RESULT, raise_if_failed
+
+        ti = context["ti"]
+
+        def outcome(task_id: str, index: int) -> Json:
+            pull = partial(ti.xcom_pull, task_ids=task_id, map_indexes=index)
+            return pull() or {"error": pull(key="error") or NO_RESULT}
+
+        share, waiting = ((ti.xcom_pull(task_ids="share_out", key=k) or {}).get(table) for k in ("shares", "waiting"))
+        results = [outcome("rewrite", index) for index in share or ()]
+        plan_error = outcome("plan", ti.map_index).get("error", NO_RESULT) if share is None else None
+        report = stages(table).finish(results, run_of(context), plan_error=plan_error, waiting=waiting or 0)
         logger.info("%s", report)
-        if len(results) < len(share):
-            raise IcebergError(
-                f"{len(share) - len(results)} of {len(share)} units of {table} failed, and the others are committed. "
-                "See the logs of the task 'rewrite'."
-            )
-        outcome: Json = report.to_json()
-        return outcome
+        raise_if_failed(report)
+        return report.to_json()
 
     defaults = {"catchup": False, "max_active_runs": 1, "description": f"Compact and expire the tables of {namespace}"}
     with DAG(dag_id or f"maintain_{namespace}", schedule=schedule, **{**defaults, **dag_arguments}) as dag:
         tables = list_tables()
         rewrite.expand(work=share_out(plan.expand(table=tables))) >> commit_and_expire.expand(table=tables)
     return dag
+
+
+def _or_fail(outcome: Json, ti: Any) -> Json:
+    """A failed task can be retried or cleared. It leaves its cause for the table's last task."""
+    if "error" in outcome:
+        ti.xcom_push(key="error", value=outcome["error"])
+        raise IcebergError(outcome["error"])
+    return outcome
 
 
 def _for_each(name: str) -> Json:

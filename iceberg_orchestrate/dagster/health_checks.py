@@ -1,13 +1,13 @@
 """Asset checks on a table's health and freshness. They read metadata only."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import dagster as dg
 
-from ..maintenance.health import Health
+from ..maintenance.health import Finding, Health
 from ..maintenance.policy import MaintenancePolicy
 from ..steps.versions import last_write, readable_branch
 from .reports import LAST_UPDATED
@@ -18,9 +18,14 @@ HEALTH = "iceberg_health"
 FRESHNESS = "iceberg_freshness"
 
 
-def checks_for(source: Source, policy: MaintenancePolicy, fresh_within: timedelta | None) -> dg.AssetChecksDefinition:
+def checks_for(
+    source: Source, policy: MaintenancePolicy, fresh_within: timedelta | None, job: str
+) -> dg.AssetChecksDefinition:
+    """The checks of one asset, which the job of that name maintains."""
     assert source.spec
-    descriptions = {HEALTH: "Warns while the table needs compaction, expiry or other maintenance."}
+    descriptions = {
+        HEALTH: "Warns while the table needs compaction, expiry or other maintenance. Fails if its maintenance did."
+    }
     descriptions |= {FRESHNESS: f"Fails if no row has changed for {fresh_within}."} if fresh_within else {}
 
     @dg.multi_asset_check(
@@ -37,20 +42,42 @@ def checks_for(source: Source, policy: MaintenancePolicy, fresh_within: timedelt
             elif key.name == FRESHNESS and fresh_within:
                 verdict = _freshness(place, fresh_within)
             else:
-                verdict = health_verdict(place.table.health(policy))
+                verdict = health_verdict(place.table.health(policy), policy, job)
             yield dg.AssetCheckResult(check_name=key.name, **verdict)
 
     return checks
 
 
-def health_verdict(health: Health) -> dict[str, Any]:
+def health_verdict(health: Health, policy: MaintenancePolicy, job: str) -> dict[str, Any]:
+    """The arguments of a check's result: the findings, each group followed by its next step."""
+    by_step: dict[str, list[str]] = {}
+    for finding in health.findings:
+        by_step.setdefault(_next_step(finding, health.table, policy, job), []).append(finding.message)
+    paragraphs = [" ".join([*messages, step]).strip() for step, messages in by_step.items()]
     figures = asdict(health.figures) | {"small_files": health.small_files}
+    branches = {"branches": [branch.name for branch in health.branches]} if health.branches else {}
     return {
         "passed": health.healthy,
         "severity": dg.AssetCheckSeverity.WARN,
-        "description": " ".join(finding.message for finding in health.findings) or "The table needs no maintenance.",
-        "metadata": figures | {"reclaimable_bytes": health.reclaimable_bytes},
+        "description": "\n\n".join(paragraphs) or "The table needs no maintenance.",
+        "metadata": figures | {"reclaimable_bytes": health.reclaimable_bytes} | branches,
     }
+
+
+def _next_step(finding: Finding, table: str, policy: MaintenancePolicy, job: str) -> str:
+    """Not the command line, which does not know the catalog that a resource configures."""
+    if finding.subject:
+        return f"To do so, call `catalog.load_table({table!r}).{finding.action}({finding.subject!r})`."
+    if finding.policy in (None, policy):
+        return f"Launch the job `{job}`, or turn on its schedule." if finding.policy else ""
+    return f"Lower `older_than` in the policy of the job `{job}`, and launch it."
+
+
+def failed_evaluations(sources: Iterable[Source], error: Exception, job: str) -> Iterator[dg.AssetCheckEvaluation]:
+    """Without one, an asset whose maintenance failed would go on showing the last check that it passed."""
+    text = f"{error}\n\nCorrect the cause, and launch the job `{job}` again."
+    for spec in filter(None, (source.spec for source in sources)):
+        yield dg.AssetCheckEvaluation(spec.key, HEALTH, False, severity=dg.AssetCheckSeverity.ERROR, description=text)
 
 
 def _freshness(place: Place, limit: timedelta) -> dict[str, Any]:

@@ -1,22 +1,20 @@
 """A job that maintains tables, its schedule, and checks that say whether they need it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
 
 import dagster as dg
 
-from ..errors import InvalidArgument, require_choice
+from ..errors import IcebergError, InvalidArgument, require_choice
 from ..maintenance.policy import MaintenancePolicy
-from ..maintenance.results import Figures, MaintenanceResult
+from ..maintenance.upkeep import MaintenanceReport
 from ..run import Run
-from ..steps.executors import EXECUTORS, executor_named
+from ..steps.maintenance import EXECUTORS, TableMaintenance, raise_if_failed
 from . import internals
-from .health_checks import FRESHNESS, HEALTH, checks_for, health_verdict
+from .health_checks import FRESHNESS, HEALTH, checks_for, failed_evaluations, health_verdict
 from .observation import observed
 from .resources import IcebergCatalogResource
-from .settings import Place
 from .sources import Source, Tables, catalog_of, identifier, resource_keys, sources_of
 
 Json = dict[str, Any]
@@ -50,7 +48,7 @@ def maintenance_definitions(
         raise InvalidArgument(f"policy={policy!r:.80} is not a policy. Give a MaintenancePolicy.")
     if max_units < 1:
         raise InvalidArgument(f"max_units={max_units} lets no step run. Give 1 or more.")
-    checks = [checks_for(source, policy, fresh_within) for source in sources if source.spec]
+    checks = [checks_for(source, policy, fresh_within, name) for source in sources if source.spec]
     if fresh_within is not None and not (checks and isinstance(fresh_within, timedelta) and fresh_within > timedelta()):
         raise InvalidArgument("fresh_within makes asset checks. Give assets to maintain, and a timedelta above zero.")
 
@@ -85,19 +83,26 @@ def _job(
     def source_of(label: str) -> Source:
         return by_label.get(label) or Source(label, catalog=catalog)
 
-    def places(context: dg.OpExecutionContext) -> dict[str, Place]:
+    def stages(context: dg.OpExecutionContext, label: str, table: str) -> TableMaintenance:
+        return TableMaintenance(table, lambda: source_of(label).place(context.resources).table, policy)
+
+    def tables(context: dg.OpExecutionContext) -> dict[str, str]:
+        """Each label's table. One that cannot be looked up stays in, and so fails in its own last step."""
         listed = (
             catalog_of(catalog, context.resources).load().list_tables(namespace, recursive=True) if namespace else []
         )
-        found: dict[tuple[str, str], tuple[str, Place]] = {}
+        found: dict[object, tuple[str, str]] = {}
         for label in [*by_label, *listed]:
-            place = source_of(label).place(context.resources)
-            if place.resource.diverts_writes:
-                context.log.info(f"{place.name} is left alone: writes go to the branch {place.branch!r}.")
-            elif source_of(label).spec and not place.catalog.table_exists(place.name):
-                context.log.info(f"{place.name} does not exist yet.")
-            else:
-                found.setdefault((place.catalog.name, place.name), (label, place))
+            try:
+                place = source_of(label).place(context.resources)
+                if place.resource.diverts_writes:
+                    context.log.info(f"{place.name} is left alone: writes go to the branch {place.branch!r}.")
+                elif source_of(label).spec and not place.catalog.table_exists(place.name):
+                    context.log.info(f"{place.name} does not exist yet.")
+                else:
+                    found.setdefault((place.catalog.name, place.name), (label, place.name))
+            except IcebergError:
+                found[label] = (label, label)
         return dict(found.values())
 
     @dg.op(
@@ -107,50 +112,53 @@ def _job(
     )
     def plan(context: dg.OpExecutionContext) -> Iterator[Any]:
         """Finds the tables, and splits their compaction into units."""
-        found = places(context)
-        yield dg.Output(list(found), "labels")
-        for key, label in _mapping_keys(list(found)).items() if run_on == "local" else ():
-            try:
-                units = found[label].table.plan_compaction(policy, max_units=max_units)
-            except Exception as error:
-                context.log.error(f"The compaction of {found[label].name} could not be planned: {error}")
-                continue
-            for number, unit in enumerate(units, 1):
-                yield dg.DynamicOutput({"label": label, "unit": unit}, f"{key}_{number}", "units")
+        try:
+            found = tables(context)
+        except Exception as error:
+            yield from failed_evaluations(sources, error, name)
+            raise
+        planned = []
+        for key, label in _mapping_keys(list(found)).items():
+            work = {"label": label, "table": found[label]}
+            outcome = stages(context, **work).plan(max_units) if run_on == "local" else {"units": []}
+            planned.append(work | {"key": key, "plan_error": outcome.get("error")})
+            for number, unit in enumerate(outcome["units"], 1):
+                yield dg.DynamicOutput(work | {"unit": unit}, f"{key}_{number}", "units")
+        yield dg.Output(planned, "labels")
 
     @dg.op(name=f"{name}_compact", out=dg.Out(io_manager_key=store), required_resource_keys=needs)
     def compact(context: dg.OpExecutionContext, work: Any) -> Any:
         """Rewrites one unit's files, and commits nothing."""
-        place = source_of(work["label"]).place(context.resources)
-        try:
-            return {"label": work["label"], "result": place.table.run_compaction(work["unit"])}
-        except Exception as error:
-            context.log.error(f"A part of {place.name} was not compacted, and will be tried once more: {error}")
-            return {"label": None}
+        result = stages(context, work["label"], work["table"]).rewrite(work["unit"])
+        if "error" in result:  # were this step to fail, Dagster would skip the last step of every table
+            context.log.error(f"A part of {work['table']} was not compacted: {result['error']}")
+        return {"label": work["label"], "result": result}
 
     @dg.op(name=f"{name}_gather", out=dg.DynamicOut(io_manager_key=store))
     def gather(labels: Any, done: Any) -> Iterator[Any]:
         """Sorts the rewritten files by table."""
-        for key, label in _mapping_keys(labels).items():
-            results = [each["result"] for each in done if each["label"] == label]
-            yield dg.DynamicOutput({"label": label, "results": results}, key)
+        for work in labels:
+            results = [each["result"] for each in done if each["label"] == work["label"]]
+            yield dg.DynamicOutput(work | {"results": results}, work["key"])
 
     @dg.op(name=f"{name}_finish", out=dg.Out(dg.Nothing, io_manager_key=store), required_resource_keys=needs)
     def finish(context: dg.OpExecutionContext, work: Any) -> Iterator[Any]:
         """Commits a table's compaction, then does whatever else its health calls for."""
-        source = source_of(work["label"])
-        place = source.place(context.resources)
+        source, table = source_of(work["label"]), stages(context, work["label"], work["table"])
         run = Run(context.run.run_id, orchestrator="dagster", job=name, step="maintain")
-        actions = [place.table.commit_compaction(work["results"], run=run)] if work["results"] else []
-        report = place.table.maintain(policy, executor=executor_named(run_on), run=run)
-        actions += report.actions
-        health = place.table.health(policy)
-        metadata = _before_and_after(actions[0].before if actions else health.figures, health.figures, actions)
-        context.log.info("\n".join(map(str, actions)) or f"{place.name}: nothing to do")
-        if source.spec:
-            tags = {internals.DATA_VERSION_TAG: observed(place)[0]}
-            yield dg.AssetObservation(source.spec.key, "Table maintenance", metadata=metadata, tags=tags)
-            yield dg.AssetCheckEvaluation(source.spec.key, HEALTH, **health_verdict(health))
+        try:
+            report = table.finish(work["results"], run, plan_error=work["plan_error"], run_on=run_on)
+            context.log.info(str(report))
+            raise_if_failed(report)
+            place, metadata = source.place(context.resources), _before_and_after(report)
+            if source.spec:
+                tags = {internals.DATA_VERSION_TAG: observed(place)[0]}
+                verdict = health_verdict(place.table.health(policy), policy, name)
+                yield dg.AssetObservation(source.spec.key, "Table maintenance", metadata=metadata, tags=tags)
+                yield dg.AssetCheckEvaluation(source.spec.key, HEALTH, **verdict)
+        except Exception as error:
+            yield from failed_evaluations([source], error, name)
+            raise
         yield dg.Output(None, metadata={"table": place.name, **metadata})
 
     @dg.job(name=name, description="Compacts Iceberg tables, and expires their old snapshots.")
@@ -173,8 +181,9 @@ def _mapping_keys(labels: Sequence[str]) -> dict[str, str]:
     return keys
 
 
-def _before_and_after(before: Figures, after: Figures, actions: Sequence[MaintenanceResult]) -> Json:
+def _before_and_after(report: MaintenanceReport) -> Json:
+    actions = report.actions
     metadata: Json = {"summary": "; ".join(str(a).removeprefix(f"{a.table}: ") for a in actions) or "nothing to do"}
     for figure in ("data_files", "delete_files", "size_bytes", "manifests", "snapshots"):
-        metadata |= {f"{figure}_before": asdict(before)[figure], f"{figure}_after": asdict(after)[figure]}
+        metadata |= {f"{figure}_{when}": getattr(getattr(report, when), figure) for when in ("before", "after")}
     return metadata | {"deleted_bytes": sum(action.deleted_bytes for action in actions)}

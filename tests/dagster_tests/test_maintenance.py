@@ -4,7 +4,7 @@ from datetime import timedelta
 import dagster as dg
 import pytest
 
-from iceberg_orchestrate import InvalidArgument, MaintenancePolicy
+from iceberg_orchestrate import Catalog, CatalogError, InvalidArgument, MaintenancePolicy, Table
 from iceberg_orchestrate.dagster import maintenance_definitions
 from iceberg_orchestrate.storage.locations import local_path
 from tests.dagster_tests.helpers import QUIET, constant, ids, judged, resources
@@ -60,6 +60,79 @@ def test_a_broken_table_of_a_namespace_stops_no_other(catalog):
 
     assert steps(result.get_step_failure_events()) == ["finish[db_a_b]"]
     assert [len(table.scan().plan_files()) for table in (sound, outside)] == [2, 4]
+
+
+def verdicts_of(result):
+    return {e.asset_key.to_user_string(): (e.passed, e.description) for e in result.get_asset_check_evaluations()}
+
+
+def test_a_failed_unit_or_plan_fails_only_its_own_table_and_check(catalog, instance, monkeypatch):
+    good, unlucky, bad = (fragmented(catalog, f"db.{name}") for name in ("good", "unlucky", "bad"))
+    good.create_branch("old")
+    good.append(ids(3))
+    bad.set_properties({"orchestrate.maintenance.retain-last": "many"})
+    unlucky.set_properties({"orchestrate.maintenance.compact": "true"})
+    good.set_properties({"orchestrate.maintenance.stale-branch-after-ms": "0"})
+    failures, run_compaction = [OSError("The disk is full.")], Table.run_compaction
+
+    def flaky(table, unit):
+        if table.name == unlucky.name and failures:
+            raise failures.pop()
+        return run_compaction(table, unit)
+
+    monkeypatch.setattr(Table, "run_compaction", flaky)
+    assets = [dg.AssetSpec(name) for name in ("good", "unlucky", "bad")]
+    defs = merged(maintenance_definitions(assets, policy=POLICY), *assets)
+
+    result = maintain(defs, instance=instance, raise_on_error=False)
+
+    assert steps(result.get_step_failure_events()) == ["finish[bad]", "finish[unlucky]"]
+    assert [len(table.scan().plan_files()) for table in (good, unlucky)] == [3, 3]
+    assert [s.operation for s in snapshots_of(unlucky)] == ["replace"], "expiry went on"
+    assert judged(catalog, "db.unlucky") == [1, 1, 2, 2]
+    verdicts, again = verdicts_of(result), "\n\nCorrect the cause, and launch the job `iceberg_maintenance` again."
+    assert verdicts["unlucky"] == (
+        False,
+        "The maintenance of db.unlucky failed. 1 of 2 compaction units failed, and the others are committed. "
+        f"First cause: OSError: The disk is full.{again}",
+    )
+    assert verdicts["bad"] == (
+        False,
+        "The maintenance of db.bad failed. Planning the compaction failed: The table property "
+        f"orchestrate.maintenance.retain-last cannot be 'many'. Correct it.{again}",
+    )
+    assert verdicts["good"][1].endswith("call `catalog.load_table('db.good').drop_branch('old')`.")
+    key = dg.AssetCheckKey(dg.AssetKey("unlucky"), "iceberg_health")
+    stored = instance.get_latest_asset_check_evaluation_record(key).evaluation
+    assert (stored.passed, stored.severity) == (False, dg.AssetCheckSeverity.ERROR)
+
+
+@pytest.mark.parametrize(("call", "passes"), [("list_tables", False), ("table_exists", True)])
+def test_a_catalog_that_fails_before_any_plan_leaves_no_stale_check(catalog, monkeypatch, call, passes):
+    """A table that could not be looked up gets its turn all the same."""
+    fragmented(catalog, "db.t")
+    asset = dg.AssetSpec("t")
+
+    def down(*_, **__):
+        raise CatalogError("The catalog is down.")
+
+    monkeypatch.setattr(Catalog, call, down)
+    options = {} if passes else {"namespace": "db"}
+    result = maintain(merged(maintenance_definitions(asset, policy=POLICY, **options), asset), raise_on_error=False)
+
+    passed, why = verdicts_of(result)["t"]
+    assert (result.success, passed, "The catalog is down." in why) == (passes, passes, not passes)
+
+
+def test_the_check_names_the_job_that_mends_it(catalog):
+    fragmented(catalog, "db.t")
+    asset = dg.AssetSpec("t")
+    defs = merged(maintenance_definitions(asset, policy=MaintenancePolicy(min_input_files=2), name="tidy"), asset)
+    assert verdicts_of(defs.resolve_implicit_global_asset_job_def().execute_in_process(QUIET))["t"] == (
+        False,
+        "4 small data files are under 75% of the target size of 512.0 MiB. A partition is compacted once it has 2. "
+        "Launch the job `tidy`, or turn on its schedule.",
+    )
 
 
 def test_a_branch_deployment_maintains_nothing(catalog):

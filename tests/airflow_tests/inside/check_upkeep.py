@@ -95,7 +95,13 @@ def test_the_namespace_dag_shares_out_a_compaction_and_isolates_failures(catalog
         return run_compaction(table, unit)
 
     monkeypatch.setattr(Table, "run_compaction", flaky)
-    done = run(maintenance_dag("db", dag_id="shared", schedule=None, policy=MaintenancePolicy(min_input_files=2)))
+    errors = {}
+
+    def keep_error(context):
+        errors[context["ti"].task_id, context["ti"].map_index] = str(context["exception"])
+
+    options = {"dag_id": "shared", "schedule": None, "default_args": {"on_failure_callback": keep_error}}
+    done = run(maintenance_dag("db", policy=MaintenancePolicy(min_input_files=2), **options))
 
     assert sorted(done.states("rewrite")) == ["failed", "success", "success", "success"]
     assert done.states("commit_and_expire") == ["failed", "success", "failed"]
@@ -103,6 +109,14 @@ def test_the_namespace_dag_shares_out_a_compaction_and_isolates_failures(catalog
     assert [s.operation for s in snapshots_of(good)] == ["append", "append", "replace"], "two units, one commit"
     assert (len(good.scan().plan_files()), len(unlucky.scan().plan_files())) == (2, 3)
     assert judged(good, "id") == judged(unlucky, "id") == [1, 1, 2, 2]
+    assert errors["commit_and_expire", 0] == (
+        "The maintenance of db.bad failed. Planning the compaction failed: The table property "
+        "orchestrate.maintenance.retain-last cannot be 'many'. Correct it."
+    )
+    assert errors["commit_and_expire", 2] == (
+        "The maintenance of db.sub.unlucky failed. 1 of 2 compaction units failed, and the others are committed. "
+        "First cause: OSError: The disk is full."
+    )
 
 
 def test_the_namespace_dag_with_nothing_to_compact_and_with_no_namespace(catalog):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from iceberg_orchestrate import InvalidArgument, InvalidRows, Run, SchemaMismatch
-from iceberg_orchestrate.steps.executors import executor_named
+from iceberg_orchestrate.steps.maintenance import executor_named
 from tests.steps import write
 from tests.support import NOW, duckdb_query, pyiceberg_rows, rows, run_snippets, snapshots_of, unreferenced_files
 
