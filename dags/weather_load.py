@@ -6,7 +6,7 @@ Each task replaces its own airport's rows, so the DAG can run any number of time
 from datetime import timedelta
 
 from airflow.sdk import DAG, task
-from nycflights import land
+from nycflights import AIRPORTS, land
 
 from iceberg_orchestrate.airflow import (
     IcebergCompactOperator,
@@ -26,7 +26,7 @@ with DAG("weather_load", schedule=None, doc_md=__doc__, tags=["iceberg"]):
                 "source": land(f"{origin}.csv", lambda row, origin=origin: row["origin"] == origin),
                 "parameters": {"origin": origin},
             }
-            for origin in ("EWR", "JFK", "LGA")
+            for origin in AIRPORTS
         ]
 
     @task
