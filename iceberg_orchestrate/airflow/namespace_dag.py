@@ -55,18 +55,11 @@ def maintenance_dag(
 
     @task(trigger_rule="all_done", show_return_value_in_logs=False)
     def share_out(plans: Any, ti: Any = None) -> list[Json]:
-        room = configuration().getint("core", "max_map_length")
-        work: list[Json] = []
-        shares, waiting = {}, {}
-        for planned in filter(None, plans or ()):
-            table, units = planned["table"], planned["units"]
-            if len(units) > (left := room - len(work)):
-                waiting[table] = len(units) - left
-                logger.warning("%s: %d units wait for the next run, for max_map_length.", table, waiting[table])
-            shares[table] = list(range(len(work), len(work) + min(left, len(units))))
-            work += [{"table": table, "number": n, "unit": unit} for n, unit in enumerate(units[:left], 1)]
-        ti.xcom_push(key="shares", value=shares)
-        ti.xcom_push(key="waiting", value=waiting)
+        from ..steps.maintenance import share_out
+
+        work, by_table = share_out(filter(None, plans or ()), configuration().getint("core", "max_map_length"))
+        for key, value in by_table.items():
+            ti.xcom_push(key=key, value=value)
         return work
 
     @task(**_for_each("{{ task.op_kwargs.work.table }} #{{ task.op_kwargs.work.number }}"))

@@ -8,9 +8,8 @@ import dagster as dg
 
 from ..errors import IcebergError, InvalidArgument, require_choice
 from ..maintenance.policy import MaintenancePolicy
-from ..maintenance.upkeep import MaintenanceReport
 from ..run import Run
-from ..steps.maintenance import EXECUTORS, TableMaintenance, raise_if_failed
+from ..steps.maintenance import EXECUTORS, TableMaintenance, before_and_after, raise_if_failed
 from . import internals
 from .health_checks import FRESHNESS, HEALTH, checks_for, failed_evaluations, health_verdict
 from .observation import observed
@@ -150,7 +149,7 @@ def _job(
             report = table.finish(work["results"], run, plan_error=work["plan_error"], run_on=run_on)
             context.log.info(str(report))
             raise_if_failed(report)
-            place, metadata = source.place(context.resources), _before_and_after(report)
+            place, metadata = source.place(context.resources), before_and_after(report)
             if source.spec:
                 tags = {internals.DATA_VERSION_TAG: observed(place)[0]}
                 verdict = health_verdict(place.table.health(policy), policy, name)
@@ -179,11 +178,3 @@ def _mapping_keys(labels: Sequence[str]) -> dict[str, str]:
             key += "_"
         keys[key] = label
     return keys
-
-
-def _before_and_after(report: MaintenanceReport) -> Json:
-    actions = report.actions
-    metadata: Json = {"summary": "; ".join(str(a).removeprefix(f"{a.table}: ") for a in actions) or "nothing to do"}
-    for figure in ("data_files", "delete_files", "size_bytes", "manifests", "snapshots"):
-        metadata |= {f"{figure}_{when}": getattr(getattr(report, when), figure) for when in ("before", "after")}
-    return metadata | {"deleted_bytes": sum(action.deleted_bytes for action in actions)}

@@ -7,7 +7,7 @@ all. So one unit or table stops no other, and what succeeded is committed.
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -96,6 +96,29 @@ class TableMaintenance:
             cause = redact(text, table._handle.backend.properties if table else {})
             logger.error("%s: %s", self.name, cause, exc_info=not is_ours and cause == text)  # a traceback has no mask
             return {"error": cause}
+
+
+def share_out(plans: Iterable[Json], room: int) -> tuple[list[Json], Json]:
+    """The units of all tables as one list of at most `room`. And by table: its "shares" of it, and units "waiting"."""
+    work: list[Json] = []
+    shares, waiting = {}, {}
+    for planned in plans:
+        table, taken = planned["table"], planned["units"][: room - len(work)]
+        shares[table] = list(range(len(work), len(work) + len(taken)))
+        work += [{"table": table, "number": number, "unit": unit} for number, unit in enumerate(taken, 1)]
+        if left := len(planned["units"]) - len(taken):
+            waiting[table] = left
+            logger.warning("%s: %d units wait for the next run, since a run has at most %d.", table, left, room)
+    return work, {"shares": shares, "waiting": waiting}
+
+
+def before_and_after(report: MaintenanceReport) -> Json:
+    """A report that has no error, as flat values for a UI."""
+    actions = report.actions
+    values: Json = {"summary": "; ".join(str(a).removeprefix(f"{a.table}: ") for a in actions) or "nothing to do"}
+    for figure in ("data_files", "delete_files", "size_bytes", "manifests", "snapshots"):
+        values |= {f"{figure}_{when}": getattr(getattr(report, when), figure) for when in ("before", "after")}
+    return values | {"deleted_bytes": sum(action.deleted_bytes for action in actions)}
 
 
 def raise_if_failed(report: MaintenanceReport) -> None:

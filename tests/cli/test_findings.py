@@ -10,7 +10,7 @@ import pytest
 
 from iceberg_orchestrate import AuditFailed, MaintenancePolicy
 from iceberg_orchestrate.maintenance import health
-from tests.support import NOW, metadata_of, pyiceberg_rows, rows, snapshots_of
+from tests.support import NOW, metadata_of, pyiceberg_catalog, pyiceberg_rows, rows, snapshots_of
 
 SCHEMA = pa.schema({"id": pa.int64(), "a,b": pa.string()})
 
@@ -145,7 +145,9 @@ def test_a_lagging_consumer_is_in_its_row_and_only_the_stale_lease_is_released(c
 def test_a_name_that_cannot_be_shown_reaches_the_command_whole(cli, catalog, days_ago):
     name = "it's\u202e a\\b"
     with days_ago(40):
-        filled(catalog, count=1).append([{"id": 1}], branch=name)
+        table = filled(catalog, count=2)
+    theirs = pyiceberg_catalog(catalog).load_table("db.t")  # only another engine makes such a branch
+    theirs.manage_snapshots().create_branch(snapshots_of(table)[0].id, name).commit()
     assert words_of(cli("health db").out.splitlines()[-1]) == ["iceberg-orchestrate", "drop", "db.t", "--branch", name]
 
 

@@ -119,6 +119,13 @@ def test_the_namespace_dag_shares_out_a_compaction_and_isolates_failures(catalog
     )
 
 
+def test_units_beyond_the_map_length_wait_for_the_next_run(catalog, monkeypatch):
+    table = fragmented(catalog, "db.t")
+    monkeypatch.setenv("AIRFLOW__CORE__MAX_MAP_LENGTH", "1")
+    done = run(maintenance_dag("db", dag_id="bounded", schedule=None, policy=EAGER))
+    assert (done.state, done.states("rewrite"), len(table.scan().plan_files())) == ("success", ["success"], 3)
+
+
 def test_the_namespace_dag_with_nothing_to_compact_and_with_no_namespace(catalog):
     table = catalog.create_table("db.t", SCHEMA)
     table.append([{"id": 1}])
