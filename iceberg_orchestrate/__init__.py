@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from .consume.consumer import Batch, Consumer
     from .consume.watcher import Poll, TableEvent, Watcher
     from .inspect.tables import Inspect
+    from .maintenance.branches import BranchStatus
     from .maintenance.health import ConsumerLag, Finding, Health
     from .maintenance.policy import MaintenancePolicy
     from .maintenance.results import Figures, MaintenanceResult
@@ -66,6 +67,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "Batch": "consume.consumer",
+    "BranchStatus": "maintenance.branches",
     "Catalog": "api.catalog",
     "CatalogTransaction": "api.transaction",
     "Checkpoint": "consume.checkpoint",
@@ -104,6 +106,7 @@ __all__ = [
     "AlreadyWritten",
     "AuditFailed",
     "Batch",
+    "BranchStatus",
     "Catalog",
     "CatalogError",
     "CatalogTransaction",

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -19,6 +20,12 @@ def isolated_home(tmp_path, monkeypatch):
     monkeypatch.setenv("PYICEBERG_HOME", str(settings))
     monkeypatch.setenv("ICEBERG_ORCHESTRATE_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture(scope="module")
+def no_garbage():
+    """Python 3.11 fails in `ast.parse`, which Hypothesis calls, if a finalizer logs a traceback meanwhile."""
+    gc.collect()
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from ..spec.metadata import Snapshot, TableMetadata
 
 SOURCE_SNAPSHOT = "source-snapshot-id"  # Java's key, on a copy of a snapshot. We name the first of a chain of copies
 AUDIT_BRANCH_PREFIX = "orchestrate-audit-"
+SPARK_BRANCH_PREFIX = "orchestrate_spark_"
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ class Execution:
 
     def held_outputs(self) -> list[tuple[TableStore, dg.OutputContext, object]]:
         held = self.attempt.held
-        return [(manager, c, held[c.name][0]) for manager, c in self.outputs() if c.name in held]
+        return [(manager, c, held[c.name][0]) for manager, c in self.outputs() if c.name in held] if held else []
 
     def hold(self, event: Any, name: str | None = None) -> None:
         """`event` is an Output or a MaterializeResult or, with `name`, also a plain value."""

@@ -25,11 +25,11 @@ _SHOWN_FIRST = ("dagster/partition_row_count", "dagster/row_count", reports.SNAP
 
 def store(manager: TableStore, context: dg.OutputContext, data: object) -> None:
     execution = Execution.of(context)
-    results = execution.attempt.results if execution else {}
-    if context.name not in results:  # or else it was committed together with an earlier one
-        held = execution.held_outputs() if execution and execution.publishes_together else []
-        results |= _commit(execution, held or [(manager, context, data)])
-    result, given = results.pop(context.name), _given(context, execution)
+    waiting = execution.attempt.results if execution else {}  # committed together with an earlier output
+    if not waiting and execution and (held := execution.held_outputs()):
+        waiting |= {each.name: result for (_, each, _), result in zip(held, _commit(execution, held), strict=False)}
+    result = waiting.pop(context.name) if waiting else _commit(execution, [(manager, context, data)])[0]
+    given = _given(context, execution)
     report = reports.outcome(result) | ({reports.OUTPUT: output_name(context)} if execution else {})
     try:
         report |= _description(manager, context, result, given)
@@ -42,7 +42,7 @@ def store(manager: TableStore, context: dg.OutputContext, data: object) -> None:
 
 def _commit(
     execution: Execution | None, outputs: list[tuple[TableStore, dg.OutputContext, object]]
-) -> dict[str, StepResult]:
+) -> list[StepResult]:
     if any(data is None for _, _, data in outputs):
         raise InvalidArgument("The output is None. Return rows, or annotate the function `-> None` to store nothing.")
     with verdicts_reported(execution) as verdicts:
@@ -51,8 +51,7 @@ def _commit(
             to = output_of(manager, context, _given(context, execution))
             given.append((replace(to, audit=audits_of(context, to, verdicts)), data))
         is_again = bool(execution and execution.is_later_attempt and not execution.has_dynamic_output)
-        results = step_of(execution).commit(given, is_later_attempt=is_again)
-    return {context.name: result for (_, context, _), result in zip(outputs, results, strict=False)}
+        return step_of(execution).commit(given, is_later_attempt=is_again)
 
 
 def _given(context: dg.OutputContext, execution: Execution | None) -> dict[str, Any]:

@@ -65,7 +65,7 @@ def place_of_output(manager: TableStore, context: dg.OutputContext, execution: E
 
 def op_table(context: dg.OutputContext, execution: Execution | None) -> str:
     """The ops inside a graph asset mostly leave their output unnamed, and each needs a table of its own."""
-    if context.name == "result" and execution and execution.is_inside_asset(context.step_key):
+    if execution and context.name == "result" and execution.is_inside_asset(context.step_key):
         return context.step_key.partition("[")[0].replace(".", "__")
     return context.name
 

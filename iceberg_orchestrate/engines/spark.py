@@ -21,6 +21,7 @@ from ..commit.loop import commit
 from ..commit.refs import drop_ref
 from ..commit.scratch import Scratch
 from ..commit.snapshots import new_snapshot_id, stage_snapshot
+from ..commit.staged import SPARK_BRANCH_PREFIX
 from ..errors import CommitConflict, ConfigurationError, IcebergError, InvalidArgument, InvalidRows, SchemaMismatch
 from ..scan.changes import Changes
 from ..spec.arrow_types import arrow_children, primitive_from_arrow
@@ -68,7 +69,7 @@ class SparkRows(RemoteRows):
                 f"spark.sql.catalog.{self._spark_catalog} on the same catalog, or name Spark's with {CATALOG_PROPERTY}."
             )
         frame = self._fitted(schema, timezone)
-        self._branch = branch = f"orchestrate_spark_{uuid.uuid4().hex[:12]}"
+        self._branch = branch = f"{SPARK_BRANCH_PREFIX}{uuid.uuid4().hex[:12]}"
         start = commit(self._handle, partial(_open_branch, branch, state), table_uuid=state.metadata.uuid).result
         name = ".".join(map(_quoted, (self._spark_catalog, *self._handle.identifier)))
         session.catalog.refreshTable(name)

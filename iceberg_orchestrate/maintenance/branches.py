@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import timedelta
 
-from ..commit.staged import AUDIT_BRANCH_PREFIX
+from ..commit.staged import AUDIT_BRANCH_PREFIX, SPARK_BRANCH_PREFIX
 from ..spec.history import ancestry
 from ..spec.metadata import MAIN, TableMetadata, now_ms
 from .policy import MaintenancePolicy
 
-_STAGING_PREFIXES = {AUDIT_BRANCH_PREFIX: "audit", "orchestrate_spark_": "spark"}
+_STAGING_PREFIXES = {AUDIT_BRANCH_PREFIX: "audit", SPARK_BRANCH_PREFIX: "spark"}
 _STAGING_STALE_AFTER = timedelta(days=1)  # until then its write may be under way, or someone may be looking at it
 
 

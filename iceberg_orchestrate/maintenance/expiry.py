@@ -133,6 +133,7 @@ def expire_snapshots(
         deleted_bytes=sum(doomed[path] for path in deleted),
         failed_deletes=len(failed),
         paths=tuple(deleted),
+        dropped_refs=len(expiry.refs),
     )
 
 

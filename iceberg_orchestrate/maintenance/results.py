@@ -63,6 +63,7 @@ class MaintenanceResult:
     deleted_bytes: int = 0
     failed_deletes: int = 0
     paths: tuple[str, ...] = ()  # of the deleted files
+    dropped_refs: int = 0  # tags and branches that were past their age
 
     @property
     def snapshot_id(self) -> int | None:
@@ -70,7 +71,8 @@ class MaintenanceResult:
 
     @property
     def changed(self) -> bool:
-        return bool(self.snapshot_ids or self.rewritten_files or self.expired_snapshots or self.deleted_files)
+        removed = self.expired_snapshots or self.dropped_refs or self.deleted_files
+        return bool(self.snapshot_ids or self.rewritten_files or removed)
 
     def then(self, later: MaintenanceResult) -> MaintenanceResult:
         """This result and a later one of the same compaction, as one."""
@@ -96,7 +98,8 @@ class MaintenanceResult:
             "compact": f"{before.data_files:,} data files ({human_bytes(before.size_bytes)}) -> "
             f"{after.data_files:,} ({human_bytes(after.size_bytes)})",
             "rewrite_manifests": f"{before.manifests:,} manifests -> {after.manifests:,}",
-            "expire_snapshots": f"{before.snapshots:,} snapshots -> {after.snapshots:,}, {deleted}",
+            "expire_snapshots": f"{before.snapshots:,} snapshots -> {after.snapshots:,}, {deleted}"
+            + f", {self.dropped_refs:,} aged tag(s) or branch(es) dropped" * bool(self.dropped_refs),
         }.get(self.action, deleted)
         return (
             f"{self.table}: {self.action}{' (dry run)' * self.dry_run}: {outcome if self.changed else 'nothing to do'}"

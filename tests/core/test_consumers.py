@@ -139,7 +139,7 @@ def test_a_batch_commits_once_and_a_stale_one_not_at_all(source, target):
         assert target.append(first, consumed=first).skipped
     with pytest.raises(CommitConflict, match="Poll again"):
         target.append(overlapping, consumed=overlapping)
-    with pytest.raises(InvalidArgument, match="is for db.target"):
+    with pytest.raises(InvalidArgument, match="is kept in db.target"):
         source.append(overlapping, consumed=overlapping)
     assert copy_new(source, target) == [2]
     assert rows(target, "n") == [1, 2] and not unreferenced_files(target)

@@ -19,6 +19,8 @@ from iceberg_orchestrate.kernels.row_keys import transformed
 from iceberg_orchestrate.spec.arrow_types import primitive_from_arrow
 from iceberg_orchestrate.spec.transforms import Transform
 
+pytestmark = pytest.mark.usefixtures("no_garbage")
+
 EPOCH = datetime(1970, 1, 1)
 
 

@@ -13,6 +13,7 @@ from dataclasses import replace
 from unittest import mock
 
 import pyarrow as pa
+import pytest
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -36,6 +37,8 @@ from tests.core.faults import answer_lost, intercept
 from tests.core.model import MAIN, Step, Write, checkpoint_after, rows_after, serials, superseded, to_publish
 from tests.steps import output
 from tests.support import NOW, metadata_of, pyiceberg_rows, unreferenced_files
+
+pytestmark = pytest.mark.usefixtures("no_garbage")
 
 KEYS = st.integers(0, 11)
 GROUPS = st.sampled_from(["a", "b", None])

@@ -84,3 +84,10 @@ def test_the_component(tmp_path, monkeypatch, instance, guide):
     assert judged(lake, "shop.purchases") == ["buy"]
     assert {"finish[clicks]", "finish[shop_purchases]"} < {e.step_key for e in maintained.get_step_success_events()}
     assert guide.replacement(properties).catalog.load().list_tables() == ["raw.clicks", "shop.purchases"]
+
+
+def test_the_page_on_steps(catalog):
+    page = run_snippets("docs/steps.md", 2)  # the last block is Airflow's
+    for _ in range(2):
+        run(page["events"], page["order"])
+    assert (judged(catalog, "db.events"), judged(catalog, "db.lines")) == ([1, 2, 3, 4], [(1, "tea")])

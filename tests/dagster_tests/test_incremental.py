@@ -144,9 +144,9 @@ def test_what_cannot_be_incremental_is_refused(source):
     def two(source):
         return source, source
 
-    with pytest.raises(InvalidArgument, match="is partitioned"):
+    with pytest.raises(InvalidArgument, match="written by partitioned runs"):
         run(SOURCE, partitioned, partition_key="1")
-    with pytest.raises(InvalidArgument, match="exactly one"):
+    with pytest.raises(InvalidArgument, match="published_together"):
         run(SOURCE, two)
 
     appended = dg.asset(name="appended", ins=new_in("partitions"), metadata={"write_mode": "append"})

@@ -186,7 +186,7 @@ def test_a_materialization_describes_the_table(catalog):
     assert shown["dagster/uri"] == table.location
     assert [(c.name, c.type) for c in shown["dagster/column_schema"].columns] == [("id", "long"), ("note", "string")]
     assert isinstance(shown["preview"], dg.TableMetadataValue)
-    assert shown["preview"].records[0].data == {"id": "1", "note": markup[:99] + "…"}
+    assert shown["preview"].records[0].data == {"id": 1, "note": markup[:99] + "…"}
     summary = table.snapshot().summary
     assert summary["orchestrate.run-id"] == summary["dagster-run-id"] == result.run_id
     assert summary["orchestrate.run-url"] == f"http://ui/runs/{result.run_id}"

@@ -19,6 +19,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from hypothesis import HealthCheck, assume, event, given, settings
 from hypothesis import strategies as st
 
@@ -26,6 +27,8 @@ from iceberg_orchestrate import SchemaMismatch, UnreadableFile
 from iceberg_orchestrate.files import read_files
 from tests.steps import write
 from tests.support import duckdb_query
+
+pytestmark = pytest.mark.usefixtures("no_garbage")
 
 EXAMPLES = int(os.environ.get("VALUES_EXAMPLES", 0))
 examples = settings(

@@ -44,6 +44,12 @@ def test_the_readmes_dags_run(catalog, tmp_path, monkeypatch):
     assert judged(catalog.load_table("demo.big_payments")) == [(2, 150)]
 
 
+def test_the_page_on_steps(catalog, tmp_path, monkeypatch):
+    dag = dags_in(snippets("docs/steps.md")[2:], tmp_path, monkeypatch)["load_order_pages"]
+    assert [run(dag).state for _ in range(2)] == ["success"] * 2
+    assert [judged(catalog.table(name), "order_id") for name in ("shop.heads", "shop.lines")] == [[1, 2]] * 2
+
+
 def test_every_block_runs(catalog, tmp_path, monkeypatch, connection):
     dags = dags_in(snippets("docs/airflow.md"), tmp_path, monkeypatch)
 
