@@ -62,9 +62,7 @@ def followed(catalog: Catalog, consumes: Any, consumer: Any, reads: str, max_row
             require_choice("option of a table to follow", key, _PER_SOURCE)
         table, where = catalog.table(given.get("table", "")), bound_filter(given.get("where"), given.get("parameters"))
         if table.name in found:
-            raise InvalidArgument(
-                f"consumes has {table.name} twice, and a consumer keeps one position in it. Keep one."
-            )
+            raise InvalidArgument(f"consumes has {table.name} twice. Keep one, and split its rows in the function.")
         chosen = Input(table, where=where, columns=as_names(given.get("columns")) or None, branch=given.get("branch"))
         found[table.name] = Followed(chosen, given.get("reads", reads), str(consumer), max_rows)
     return found

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from types import TracebackType
 from typing import Any
 
 from ..catalog.base import Backend, Handle, dotted, parse_identifier
+from ..commit.checkpoints import key_after
 from ..errors import InvalidArgument, Remedy
 from ..run import Run
 from ..spec.expressions import Expression
@@ -135,12 +137,20 @@ class CatalogTransaction:
         if (key := dotted(handle.identifier)) not in self._tables:
             if self._has_ended:
                 raise InvalidArgument("This transaction has ended. Start a new one.")
+            own = [batch for batch in self._consumed if batch.kept_in[0] == key]
+            run = self._run if any(batch.advance.moves for batch in own) else self._run_beside_checkpoints()
             audit = self._audits.get(key, self._for_all)
-            pending = PendingWrite(handle, handle.load(), "transaction", self._run, self._branch, self._on_rerun, audit)
-            pending.consume(batch for batch in self._consumed if batch.kept_in[0] == key)
-            pending.work.has_key = bool(pending.work.advances) or not any(b.advance.moves for b in self._consumed)
+            pending = PendingWrite(handle, handle.load(), "transaction", run, self._branch, self._on_rerun, audit)
+            pending.consume(own)
             self._tables[key] = Transaction(pending, commits_itself=False)
         return self._tables[key]
+
+    def _run_beside_checkpoints(self) -> Run | None:
+        """One Run may commit batch after batch, so a table without a checkpoint is keyed by the batch."""
+        if not (advances := [batch.advance for batch in self._consumed if batch.advance.moves]):
+            return self._run
+        key = key_after(advances)
+        return replace(self._run or Run(key), key=key, generation=0, first_attempt_at=None)
 
 
 def _end(transactions: Sequence[Transaction], commits: bool) -> None:

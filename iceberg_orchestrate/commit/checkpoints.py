@@ -6,7 +6,8 @@ newest one, for when that snapshot is expired. docs/reference.md gives the store
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import orjson
@@ -36,6 +37,7 @@ class Advance:
     end: Json | None
     restarts: bool = False  # a full refresh, which may also follow a checkpoint that was lost
     inputs: Mapping[str, str] = field(default_factory=dict)  # the snapshot that it has read each table up to
+    started_at: tuple[int, ...] = ()  # the position of the snapshot that stored `start`, since a value may come again
 
     @property
     def moves(self) -> bool:
@@ -50,6 +52,16 @@ class Advance:
         return same(state_of(document), self.end) and (
             is_position or same((document or {}).get("previous"), self.start)
         )
+
+
+def key_after(advances: Sequence[Advance]) -> str:
+    """A write key for the tables that share a commit with these checkpoints. It is the same only for the same batch."""
+    starts = [(a.key, a.start, a.started_at, a.restarts) for a in sorted(advances, key=lambda advance: advance.key)]
+    return "after/" + hashlib.sha256(orjson.dumps(starts, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
+
+
+def written_at(document: Json | None) -> tuple[int, ...]:
+    return tuple((document or {}).get("written-at", ()))
 
 
 def same(one: object, other: object) -> bool:

@@ -72,19 +72,24 @@ def earlier_write(
         newest = same_key[0].summary.get(GENERATION)
         return list(itertools.takewhile(lambda snapshot: snapshot.summary.get(GENERATION) == newest, same_key))
     if history and not is_first(state.metadata, history[-1]):
-        _require_not_expired(state, history[-1], run, on_rerun)
+        require_history_since_first_attempt(state, history[-1], run)
+        _require_not_expired(state, run, on_rerun)
     return []
 
 
-def _require_not_expired(state: TableState, oldest: Snapshot, run: Run, on_rerun: str) -> None:
-    """For an append whose key is not in a history that has lost its beginning."""
+def require_history_since_first_attempt(state: TableState, oldest: Snapshot, run: Run) -> None:
     key, started = run.write_key, run.first_attempt_at
-    if started and oldest.timestamp_ms >= to_ms(started, "first_attempt_at"):
+    if started and not is_first(state.metadata, oldest) and oldest.timestamp_ms >= to_ms(started, "first_attempt_at"):
         raise HistoryExpired(
             f"Snapshots of {state.name} were expired after {key!r} was first tried, at {started.isoformat()}, so it is "
-            "not known whether its rows were appended. Look for them in the table; if they are missing, write them "
+            "not known whether its rows were written. Look for them in the table; if they are missing, write them "
             "under a new run."
         )
+
+
+def _require_not_expired(state: TableState, run: Run, on_rerun: str) -> None:
+    """For an append whose key is not in a history that has lost its beginning."""
+    key, started = run.write_key, run.first_attempt_at
     if on_rerun == "append":
         return
     if was_expired(state.metadata, key):

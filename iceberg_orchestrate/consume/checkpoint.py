@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import orjson
 
-from ..commit.checkpoints import CHECKPOINT_PREFIX, Advance, same, state_of, stored_document
+from ..commit.checkpoints import CHECKPOINT_PREFIX, Advance, same, state_of, stored_document, written_at
 from ..commit.snapshots import require_ref_name, write_base
 from ..errors import InvalidArgument
 from ..spec.metadata import TableMetadata
@@ -48,17 +48,18 @@ class Checkpoint:
 
 
 def read_checkpoint(
-    table: str, metadata: TableMetadata | None, name: str, branch: str, full_refresh: bool
+    table: str, metadata: TableMetadata | None, name: str, branch: str, full_refresh: bool, partition: str | None = None
 ) -> Checkpoint:
     """`metadata` is None for a table that does not exist yet."""
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise InvalidArgument(f"{name!r} cannot name a checkpoint. Give printable text.")
     require_ref_name(branch)
     key, label = CHECKPOINT_PREFIX + quote(name, safe=""), f"checkpoint {name!r}"
-    start = state_of(stored_document(metadata, branch, key, lenient=full_refresh)) if metadata else None
-    if full_refresh and metadata and write_base(metadata, branch):
-        return Checkpoint(name, (table, branch), Advance(key, label, start, None, restarts=True))
-    return Checkpoint(name, (table, branch), Advance(key, label, start, start), orjson.dumps(start and start["value"]))
+    key += "" if partition is None else "/" + quote(partition, safe="")
+    stored = stored_document(metadata, branch, key, lenient=full_refresh) if metadata else None
+    start, restarts = state_of(stored), bool(full_refresh and metadata and write_base(metadata, branch))
+    advance = Advance(key, label, start, None if restarts else start, restarts, started_at=written_at(stored))
+    return Checkpoint(name, (table, branch), advance, orjson.dumps(advance.end and advance.end["value"]))
 
 
 def _as_json(name: str, value: Any) -> bytes:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ..catalog.base import Handle
 from ..commit.attempt import Attempt
-from ..commit.checkpoints import REBUILD, Advance, state_of, stored_document
+from ..commit.checkpoints import REBUILD, Advance, state_of, stored_document, written_at
 from ..commit.loop import commit
 from ..commit.snapshots import write_base
 from ..errors import ConsumerGap, IcebergError, InvalidArgument, NoSuchNamespace, NoSuchTable, require_choice
@@ -89,7 +89,9 @@ class Consumer:
             mark = Watermark(self.name, state.name, metadata.uuid, self.branch, end.id, end.sequence_number)
             key, label = watermark_key(self.name, metadata.uuid), f"watermark of consumer {self.name!r}"
             before = start.to_json() if start else None
-            advance = Advance(key, label, before, mark.to_json(), restarts, {state.name: str(end.id)})
+            stored = stored_document(target, self.target_branch, key, lenient=True) if target else None
+            read = {state.name: str(end.id)}
+            advance = Advance(key, label, before, mark.to_json(), restarts, read, written_at(stored))
             batch = Batch(self, state, end, changes, advance)
             batch._rows()  # raises now if the range cannot be read as asked
             return Polled(state, start, batch, goal)

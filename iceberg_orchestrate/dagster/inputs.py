@@ -64,9 +64,10 @@ def _load_whole(
         source = replace(source, slices=partitions[0].slices(partitions[1]), is_empty=not partitions[1])
     is_chosen = source.branch is not None or source.snapshot_id is not None
     if not is_chosen and (written := _written_upstream(context, execution, place)) is not None:
+        is_inner = not context.has_asset_key and bool(execution and execution.is_inside_asset())
         number = written.get(reports.SNAPSHOT_ID)
         pin = Pin(number, written.get(reports.LAST_WRITE_ID, number)) if number else None
-        source = replace(source, pin=pin, is_empty=source.is_empty or pin is None)
+        source = replace(source, pin=pin, is_intermediate=is_inner, is_empty=source.is_empty or pin is None)
     try:
         scan = step_of(execution).read(source)
     except NoSuchTable:

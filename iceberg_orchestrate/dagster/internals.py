@@ -152,8 +152,8 @@ class Execution:
             for name, value in itertools.zip_longest(names[: len(result)], result):
                 self.hold(value, name)
 
-    def is_inside_asset(self, step_key: str) -> bool:
-        graph, _, inner = step_key.partition(".")
+    def is_inside_asset(self, step_key: str | None = None) -> bool:
+        graph, _, inner = (step_key or self._context.step.key).partition(".")
         return bool(inner and self._context.job_def.asset_layer.get_assets_def_for_node(NodeHandle(graph, None)))
 
     def asset_tags(self, key: dg.AssetKey) -> Mapping[str, str]:

@@ -50,8 +50,10 @@ def _commit(
         for manager, context, data in outputs:
             to = output_of(manager, context, _given(context, execution))
             given.append((replace(to, audit=audits_of(context, to, verdicts)), data))
-        is_again = bool(execution and execution.is_later_attempt and not execution.has_dynamic_output)
-        return step_of(execution).commit(given, is_later_attempt=is_again)
+        if execution is None or execution.has_dynamic_output or not execution.is_later_attempt:
+            return step_of(execution).commit(given)
+        is_re_run = not execution.is_retry and bool(to.run and to.run.generation == to.run.id)
+        return step_of(execution).commit(given, after="re-run" if is_re_run else "retry")
 
 
 def _given(context: dg.OutputContext, execution: Execution | None) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from ..errors import InvalidArgument, Remedy, Setting, require_choice
@@ -31,7 +31,7 @@ class Action(ABC):
         """The columns that no two rows may share. An empty list stands for the table's own key."""
         return None
 
-    def for_refresh(self) -> Action:
+    def for_refresh(self, owns_all: bool) -> Action:
         """In a full refresh the data is everything, so nothing of the old rows may stay."""
         return Overwrite(self.keys)
 
@@ -86,6 +86,7 @@ class Upsert(Action):
     update: bool = True
     insert: bool = True
     match_outside: str = "warn"  # when a key matches a row that the run does not own
+    clears_first: bool = False
 
     def __post_init__(self) -> None:
         require_choice("value for match_outside", self.match_outside, MATCH_OUTSIDE)
@@ -96,11 +97,15 @@ class Upsert(Action):
     def keys(self) -> Sequence[str]:
         return self.on
 
-    def for_refresh(self) -> Action:
-        """One that only updates has put no row in the table, so none is its own to replace."""
-        return super().for_refresh() if self.insert else self
+    def for_refresh(self, owns_all: bool) -> Action:
+        """One that only updates has put no row in the table. One that owns a part has to meet the others' keys."""
+        if not self.insert:
+            return self
+        return super().for_refresh(owns_all) if owns_all else replace(self, clears_first=True)
 
     def add(self, write: PendingWrite, data: Any, owned: Expression, conversion: Conversion) -> None:
+        if self.clears_first:
+            write.delete(owned)
         is_free = owned is TRUE or self.match_outside == "allow"
         ownership = None if is_free else Ownership(owned, refuses=self.match_outside == "error")
         if owned is not TRUE:

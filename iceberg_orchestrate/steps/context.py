@@ -42,15 +42,15 @@ class StepContext:
     def own_rows(
         self, where: str | Expression | None = None, columns: Sequence[str] | None = None, *, table: str | None = None
     ) -> Rows:
-        """The output's table as it is, on the branch that is written. It is empty at first, and on a full refresh.
+        """The output's table as it is, on the branch that is written. A full refresh hides the rows that it owns.
 
         The step commits only if no other writer has changed these rows meanwhile. `table` chooses among several.
         """
         return self._step.own_rows(table, where, _names(columns))
 
-    def checkpoint(self, name: str, *, table: str | None = None) -> Checkpoint:
-        """A value that is kept with the output, or with the first of several. Pass its new value to `consume`."""
-        return self._step.checkpoint(name, table)
+    def checkpoint(self, name: str) -> Checkpoint:
+        """A value that is kept with every output, and for each partition by itself. Pass its new value to `consume`."""
+        return self._step.checkpoint(name)
 
     def consume(self, checkpoint: Checkpoint) -> None:
         """Commit `checkpoint.advanced_to(value)` with this step's rows. A generator may call it after its last."""

@@ -10,7 +10,7 @@ from ..commit.attempt import Attempt
 from ..commit.loop import commit
 from ..errors import ConfigurationError, Remedy, Setting
 from ..spec.arrow_types import arrow_schema, field_from_arrow
-from ..spec.declared import doc_of, key_names, with_keys
+from ..spec.declared import doc_of, with_keys
 from ..spec.evolution import merge
 from ..spec.metadata import TableMetadata, as_properties
 from ..spec.partitioning import build_sort_order, build_spec, describe_sort_order, describe_spec, parse_term
@@ -32,6 +32,8 @@ def declare(to: Output, state: TableState) -> TableState:
     Raises UnknownColumn if a declaration names a column that the table does not have yet.
     """
     if to.is_draft:  # these belong to the whole table, and so to production
+        if _other_partitioning(to, state.metadata) is not None:
+            logger.warning("%s keeps production's partitioning here, not the declared one.", state.name)
         return state
     _bring_in_line(to, trial := Attempt(state, {}))
     if trial.updates:
@@ -75,14 +77,9 @@ def _declared_schema(to: Output, metadata: TableMetadata) -> Schema:
     can_be_key = [
         f.name for f in schema.fields if f.required and isinstance(f.type, Primitive) and f.type.name not in FLOATS
     ]
-    keys = _keys(to)
+    keys = wanted.keys
     is_new_key = keys and set(keys) != {schema.by_id[number].name for number in schema.identifier_ids}
     return with_keys(schema, keys) if wanted.alters and is_new_key and set(keys) <= set(can_be_key) else schema
-
-
-def _keys(to: Output) -> list[str]:
-    wanted = to.definition
-    return [hint.name for hint in wanted.hints if hint.is_key] if wanted.schema is None else key_names(wanted.schema)
 
 
 def _column_differences(to: Output, schema: Schema) -> Iterator[str]:
@@ -96,6 +93,8 @@ def _column_differences(to: Output, schema: Schema) -> Iterator[str]:
     for hint in to.definition.hints:
         if (field := fields.get(hint.name)) and not hint.allows(str(field.type)):
             yield f"{hint.name!r} is {field.type}, not {hint.type}"
+    if (keys := to.definition.keys) and set(keys) != {schema.by_id[number].name for number in schema.identifier_ids}:
+        yield f"its key is not {keys}"
     required = [c.name for c in declared or () if not c.nullable] + [h.name for h in to.definition.hints if h.required]
     yield from (f"{name!r} allows nulls" for name in required if name in fields and not fields[name].required)
 

@@ -6,17 +6,21 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+import orjson
+
 from ..commit.checkpoints import mirrored_states
 from ..commit.snapshots import write_base
 from ..consume.consumer import Batch
 from ..errors import CommitConflict, InvalidArgument, Remedy, Setting, UnknownColumn, UnsafeOperation
-from ..run import JOB, ORCHESTRATOR, PARTITION, STEP, WRITE_MODE
+from ..run import INPUTS, JOB, ORCHESTRATOR, PARTITION, STEP, WRITE_MODE
 from ..scan.changes import Changes
-from ..scan.planning import plan_files
+from ..scan.table_scan import Scan
+from ..spec.arrow_types import arrow_schema
 from ..spec.binding import bind
 from ..spec.expressions import FALSE, TRUE, Expression, all_of
 from ..spec.filter_parser import as_expression
 from ..spec.history import ancestry, changes_rows, last_write_id, snapshots_after
+from ..spec.row_counts import rows_changed
 from ..storage.state import TableState
 from ..write.pending import REPLACE_SCHEMA
 from ..write.unit_of_work import Guard
@@ -47,13 +51,20 @@ def require_own_table(to: Output, state: TableState | None, *, warns: bool = Tru
         logger.warning("%s. %s", problem, remedy)
 
 
-def require_known_origin(to: Output, state: TableState | None) -> None:
-    """For a consumer's first batch, which is its whole source."""
-    if state is None or not to.chosen.appends or not plan_files(state, write_base(state.metadata, to.branch)):
+def require_known_origin(to: Output, state: TableState | None, sources: Sequence[str], has_position: bool) -> None:
+    """For a step that starts from nothing: in `sources`, or with no position at all. It must not add what is there."""
+    if state is None or not to.chosen.appends:
+        return
+    head, schema = write_base(state.metadata, to.branch), state.metadata.schema
+    last = next(filter(changes_rows, ancestry(state.metadata, head)), None)
+    was_read = last is not None and not orjson.loads(last.summary.get(INPUTS, "{}")).keys().isdisjoint(sources)
+    owned = bind(to.owned_rows(arrow_schema(schema.fields)), schema)
+    if (has_position and not was_read) or not Scan(state, head, schema.fields[:1], owned, 1).count():
         return
     problem = f"{state.name} has rows, but no record of what they were made from, so the whole input could double them."
+    seeding = "" if sources else " To keep them, first commit the checkpoint's value with an append of no rows."
     if to.sharing.is_exclusive:
-        raise UnsafeOperation(problem, Remedy("Rebuild it once, in a run with {}.", FULL_REFRESH))
+        raise UnsafeOperation(problem, Remedy("Rebuild it once, in a run with {}.{}", FULL_REFRESH, seeding))
     logger.warning("%s %s", problem, Remedy("If it does, rebuild the table in a run with {}.", FULL_REFRESH))
 
 
@@ -69,6 +80,8 @@ def within_changed_partitions(to: Output, state: TableState | None, batch: Batch
     """A step that is given the changed partitions owns just those, also the ones that have no rows any more."""
     if to.chosen.appends:
         raise InvalidArgument("Appending whole partitions again would double their rows. Leave the write mode out.")
+    if not to.chosen.replaces and batch.changes and rows_changed(batch.changes.snapshots).deleted:
+        logger.warning("Rows were deleted from %s, and an upsert leaves theirs in %s.", batch.table_name, to.table)
     if batch.is_full or not to.chosen.replaces:
         return to
     narrowed = replace(to, where=all_of([as_expression(to.where), batch.where]))
@@ -106,7 +119,7 @@ def with_lost_partitions(to: Output, state: TableState) -> Output:
 def warn_of_other_writers(to: Output, state: TableState, own_keys: Sequence[str]) -> None:
     if others := mirrored_states(state.metadata, to.branch).keys() - set(own_keys):
         logger.warning(
-            "This full refresh replaces all rows of %s, so %d other consumer(s) or checkpoint(s) of it start again "
+            "This step replaces all rows of %s, so %d other consumer(s) or checkpoint(s) of it start again "
             "from nothing on their next run.",
             state.name,
             len(others),

@@ -40,6 +40,7 @@ class Input:
     pin: Pin | None = None
     slices: Sequence[Slice] = ()
     is_empty: bool = False
+    is_intermediate: bool = False  # made by an earlier part of the same asset
 
     def __post_init__(self) -> None:
         if self.branch is not None and self.snapshot_id is not None:

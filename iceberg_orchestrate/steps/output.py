@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -13,12 +13,13 @@ from ..api.transaction import Audit
 from ..catalog.base import Handle
 from ..errors import NoSuchTable, require_choice
 from ..run import ON_RERUN, Run
+from ..spec.declared import key_names
 from ..spec.expressions import TRUE, Expression, all_of
 from ..spec.filter_parser import as_expression
 from ..spec.metadata import MAIN
 from ..storage.state import TableState
 from ..write.new_rows import Conversion
-from .actions import Action, Append
+from .actions import Action, Append, Upsert
 from .hints import ColumnHint
 from .slices import Slice, slices_filter
 
@@ -35,6 +36,10 @@ class Definition:
     format_version: int = 2
     alters: bool = False  # a table that differs is changed, but for its partitioning
     repartitions: bool = False
+
+    @property
+    def keys(self) -> list[str]:
+        return [hint.name for hint in self.hints if hint.is_key] if self.schema is None else key_names(self.schema)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +86,9 @@ class Output:
 
     @property
     def chosen(self) -> Action:
-        return self.action or self.default_action
+        """An upsert without a key of its own takes the declared one, which the table may not have yet."""
+        action = self.action or self.default_action
+        return replace(action, on=self.definition.keys) if isinstance(action, Upsert) and not action.on else action
 
     @property
     def owns_all(self) -> bool:

@@ -8,7 +8,7 @@ from ..commit.attempt import Attempt
 from ..commit.checkpoints import carries_checkpoint
 from ..commit.loop import commit
 from ..commit.replay import Replayer
-from ..commit.rerun import generations_of
+from ..commit.rerun import generations_of, require_history_since_first_attempt
 from ..commit.restage import Restaging, restaging
 from ..commit.snapshots import write_base
 from ..errors import UnsafeOperation
@@ -42,14 +42,19 @@ def done_before(outputs: Sequence[Output], states: Sequence[TableState | None]) 
     return results
 
 
-def outputs_to_retake(outputs: Sequence[Output]) -> set[tuple[str, str]]:
+def outputs_to_retake(outputs: Sequence[Output], is_retry: bool) -> set[tuple[str, str]]:
     """For a later attempt of a step whose outputs are committed one by one: those that it must not skip.
 
     Nothing shows that the earlier attempt got through them all, so a retry skips none. A deliberate re-run writes
     again anyway, and its appends may be skipped only if all its outputs are appends that are there.
     """
-    tries = [tries_of(to, to.load()) for to in outputs]
+    states = [to.load() for to in outputs]
+    tries = list(map(tries_of, outputs, states))
     all_skip = all(tries) and all(to.chosen.appends and to.on_rerun == "skip" for to in outputs)
+    for to, state, own in zip(outputs, states, tries, strict=True):
+        if is_retry and state and to.run and not own and not to.chosen.replaces_all:
+            for oldest in history_of(to, state)[-1:]:
+                require_history_since_first_attempt(state, oldest, to.run)
 
     def is_retaken(to: Output, own: Sequence[Snapshot]) -> bool:
         if to.run and any(str(to.run.generation) in generations_of(snapshot) for snapshot in own):

@@ -8,10 +8,11 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 
+from ..commit.checkpoints import carries_checkpoint
 from ..commit.snapshots import write_base
 from ..consume.checkpoint import Checkpoint, read_checkpoint
 from ..consume.consumer import Batch, Consumer, Polled, poll
@@ -21,10 +22,10 @@ from ..scan.rows import NoRows, Rows
 from ..scan.table_scan import Scan
 from ..spec.arrow_types import arrow_schema
 from ..spec.expressions import Expression
+from ..spec.filter_parser import as_expression
 from ..storage.state import TableState
 from ..write.pending import PendingWrite, commit_pending
 from ..write.results import WriteResult, result_of
-from ..write.unit_of_work import Guard
 from . import guards, retries, writing
 from .actions import Append, Overwrite
 from .declarations import declare
@@ -46,8 +47,7 @@ class _Kept:
     state: TableState | None
     batches: list[Batch] = field(default_factory=list)
     checkpoints: dict[str, Checkpoint] = field(default_factory=dict)
-    guards: list[Guard] = field(default_factory=list)
-    has_watermark: bool = False
+    own_reads: list[Expression] = field(default_factory=list)
 
 
 class Step:
@@ -67,6 +67,8 @@ class Step:
         self._followed: list[tuple[Followed, Polled]] = []
         self._kept: dict[tuple[str, str], _Kept] = {}
         self._loaded: dict[tuple[str, str], TableState | None] = {}
+        self._accumulated: str | None = None  # an input that has all that its incremental maker ever got
+        self._retaken: set[tuple[str, str]] | None = None
         self._reads_own = self._has_chosen = self.is_in_users_hands = False
 
     @cached_property
@@ -78,6 +80,12 @@ class Step:
     def read(self, source: Input) -> Scan:
         state = source.table._handle.load()
         scan = source.scan(state)
+        if (
+            source.is_intermediate
+            and scan.snapshot_id
+            and carries_checkpoint(state.metadata.snapshot(scan.snapshot_id))
+        ):
+            self._accumulated = state.name
         if scan.snapshot_id is not None and not source.is_empty:
             self._inputs[state.name] = TableVersion(state, scan.snapshot_id)
         return scan
@@ -91,13 +99,8 @@ class Step:
             until = batch.snapshot_id if batch else None
             polls.append(self._poll(followed, to, kept.state, until))
             if not self.full_refresh and polls[-1].position != polls[0].position:
-                raise ConsumerGap(
-                    f"{self.outputs[0].table} and {to.table} have not consumed the same part of "
-                    f"{polls[0].source.name}: one of them is new, was rolled back, or was written without the other.",
-                    Remedy("Rebuild them together, in a run with {}.", guards.FULL_REFRESH),
-                )
+                raise self._out_of_step(to, f"have not consumed the same part of {polls[0].source.name}")
             kept.batches += [polls[-1].batch] if polls[-1].batch and polls[0].batch else []
-            kept.has_watermark |= polls[-1].start is not None
         first = polls[0]
         self._unread.discard(name)
         self._followed.append((followed, first))
@@ -107,38 +110,47 @@ class Step:
 
     def own_rows(self, table: str | None, where: str | Expression | None, columns: Sequence[str] | None) -> Rows:
         to = self._output(table)
-        self._require_early("its own table", changes_action=self.full_refresh and not self._is_stateful)
+        self._require_early(
+            "its own table", changes_action=not self._is_stateful and (self.full_refresh or not to.action)
+        )
         kept, self._reads_own = self._kept_of(to), True
-        if not self.full_refresh:
+        is_hidden = self.full_refresh and to.owns_all
+        if self.full_refresh and kept.state and not is_hidden:
+            where = as_expression(where) & ~to.owned_rows(arrow_schema(kept.state.metadata.schema.fields))
+        if not is_hidden:
             retries.require_no_restaging(to, kept.state)
-            kept.guards.append(guards.unchanged_since(to, kept.state, where))
+            kept.own_reads.append(as_expression(where))
         if kept.state is None:
             schema = to.definition.schema or pa.schema([])
             return NoRows(pa.schema(field for field in schema if columns is None or field.name in columns))
-        own = Input(to.catalog.table(to.table), where=where, columns=columns, home_branch=to.branch)
-        scan = replace(own, is_empty=self.full_refresh).scan(kept.state)
-        if scan.snapshot_id is not None and not self.full_refresh:
+        own = Input(to.catalog.table(to.table), where=where, columns=columns, home_branch=to.branch, is_empty=is_hidden)
+        scan = own.scan(kept.state)
+        if scan.snapshot_id is not None and not is_hidden:
             self._inputs[kept.state.name] = TableVersion(kept.state, scan.snapshot_id)
         return scan
 
-    def checkpoint(self, name: str, table: str | None) -> Checkpoint:
-        to = self._output(table or self.outputs[0].table if self.outputs else None)
+    def checkpoint(self, name: str) -> Checkpoint:
+        """Every output keeps it, so that one which was undone, dropped or left out is noticed."""
         self._require_early("a checkpoint", changes_action=not self._keeps_position)
-        kept = self._kept_of(to)
-        metadata = kept.state.metadata if kept.state else None
-        found = read_checkpoint(to.handle.name, metadata, name, to.branch, self.full_refresh)
-        kept.checkpoints.setdefault(name, found)
-        return found
+        found = []
+        for to in self.outputs:
+            kept, partition = self._kept_of(to), to.run.partition if to.run and to.slices else None
+            metadata = kept.state.metadata if kept.state else None
+            found.append(read_checkpoint(to.handle.name, metadata, name, to.branch, self.full_refresh, partition))
+            if found[-1] != found[0]:
+                raise self._out_of_step(to, f"do not have the same value for the checkpoint {name!r}")
+            kept.checkpoints.setdefault(name, found[-1])
+        return found[0]
 
     def consume(self, checkpoint: Checkpoint) -> None:
-        is_checkpoint = isinstance(checkpoint, Checkpoint)
-        for (_, table), kept in self._kept.items():
-            if is_checkpoint and checkpoint.kept_in[0] == table and checkpoint.name in kept.checkpoints:
-                kept.checkpoints[checkpoint.name] = checkpoint
-                return
-        raise InvalidArgument(
-            f"{checkpoint!r:.80} is not one of this step's. Pass step.checkpoint(...).advanced_to(...)."
-        )
+        name = checkpoint.name if isinstance(checkpoint, Checkpoint) else None
+        holders = [kept.checkpoints for kept in self._kept.values() if name in kept.checkpoints]
+        if not any(held[checkpoint.name].kept_in == checkpoint.kept_in for held in holders):
+            raise InvalidArgument(
+                f"{checkpoint!r:.80} is not one of this step's. Pass step.checkpoint(...).advanced_to(...)."
+            )
+        for held in holders:
+            held[checkpoint.name] = held[checkpoint.name].advanced_to(checkpoint.value)
 
     def expected_schema(self) -> pa.Schema | None:
         """The types that the first output's text files are to be read as."""
@@ -159,7 +171,9 @@ class Step:
         pairs = zip(self.outputs, states, results or (), strict=False)
         return [StepResult(to.table, to.branch, state, result) for to, state, result in pairs] or None
 
-    def commit(self, given: Sequence[tuple[Output, Any]], *, is_later_attempt: bool = False) -> list[StepResult]:
+    def commit(
+        self, given: Sequence[tuple[Output, Any]], *, after: Literal["retry", "re-run"] | None = None
+    ) -> list[StepResult]:
         """One commit. For a table that exists, the data is not read at all if the run has written before.
 
         Outputs that are committed one by one take the place of an earlier attempt's, so that all come from one.
@@ -173,7 +187,9 @@ class Step:
         given = [(to, self._started(data)) for to, data in given]
         given += self._left_out({to.address for to, _ in given})
         self._has_chosen = True
-        retakes = is_later_attempt and not self._commits_together and given[0][0].address in self._retaken
+        if after and not self._commits_together and self._retaken is None and len(self.outputs) > 1:
+            self._retaken = retries.outputs_to_retake(self.outputs, is_retry=after == "retry")
+        retakes = given[0][0].address in (self._retaken or ())
         if len(given) > 1:
             _require_one_commit([to for to, _ in given])
         moves = any(mark.advance.moves for kept in self._kept.values() for mark in kept.checkpoints.values())
@@ -185,13 +201,9 @@ class Step:
 
     def _left_out(self, given: set[tuple[str, str]]) -> list[tuple[Output, Any]]:
         """An output that got no rows this time has consumed the input all the same."""
-        kept = [to for to in self.outputs if to.address in self._kept.keys() - given] if self._keeps_position else []
+        kept = [to for to in self.outputs if to.address in self._kept.keys() - given] if self._is_stateful else []
         by_partitions = any(followed.reads == "partitions" for followed, _ in self._followed)
         return [(to if by_partitions else replace(to, action=Append()), []) for to in kept]
-
-    @cached_property
-    def _retaken(self) -> set[tuple[str, str]]:
-        return retries.outputs_to_retake(self.outputs) if len(self.outputs) > 1 else set()
 
     def unchanged(self, to: Output) -> StepResult:
         state = self._kept_of(to).state
@@ -202,8 +214,13 @@ class Step:
         state, kept = to.load(), self._kept.get(to.address) or _Kept(None)
         to = self._with_action(to, state)
         guards.require_own_table(to, state)
-        if kept.batches and not any(other.has_watermark for other in self._kept.values()):
-            guards.require_known_origin(to, state)
+        unread = [polled.source.name for _, polled in self._followed if polled.batch and not polled.start]
+        starts = [
+            *(polled.start for _, polled in self._followed),
+            *(c.advance.start for c in kept.checkpoints.values()),
+        ]
+        if unread or (starts and not any(starts)):
+            guards.require_known_origin(to, state, unread, has_position=any(starts))
         is_new = state is None
         state, data = writing.table_for(to, state, writing.as_data(to, data, cleanup), cleanup)
         if state is None or is_new:
@@ -238,11 +255,13 @@ class Step:
     def _attach(self, to: Output, write: PendingWrite) -> None:
         kept, work = self._kept.get(to.address) or _Kept(None), write.work
         write.consume(kept.checkpoints.values())
-        work.guards = [*kept.guards, partial(guards.require_own_table, to, warns=False)]
+        work.guards = [guards.unchanged_since(to, kept.state, where) for where in kept.own_reads]
+        work.guards.append(partial(guards.require_own_table, to, warns=False))
+        work.depends_on = kept.own_reads
         if work.run:
             read = {name: str(version.snapshot_id) for name, version in self._inputs.items()}
             work.run = replace(work.run, inputs={**work.run.inputs, **read})
-        if self._is_refresh and to.chosen.replaces_all and to.owns_all:
+        if (self._is_refresh or to.sharing.is_exclusive) and to.chosen.replaces_all and to.owns_all:
             guards.warn_of_other_writers(to, write.base, [batch.advance.key for batch in work.consumed])
             work.clears_checkpoints = True
 
@@ -261,6 +280,16 @@ class Step:
         changed = next((polled.batch for f, polled in self._followed if f.reads == "partitions"), None)
         if self._keeps_position and to.action is None:
             to = replace(to, action=Overwrite() if changed else Append())
+        if self._reads_own and to.action is None:
+            raise InvalidArgument(
+                f"This step reads {to.table}, its own table, so its rows may be all of it or only the new ones.",
+                Remedy("Say which, with {} or {}.", Setting("mode", "overwrite"), Setting("mode", "append")),
+            )
+        if self._accumulated and to.chosen.appends and not self._keeps_position:
+            raise InvalidArgument(
+                f"The input {self._accumulated} has the rows of all earlier runs too, so appending it would double "
+                "them. Overwrite, or make this input incremental as well."
+            )
         if changed:
             to = guards.within_changed_partitions(to, state, changed)
         if self.full_refresh and not self._is_stateful and not to.chosen.replaces_all:
@@ -268,9 +297,9 @@ class Step:
                 "A full refresh leaves the rows of %s as they are: its step depends on no earlier run.", to.table
             )
         if self._is_refresh:
-            return replace(to, action=to.chosen.for_refresh())
-        if self._keeps_position and to.chosen.replaces_all and not changed and not to.slices:
-            logger.warning("This step gets only what is new, and overwrites %s, so the earlier rows go.", to.table)
+            return replace(to, action=to.chosen.for_refresh(to.owns_all))
+        if self._keeps_position and to.chosen.replaces and not changed:
+            logger.warning("This step gets only what is new, and overwrites in %s, so earlier rows there go.", to.table)
         return replace(to, replace_schema=False) if self._is_stateful else to
 
     def _started(self, data: Any) -> Any:
@@ -306,6 +335,13 @@ class Step:
             self._kept[to.address] = _Kept(retries.without_earlier_tries(to, state))
         return self._kept[to.address]
 
+    def _out_of_step(self, to: Output, problem: str) -> ConsumerGap:
+        return ConsumerGap(
+            f"{self.outputs[0].table} and {to.table} {problem}: one of them is new, was rolled back, or was written "
+            "without the other.",
+            Remedy("Rebuild them together, in a run with {}.", guards.FULL_REFRESH),
+        )
+
     def _output(self, table: str | None) -> Output:
         found = [to for to in self.outputs if table in (None, to.table, to.run and to.run.step)]
         if len(found) != 1:
@@ -326,6 +362,11 @@ class Step:
             raise InvalidArgument(
                 f"{partitioned[0].table} is written by partitioned runs, so it cannot have an incremental input. "
                 "Drop either the partitions or the incremental input."
+            )
+        if any(other.source.table.name == followed.source.table.name for other, _ in self._followed):
+            raise InvalidArgument(
+                f"Two incremental inputs are the table {followed.source.table.name}, and a step keeps one position in "
+                "it. Use one input, and split its rows in the step."
             )
         kinds = [followed.reads, *(other.reads for other, _ in self._followed)]
         if "partitions" in kinds and len(kinds) > 1:

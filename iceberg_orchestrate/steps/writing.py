@@ -47,7 +47,7 @@ def declared_before_write(to: Output, state: TableState) -> TableState | None:
     try:
         return declare(to, state)
     except UnknownColumn:
-        if to.evolve_schema or to.replace_schema or not to.definition.alters:
+        if to.evolve_schema or to.replace_schema or to.is_draft or not to.definition.alters:
             return None
         raise
 

@@ -12,7 +12,15 @@ import pyarrow as pa
 from ..catalog.base import Handle
 from ..commit.loop import Target, Together, commit_together
 from ..commit.scratch import Scratch
-from ..errors import InvalidArgument, Remedy, Setting, UnsafeOperation, UnsupportedFeature, require_choice
+from ..errors import (
+    AlreadyWritten,
+    InvalidArgument,
+    Remedy,
+    Setting,
+    UnsafeOperation,
+    UnsupportedFeature,
+    require_choice,
+)
 from ..run import ON_RERUN, Run
 from ..scan.deletes import key_fields
 from ..scan.reading import read_tasks
@@ -222,7 +230,10 @@ def _commit(writes: Sequence[PendingWrite]) -> Together[list[WriteResult]]:
     # The tables are loaded one after the other, so a twin's commit in between can look like half a transaction.
     with contextlib.suppress(PartlyWritten):
         return once()
-    return once()
+    try:
+        return once()
+    except PartlyWritten as error:
+        raise AlreadyWritten(str(error)) from None
 
 
 def _alteration_behind_audit() -> InvalidArgument:

@@ -18,7 +18,8 @@ from ..commit.snapshots import new_snapshot_id, stage_snapshot, write_base
 from ..commit.staged import AUDIT_BRANCH_PREFIX
 from ..errors import AlreadyWritten, CommitConflict
 from ..run import INPUTS, ON_RERUN_KEY, WRITE_KEY, WRITE_MODE, Run
-from ..spec.binding import NEVER, AnyOf, Bound
+from ..spec.binding import NEVER, AnyOf, Bound, bind
+from ..spec.expressions import Expression
 from ..spec.history import COMMIT, ancestry
 from ..spec.metadata import MAIN, Snapshot, TableMetadata
 from ..spec.stored_filter import FILTER, filter_to_text
@@ -61,7 +62,7 @@ class UnitOfWork:
     appends: bool = False
     found_done: WriteResult | None = None  # before its data was read, so it has no steps
     guards: list[Guard] = field(default_factory=list)
-    has_key: bool = True  # not where another table's checkpoint decides for the whole commit
+    depends_on: list[Expression] = field(default_factory=list)  # rows of the table that its data was made from
     shares_commit: bool = False  # with other tables, so its key must be stored even if no row changes
     files_tell_filter: bool = True  # for overwrite_partitions: it replaces just the partitions of its files
     clears_checkpoints: bool = False  # it replaces all rows, also those that other checkpoints stand for
@@ -86,7 +87,7 @@ class UnitOfWork:
     def done_before(self, state: TableState) -> WriteResult | None:
         """Checkpoints that move decide, so that one Run can commit batch after batch. Otherwise the write key does."""
         head = write_base(state.metadata, self.branch)
-        if self.run and self.has_key and not self.advances and not self._retaken(state.metadata):
+        if self.run and not self.advances and not self._retaken(state.metadata):
             start = again.start if (again := self._restaging(state.metadata)) else head
             if earlier := earlier_write(state, start, self.run, self.mode, self.appends, self.on_rerun):
                 return result_of(earlier, head, skipped=True)
@@ -117,10 +118,11 @@ class UnitOfWork:
             change = step.change_for(attempt.state, write_base(attempt.metadata, branch))
             read += [] if step.bound == NEVER else [step.bound]
             is_last = step is self.writes[-1]
+            read += [bind(where, attempt.metadata.schema) for where in self.depends_on] if is_last else []
             advances = [*self.advances, *self._cleared(base)] if is_last else []
             # What changes nothing on this branch may have something to change by the time that it is published.
             is_noted = is_last and self.branch != MAIN and bool(read or (again and not snapshots))
-            is_noted |= is_last and self.shares_commit and WRITE_KEY in tags and not snapshots
+            is_noted |= is_last and self.shares_commit and bool(self.run) and not snapshots
             if advances or is_noted or not change.is_empty:
                 own = tags | self._input_tags(advances) | self._filter_tags(base, read)
                 snapshots.insert(0, stage_snapshot(attempt, branch, change, self._snapshot_ids[branch, index], own))
@@ -139,7 +141,7 @@ class UnitOfWork:
         self._replayer = Replayer()
 
     def _restaging(self, metadata: TableMetadata) -> Restaging | None:
-        if self.run is None or self.advances or not self.has_key or self.branch == MAIN:
+        if self.run is None or self.advances or self.branch == MAIN:
             return None
         replaces = not self.appends or self.on_rerun == "skip"
         return restaging(metadata, self.branch, self.run, replaces=replaces, consumes=False)
@@ -169,17 +171,17 @@ class UnitOfWork:
         return [Advance(key, key, start, None) for key, start in stored.items() if start]
 
     def _tags(self, branch: str) -> dict[str, str]:
-        tags = (self.run.tags() if self.run else {}) | {WRITE_MODE: self.mode}
-        tags |= key_tags(self.run, self.mode) if self.run and self.has_key else {}
-        if WRITE_KEY in tags and self.appends and (self.mode, self.on_rerun) != ("append", "skip"):
+        tags = self.run.tags() | key_tags(self.run, self.mode) if self.run else {WRITE_MODE: self.mode}
+        if self.run and self.appends and (self.mode, self.on_rerun) != ("append", "skip"):
             tags[ON_RERUN_KEY] = self.on_rerun
-        return tags | ({COMMIT: str(self._snapshot_ids[branch, -1])} if self.mode == "transaction" else {})
+        has_parts = self.mode == "transaction" or len(self.writes) > 1
+        return tags | ({COMMIT: str(self._snapshot_ids[branch, -1])} if has_parts else {})
 
     def _filter_tags(self, metadata: TableMetadata, read: Sequence[Bound]) -> dict[str, str]:
         """A filter holds users' values, so it is stored only where there is a branch that it could be replayed on."""
         branches = {self.branch, *(name for name in metadata.branches if not name.startswith(AUDIT_BRANCH_PREFIX))}
         files_tell = self.mode == "append" or (self.mode == "overwrite_partitions" and self.files_tell_filter)
-        if len(branches) == 1 or files_tell:
+        if len(branches) == 1 or (files_tell and not self.depends_on):
             return {}
         return {FILTER: filter_to_text(AnyOf(tuple(read)))}
 
@@ -215,16 +217,16 @@ def done_together(works: Sequence[UnitOfWork], states: Sequence[TableState]) -> 
     found = {
         index: work.found_done or work.done_before(state)
         for index, (work, state) in enumerate(zip(works, states, strict=True))
-        if work.has_write and work.has_key
+        if work.has_write
     }
     if not any(found.values()):
         return None
     if not all(found.values()):
         have, lack = ([states[i].name for i, done in found.items() if bool(done) is side] for side in (True, False))
         raise PartlyWritten(
-            f"This run's write is in {' and '.join(have)}, but not in {' and '.join(lack)}: it was undone or expired "
-            "there, or the run made a separate write before. Nothing was written. Undo the run in every table, or give "
-            "this transaction a run of its own."
+            f"This run's write is in {' and '.join(have)}, but not in {' and '.join(lack)}. It was undone, replaced or "
+            "expired there, or the run made a separate write before. Nothing was written. Undo the run in every table; "
+            "on a staging branch, drop the branch in every table; or give this transaction a run of its own."
         )
     heads = (write_base(state.metadata, work.branch) for work, state in zip(works, states, strict=True))
     return [found.get(index) or result_of([], head, skipped=True) for index, head in enumerate(heads)]

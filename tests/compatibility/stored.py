@@ -77,7 +77,7 @@ def save_steps(catalog):
         for page, api in enumerate(["old", "api"], 1):
             table.append(row(page, page), consumed=table.checkpoint(api).advanced_to({"page": page}))
         step = Step(lambda name=name: [output(catalog, name)], full_refresh=True)
-        step.consume(step.checkpoint("api", None).advanced_to({"page": 3}))
+        step.consume(step.checkpoint("api").advanced_to({"page": 3}))
         step.commit([(step.outputs[0], row(3, 3))])
     table.append(row(4, 4))
     table.expire_snapshots(older_than=table.snapshot().committed_at)

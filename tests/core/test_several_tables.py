@@ -114,6 +114,18 @@ def test_one_tables_checkpoint_decides_for_all_batch_after_batch_also_through_a_
     assert judged(tables) == [[0, 1, 2, 3]] * 2
 
 
+def test_a_batch_that_was_undone_only_where_its_checkpoint_is_does_not_double_the_other_table(catalog, tables):
+    def page(value):
+        write(catalog, [value], [value], consumed=tables[0].checkpoint("api").advanced_to(value % 2))
+
+    for value in (1, 2, 3, 4):  # the checkpoint's values come again
+        page(value)
+    tables[0].rollback(tables[0].snapshot().parent_id)
+    with pytest.raises(AlreadyWritten, match="is in db.lines, but not in db.head"):
+        page(4)
+    assert judged(tables) == [[1, 2, 3], [4]]
+
+
 def test_a_server_that_applies_half_is_found_out(catalog, tables, monkeypatch):
     real = SqlBackend.commit_together
 

@@ -304,7 +304,7 @@ class Tables(RuleBasedStateMachine):
             (step, make), data = self.step_of(mode, pairs, ("below", 0)), mock.Mock()
             make(data)
             given = [(outputs[0], getattr(data, mode).call_args.args[0])]
-            running.Step(lambda: outputs, commits_together=False).commit(given, is_later_attempt=bool(undoing))
+            running.Step(lambda: outputs, commits_together=False).commit(given, after="retry" if undoing else None)
             if self.head_of(MAIN) != self.heads[MAIN]:
                 self.settle(MAIN, [*self.writes[MAIN], Write([*undoing, step], None)])
 

@@ -1,5 +1,7 @@
 """The Step's guards, without a host. tests/engines/hosts runs whole scenarios through each of those."""
 
+import itertools
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
@@ -9,6 +11,7 @@ import pytest
 from iceberg_orchestrate import (
     CommitConflict,
     ConsumerGap,
+    HistoryExpired,
     InvalidArgument,
     InvalidRows,
     Run,
@@ -16,7 +19,7 @@ from iceberg_orchestrate import (
     UnsafeOperation,
 )
 from iceberg_orchestrate.spec.declared import as_schema
-from iceberg_orchestrate.steps.actions import Upsert
+from iceberg_orchestrate.steps.actions import Overwrite, Upsert
 from iceberg_orchestrate.steps.draining import run_step
 from iceberg_orchestrate.steps.inputs import Followed, Input
 from iceberg_orchestrate.steps.output import Output, Sharing
@@ -171,7 +174,9 @@ RETAKES = {
 def attempt(catalog, mode, data, is_later=True):
     on = ["k"] * (mode == "upsert")
     outputs = [output(catalog, name, mode, on, run=Run("r", step=name)) for name in ("db.t", "db.never_reached")]
-    return Step(lambda: outputs, commits_together=False).commit([(outputs[0], data)], is_later_attempt=is_later)[0]
+    return Step(lambda: outputs, commits_together=False).commit(
+        [(outputs[0], data)], after="retry" if is_later else None
+    )[0]
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -230,7 +235,7 @@ def test_a_followed_input_takes_a_filter_and_a_branch(catalog, source):
 
 def test_a_step_that_read_its_own_table_commits_only_if_those_rows_stayed(catalog):
     def run(rival):
-        step = Step(lambda: [output(catalog)])
+        step = Step(lambda: [output(catalog, mode="append")])
         count = step.own_rows(None, "g = 'a'", None).to_arrow().num_rows
         rival()
         step.commit([(step.outputs[0], some(count))])
@@ -250,19 +255,116 @@ def test_a_staged_re_run_starts_from_what_main_has(catalog, keeps):
     def produce(step, g):
         if keeps == "own rows":
             return [some(step.own_rows(None, None, None).count(), g=g)]
-        mark = step.checkpoint("api", None)
+        mark = step.checkpoint("api")
         step.consume(mark.advanced_to(page := (mark.value or 0) + 1))
         return [some(page, g=g)]
 
     for generation, g in enumerate(["rejected", "good"]):
         for _retry in range(2):
-            to = output(catalog, branch="x", run=Run("r", generation=generation))
+            to = output(catalog, mode="append", branch="x", run=Run("r", generation=generation))
             run_step([to], lambda step, _, g=g: produce(step, g), {})
     catalog.table("db.t").publish("x")
     assert judged(catalog) == [(0, "a"), (1, "good")]
 
 
+def next_page(*outputs, refresh=False):
+    def produce(step, _):
+        mark = step.checkpoint("api")
+        step.consume(mark.advanced_to(page := (mark.value or 0) + 1))
+        return [some(page, g=to.slices[0][0].values[0] if to.slices else "a") for to in outputs]
+
+    return run_step(outputs, produce, {}, refresh)
+
+
+@pytest.mark.parametrize("event", ["undo first", "undo second", "drop first", "run first alone"])
+def test_outputs_that_no_longer_share_their_checkpoint_are_noticed(catalog, event):
+    both = [output(catalog, name) for name in ("db.t", "db.u")]
+    first = next_page(*both)
+    next_page(*both)
+    if event.startswith("undo"):
+        done = first[event == "undo second"]
+        catalog.table(done.table).rollback(done.result.snapshot_id)
+    else:
+        catalog.drop_table("db.t") if event == "drop first" else next_page(both[0])
+    with pytest.raises(ConsumerGap, match="do not have the same value"):
+        next_page(*both)
+    next_page(*both, refresh=True)
+    next_page(*both)
+    assert judged(catalog, "k") == judged(catalog, "k", name="db.u") == [1, 2]
+
+
+def test_each_partition_has_its_own_checkpoint_and_refreshes_alone(catalog):
+    def partition(g, **options):
+        return output(catalog, slices=[(Keys("g", (g,)),)], run=Run(str(next(runs)), partition=g), **options)
+
+    runs = itertools.count()
+    for g, refresh in [("a", False), ("b", False), ("a", False), ("a", True), ("b", False)]:
+        next_page(partition(g, sharing=Sharing(is_exclusive=True)), refresh=refresh)
+    assert judged(catalog) == [(1, "a"), (1, "b"), (2, "b")]
+    with pytest.raises(InvalidRows, match="outside this run's rows"):
+        next_page(replace(partition("a"), action=Upsert(["k"], match_outside="error")), refresh=True)
+    next_page(replace(partition("b"), action=Upsert(["k"], match_outside="allow")), refresh=True)
+    assert judged(catalog) == [(1, "b")]
+    step = Step(lambda: [partition("a")], full_refresh=True)
+    assert rows(step.own_rows(None, None, None)) == [(1, "b")]
+
+
+@pytest.mark.parametrize("edit", ["a second input is followed", "a checkpoint is added", "it was overwritten"])
+def test_a_step_that_would_start_from_nothing_does_not_append_to_its_own_old_rows(catalog, source, edit):
+    other, to = (
+        catalog.create_table("db.other", SCHEMA),
+        output(catalog, run=Run("r"), sharing=Sharing(is_exclusive=True)),
+    )
+    other.append(some(2))
+    followed = {table.name: Followed(Input(table), consumer="c") for table in (source, other)}
+    run_step(
+        [to], lambda step, new: [[new["db.source"], step.read(Input(other))]], {"db.source": followed["db.source"]}
+    )
+    if edit == "it was overwritten":
+        commit(replace(to, action=Overwrite(), run=Run("plain")), some(1, 2))
+        followed.pop("db.other")
+    with pytest.raises(UnsafeOperation, match="no record of what they were made from"):
+        if edit == "a checkpoint is added":
+            next_page(replace(to, run=Run("next")))
+        run_step([to], lambda _, new: [[batch for batch in new.values() if batch]], followed)
+    assert judged(catalog, "k") == [1, 2]
+
+
+def test_rows_that_were_made_from_the_own_table_are_published_only_if_that_is_unchanged(catalog):
+    def add_one(**options):
+        run_step([output(catalog, **options)], lambda step, _: [some(step.own_rows(None, None, None).count())], {})
+
+    table = catalog.create_table("db.t", SCHEMA)
+    table.append(some(0))
+    with pytest.raises(InvalidArgument, match="mode='overwrite' or mode='append'"):
+        add_one()
+    for branch in ("pr", "main"):
+        add_one(mode="append", branch=branch)
+    with pytest.raises(CommitConflict):
+        table.publish("pr")
+    assert judged(catalog, "k") == [0, 1]
+
+
+def test_a_retry_that_cannot_know_the_earlier_attempts_rows_is_refused(catalog):
+    run = Run("r", first_attempt_at=datetime.now(UTC) - timedelta(seconds=1))
+    outputs = [output(catalog, name, on=["k"], run=run) for name in ("db.t", "db.u")]
+    commit(outputs[0], some(1))
+    catalog.table("db.t").append(some(0))
+    catalog.table("db.t").expire_snapshots(NOW)
+    with pytest.raises(HistoryExpired):
+        Step(lambda: outputs, commits_together=False).commit([(outputs[0], some(2))], after="retry")
+
+
 # Schemas
+
+
+def test_an_upsert_goes_by_the_declared_key_even_if_the_table_cannot_take_it(catalog, caplog):
+    for is_key, g in [(False, "a"), (True, "b")]:
+        declared = [{"name": "k", "type": "long", "key": True}, {"name": "g", "type": "string", "key": is_key}]
+        commit(output(catalog, mode="upsert", schema=as_schema(declared), alters=True), some(1, g=g))
+    assert judged(catalog) == [(1, "a"), (1, "b")]
+    assert "its key is not ['k', 'g']" in caplog.text
+
 
 DECLARED = [
     {"name": "k", "type": "int", "key": True, "doc": "The key"},

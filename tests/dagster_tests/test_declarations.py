@@ -131,6 +131,9 @@ def test_a_graph_assets_ops_each_get_a_table_and_one_may_be_incremental(catalog,
     catalog.table("db.source").append(ids(3))
     run(SOURCE, total)
     assert (judged(catalog, "db.total"), judged(catalog, "db.total__gather")) == ([3], [1, 2, 3])
+    appending = dg.graph_asset(name="total", metadata={"write_mode": "append"})(lambda source: count(gather(source)))
+    with pytest.raises(InvalidArgument, match="has the rows of all earlier runs too"):
+        run(SOURCE, appending)
 
 
 def test_dagsters_column_schema_reaches_the_table_and_the_ui(catalog):

@@ -37,10 +37,10 @@ def test_a_retry_leaves_the_appends_of_one_attempt(catalog, wrap):
 
 
 @pytest.mark.parametrize("form", ["tuple", "results"])
-def test_together_nothing_is_published_or_reported_unless_every_audit_passes(catalog, form):
+def test_together_nothing_is_published_or_reported_unless_every_audit_passes(catalog, instance, form):
     value = [1]
 
-    @dg.multi_asset(specs=[dg.AssetSpec("head"), dg.AssetSpec("lines")])
+    @dg.multi_asset(outs=outs())
     @published_together
     def results():
         return tuple(dg.MaterializeResult(asset_key=key, value=ids(*value)) for key in ("lines", "head"))
@@ -58,8 +58,8 @@ def test_together_nothing_is_published_or_reported_unless_every_audit_passes(cat
     shown = metadata_of(run(extract, small), extract.op.name)
     assert (both(catalog), shown["iceberg/added_rows"]) == ([[1], [1]], 1)
     value[0] = 666
-    result = run(extract, small, raise_on_error=False)
-    (verdict,) = result.get_asset_check_evaluations()
+    result = run(extract, small, raise_on_error=False, instance=instance)
+    verdict = instance.event_log_storage.get_asset_check_execution_history(small.check_key, 1)[0].evaluation
     branch = verdict.metadata["iceberg/audit_branch"].value
     assert f"'main' is untouched. The rows are on the branch {branch!r}" in verdict.description
     assert (both(catalog), result.get_asset_materialization_events()) == ([[1], [1]], [])

@@ -97,7 +97,7 @@ def test_a_schema_changes_only_when_that_is_asked_for(host, catalog):
 
 
 @with_functions
-@pytest.mark.parametrize(("mode", "expected"), zip(MODES, ["1a 1b", "1b", "1b", "1b"], strict=True))
+@pytest.mark.parametrize(("mode", "expected"), [*zip(MODES, ["1a 1b", "1b", "1b", "1b"], strict=True)])
 def test_a_failed_audit_leaves_main_alone_and_its_re_run_writes(host, catalog, mode, expected):
     task = Task("db.t", mode, is_audited=True)
     assert host.run(task, once(some("a", 1)))

@@ -61,7 +61,7 @@ def two_audited_tables_and_a_checkpoint(catalog, table):
 def retake(catalog, _):
     """Takes back the write that `prepare` made, and makes another."""
     outputs = [output(catalog, name, "upsert", ["n"], run=ATTEMPTS) for name in ("db.source", "db.never_reached")]
-    Step(lambda: outputs, commits_together=False).commit([(outputs[0], [{"day": 2, "n": 2}])], is_later_attempt=True)
+    Step(lambda: outputs, commits_together=False).commit([(outputs[0], [{"day": 2, "n": 2}])], after="retry")
 
 
 def undo(_, table):
