@@ -1,18 +1,13 @@
 """A step with one output, as a host would run it."""
 
-from dataclasses import fields
 from types import SimpleNamespace
 
-from iceberg_orchestrate.steps.actions import Upsert, action_named
-from iceberg_orchestrate.steps.output import Definition, Output
+from iceberg_orchestrate.steps.options import output_from
 from iceberg_orchestrate.steps.step import Step
 
 
-def output(catalog, table="db.t", mode=None, on=(), **options):
-    definition = Definition(**{f.name: options.pop(f.name) for f in fields(Definition) if f.name in options})
-    return Output(
-        catalog, table, action=action_named(mode, Upsert(on) if on else None), definition=definition, **options
-    )
+def output(catalog, table="db.t", mode=None, on=(), properties=None, alters=False, **options):
+    return output_from(catalog, table, mode=mode, on=on, table_properties=properties, alter_table=alters, **options)
 
 
 def write(catalog, destination, data, run=None):

@@ -89,11 +89,11 @@ class IcebergRollbackOperator(TableOperator):
     def execute(self, context: Any) -> dict[str, Any]:
         from ..steps.reverting import roll_back_once, undo_once
 
-        table = self._load_table()
+        table, since = self._load_table(), tries_of(context).first_since_clear_at
         if self.run_id is not None:
-            undo_once(table, self.branch, self.run_id, self.job)
+            undo_once(table, self.branch, self.run_id, self.job, since)
         else:
-            roll_back_once(table, self.branch, self.snapshot_id, tries_of(context).first_since_clear_at)
+            roll_back_once(table, self.branch, self.snapshot_id, since)
         head = table.snapshot(ref=self.branch)
         self.log.info("%s: %s is %s.", self.table, self.branch, f"at snapshot {head.id}" if head else "empty")
         outcome = {"table": self.table, "branch": self.branch, "snapshot_id": str(head.id) if head else None}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,7 +12,7 @@ from ..errors import InvalidArgument, NoMatchingFiles, require_choice
 from ..run import MATCH_OUTSIDE, MODES, ON_RERUN, READS, Run
 from ..wording import in_the_words_of
 from . import mapped
-from .base import MAIN, CommitOperator, TableOperator, as_flag, spelled
+from .base import MAIN, STEP_ARGUMENT, CommitOperator, TableOperator, as_flag, bound_filter, spelled
 from .compat import AirflowSkipException
 from .connections import iceberg_catalog
 from .runs import data_interval, map_index_of
@@ -140,10 +141,8 @@ class IcebergWriteOperator(CommitOperator):
             require_choice("value for match_outside", options.get("match_outside", "warn"), MATCH_OUTSIDE)
             if isinstance(mode := options.get("mode"), str) and "{" not in mode:
                 require_choice("write mode", mode, MODES)
-            if options.get("time_column") and mode == "append":
-                raise InvalidArgument(
-                    "time_column replaces the data interval, which an append cannot do. Drop one of them."
-                )
+            if options.get("time_column"):
+                _require_no_append(mode)
 
     def _tables(self) -> dict[str, Mapping[str, Any]]:
         others = self.other_tables or {}
@@ -155,21 +154,19 @@ class IcebergWriteOperator(CommitOperator):
 
     def execute(self, context: Any) -> dict[str, Any]:
         from ..steps.draining import run_step
-        from . import declared
+        from ..steps.options import followed_from
 
         with in_the_words_of(spelled):
             catalog, run = iceberg_catalog(self.iceberg_conn_id), self._run(context)
-            common = {"branch": self.branch, "on_rerun": self.on_rerun}
-            outputs = [
-                declared.output(catalog, t, given, context, run, **common) for t, given in self._tables().items()
-            ]
+            outputs = [self._output(context, catalog, run, table, **given) for table, given in self._tables().items()]
+            self._warn_of_idle_arguments()
             if map_index_of(context) >= 0:
                 self._check_mapped(context, outputs[0])
             if self.time_column:
                 self.log.info(
                     "This run owns the rows with %s from %s until %s.", self.time_column, *data_interval(context)
                 )
-            followed = declared.followed(catalog, self.consumes, self.consumer, self.reads, self.max_rows)
+            followed = followed_from(catalog, self.consumes, str(self.consumer), self.reads, self.max_rows)
             produce = partial(self._produce, context, catalog)
             results = run_step(outputs, produce, followed, as_flag("full_refresh", self.full_refresh))
         if results is None:
@@ -177,6 +174,29 @@ class IcebergWriteOperator(CommitOperator):
                 f"Skipped: nothing is new in {', '.join(followed)} for the consumer {self.consumer!r}."
             )
         return self._report(context, results)
+
+    def _output(self, context: Any, catalog: Catalog, run: Run, table: str, **given: Any) -> Output:
+        from ..steps.actions import Overwrite
+        from ..steps.options import output_from
+        from ..steps.output import Sharing
+        from ..steps.slices import Windows
+
+        given |= {name: as_flag(name, given.get(name)) for name in ("evolve_schema", "replace_schema", "alter_table")}
+        given["where"] = bound_filter(given.get("where"), given.pop("parameters", None))
+        if column := given.pop("time_column", None):
+            _require_no_append(given.get("mode"))
+            window = Windows(column, (data_interval(context),), timezone=given.get("timezone"))
+            given |= {"slices": [(window,)], "default_action": Overwrite()}
+        sharing = Sharing(siblings=f"{self.task_id}[" if map_index_of(context) >= 0 else None)
+        return output_from(
+            catalog, table, run=run, branch=self.branch, on_rerun=self.on_rerun, sharing=sharing, **given
+        )
+
+    def _warn_of_idle_arguments(self) -> None:
+        """They are not refused, since a DAG's default_args may give them to every task."""
+        for name, needs in {"read_options": "source", "sql_parameters": "sql", "max_rows": "consumes"}.items():
+            if getattr(self, name) is not None and getattr(self, needs) is None:
+                self.log.warning("%s has no effect without %s.", name, needs)
 
     def _run(self, context: Any) -> Run:
         tables, labels = self._tables(), {}
@@ -202,7 +222,7 @@ class IcebergWriteOperator(CommitOperator):
             mapped.require_same_input(history_of(to, to.load()), to.run, self.task_id)
 
     def _produce(self, context: Any, catalog: Catalog, step: Step, batches: Mapping[str, Batch | None]) -> list[Any]:
-        from . import declared, sources
+        from . import sources
 
         for batch in filter(None, batches.values()):
             what = "all of" if batch.is_full else "what is new in"
@@ -218,6 +238,29 @@ class IcebergWriteOperator(CommitOperator):
                 raise NoMatchingFiles(f"{error} To skip the task instead, pass if_no_files='skip'.") from None
         if self.python_callable is None:
             return list(batches.values())
-        extra = declared.given_to(self.python_callable, catalog, step, batches, self.consumes)
-        rows = sources.call(self.python_callable, self.op_args, {**self.op_kwargs, **extra}, context)
-        return declared.rows_by_table(rows, list(self._tables()), self.task_id)
+        rows = sources.call(self.python_callable, self.op_args, self._arguments(catalog, step, batches), context)
+        tables = list(self._tables())
+        if len(tables) > 1 and not (isinstance(rows, Mapping) and set(rows) == set(tables)):
+            raise InvalidArgument(f"The function of {self.task_id!r} has to return a dict with the keys {tables}.")
+        found = [rows[table] for table in tables] if len(tables) > 1 else [rows]
+        if any(each is None for each in found):
+            raise InvalidArgument(f"The function of {self.task_id!r} returned None. Return its rows, or [] for none.")
+        return found
+
+    def _arguments(self, catalog: Catalog, step: Step, batches: Mapping[str, Batch | None]) -> dict[str, Any]:
+        from ..steps.context import StepContext
+        from ..steps.inputs import Input
+
+        given = dict(self.op_kwargs)
+        if isinstance(self.consumes, list | tuple):
+            given["batches"] = dict(batches)
+        elif batches:
+            (given["batch"],) = batches.values()
+        if self.python_callable and STEP_ARGUMENT in inspect.signature(self.python_callable).parameters:
+            given[STEP_ARGUMENT] = StepContext(step, lambda table, **choices: Input(catalog.table(table), **choices))
+        return given
+
+
+def _require_no_append(mode: object) -> None:
+    if mode == "append":
+        raise InvalidArgument("time_column replaces the data interval, which an append cannot do. Drop one of them.")

@@ -28,7 +28,6 @@ from .phrases import counted, row_changes
 from .terminal import can_ask, confirm, progress_bar
 
 if TYPE_CHECKING:
-    from ..api.catalog import Catalog
     from ..steps.dry_run import Rehearsal
     from ..steps.output import Output
     from ..steps.result import StepResult
@@ -73,7 +72,7 @@ def _read_option(field: dataclasses.Field[Any]) -> Callable[[Any], Any]:
 @click.option("--sort-by", metavar="TERMS", multiple=True, callback=terms, help="For a new table: 'id,ts desc'.")
 @click.option("--format-version", type=click.IntRange(1, 3), default=2, metavar="N", help="For a new table: 1, 2 or 3.")
 @click.option(
-    "--table-property", "properties_", metavar="KEY=VALUE", multiple=True, callback=pairs, help="For a new table."
+    "--table-property", "table_properties", metavar="KEY=VALUE", multiple=True, callback=pairs, help="For a new table."
 )
 @click.option("--schema", metavar="FILE", callback=schema_file, help="For a new table: its columns, as JSON.")
 @click.option("--alter-table", is_flag=True, help="Make a table that exists as the flags for a new one say.")
@@ -101,13 +100,15 @@ def load(
     """
     from ..files import read_files
     from ..steps.dry_run import rehearse, rows_at_stake
+    from ..steps.options import output_from
     from ..steps.step import Step
     from . import output
 
     given = {field.name: flags.pop(field.name) for field in _READ_FIELDS}
     options = ReadOptions.from_mapping({name: value for name, value in given.items() if value != ()})
     run = new_run(*map(flags.pop, ("run_id", "job", "step", "generation")))
-    to = _output(session.catalog, catalog_name(table), run, options.timezone, **flags)
+    flags["partition_by"] = flags["partition_by"] or None
+    to = output_from(session.catalog, catalog_name(table), run=run, timezone=options.timezone, **flags)
     step = Step(lambda: [to])
     # In a script the mode itself is the consent: an overwrite deletes no file, and `undo` takes it back.
     at_stake = rows_at_stake(to) if dry_run or (can_ask() and not yes) else 0
@@ -139,26 +140,6 @@ def new_run(run_id: str | None = None, job: str | None = None, step: str | None 
     """Work that was given no id gets one of its own, so that `history` can show it and `undo` can name it."""
     chosen = os.urandom(8).hex() if run_id is None else run_id
     return Run(chosen, orchestrator="cli", job=job, step=step, generation=generation)
-
-
-def _output(catalog: Catalog, table: str, run: Run, timezone: str | None, **flags: Any) -> Output:
-    from ..spec.declared import as_schema
-    from ..steps.actions import Upsert, action_named
-    from ..steps.output import Definition, Output
-
-    mode, schema, alters = flags.pop("mode"), flags.pop("schema"), flags.pop("alter_table")
-    upsert, partition_by = Upsert(flags.pop("on"), match_outside=flags.pop("match_outside")), flags.pop("partition_by")
-    definition = Definition(
-        schema=None if schema is None else as_schema(schema),
-        partition_by=partition_by or None,
-        sort_by=flags.pop("sort_by"),
-        properties=flags.pop("properties_"),
-        format_version=flags.pop("format_version"),
-        alters=alters,
-        repartitions=alters,
-    )
-    action = action_named(mode, upsert if upsert.on or mode == upsert.mode else None)
-    return Output(catalog, table, action=action, run=run, timezone=timezone, definition=definition, **flags)
 
 
 def _replaced(to: Output, rows: int) -> str:

@@ -25,6 +25,7 @@ REBUILD = Remedy("Rebuild the target: run once with {}, which overwrites it.", S
 _PREFIXES = (WATERMARK_PREFIX, CHECKPOINT_PREFIX)
 _LOST: Json = {"lost": True}
 _CLEARED: Json = {"cleared": True}
+_NEVER_SET: Json = _CLEARED | {"written-at": [0, 0]}
 
 
 @dataclass(frozen=True)
@@ -104,15 +105,26 @@ def mirrored_states(metadata: TableMetadata, branch: str) -> dict[str, Json]:
 
 def mirror_snapshot(metadata: TableMetadata, branch: str, snapshot: Snapshot) -> list[Update]:
     """Mirror the checkpoints that a new snapshot carries."""
-    mirrors = {f"{key}@{branch}": _dump(_carried_by(snapshot, key)) for key in keys_in(snapshot)}
-    return change_properties(metadata, mirrors)
+    return _mirroring(metadata, branch, {key: _carried_by(snapshot, key) for key in keys_in(snapshot)})
 
 
 def mirror_updates(metadata: TableMetadata, branch: str, snapshot: Snapshot | None, found_on: str) -> list[Update]:
     """Make a branch's mirrors say what held at `snapshot`, which is on the branch `found_on`. None removes them."""
-    keys = _mirrors(metadata, branch).keys() | _mirrors(metadata, found_on).keys()
-    documents = {key: _resolve(metadata, found_on, snapshot, key) for key in keys}
-    return change_properties(metadata, {f"{key}@{branch}": _dump(d) if d else None for key, d in documents.items()})
+    if snapshot is None:
+        return change_properties(metadata, {f"{key}@{branch}": None for key in _mirrors(metadata, branch)})
+    keys = {key for name in (branch, found_on, MAIN) for key in _mirrors(metadata, name)}
+    return _mirroring(metadata, branch, {key: _resolve(metadata, found_on, snapshot, key) for key in keys})
+
+
+def _mirroring(metadata: TableMetadata, branch: str, documents: Mapping[str, Json | None]) -> list[Update]:
+    """A branch that lacks one of main's mirrors looks like another engine's. So ours say that they have no such key."""
+    on_main, wanted = _mirrors(metadata, MAIN), {}
+    for key, document in documents.items():
+        wanted[key, branch] = document or (_NEVER_SET if branch != MAIN and key in on_main else None)
+        for other in metadata.branches if branch == MAIN and document and key not in on_main else ():
+            if other != MAIN and key not in _mirrors(metadata, other):
+                wanted[key, other] = _resolve(metadata, other, metadata.head(other), key) or _NEVER_SET
+    return change_properties(metadata, {"@".join(name): _dump(d) if d else None for name, d in wanted.items()})
 
 
 def _resolve(metadata: TableMetadata, branch: str, head: Snapshot | None, key: str) -> Json | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 from datetime import timedelta
 
 from ..errors import AlreadyExists, HistoryExpired, InvalidArgument, NoSuchSnapshot, Remedy, Setting, UnsafeOperation
@@ -16,6 +17,8 @@ from .checkpoints import mirror_updates
 from .snapshots import move_branch, new_snapshot_id, require_ref_name, stage_snapshot, write_base
 from .staged import is_write
 from .undone import forget_branch, record_undone, start_branch
+
+logger = logging.getLogger("iceberg_orchestrate")
 
 _ROLLBACK = Setting("table.rollback()")
 
@@ -97,6 +100,11 @@ def roll_back(attempt: Attempt, branch: str, snapshot_id: int | str) -> int:
             f"Snapshot {target.id} is the middle of a transaction or a publish, and has its write key. A retry would "
             "be skipped although the rest is gone.",
             Remedy("Go back to the snapshot before that commit, or use {}.", Setting("table.undo()")),
+        )
+    then = metadata.schemas.get(target.document.get("schema-id", -1), metadata.schema)
+    if head != target and (lost := [field.name for field in then.fields if field.id not in metadata.schema.by_id]):
+        logger.warning(
+            "The schema does not go back with the rows, so %s stays without the old %s.", attempt.base.name, lost
         )
     if head != target:
         _move_back(attempt, branch, target)

@@ -161,5 +161,6 @@ def _require_checkpoints(attempt: Attempt, onto: str, staged: Snapshot) -> None:
         previous = orjson.loads(staged.summary[key])["previous"]
         if not same(state_of(stored_document(attempt.metadata, onto, key)), previous):
             raise CommitConflict(
-                f"The consumer or checkpoint {key} has also advanced on {onto!r}. Drop the staging branch, and stage again."
+                f"The consumer or checkpoint {key} has also advanced on {onto!r}. "
+                "Drop the staging branch, and stage again."
             )

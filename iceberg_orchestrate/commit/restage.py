@@ -101,6 +101,16 @@ def restaging(metadata: TableMetadata, branch: str, run: Run, *, replaces: bool,
     return Restaging(metadata.head(), MAIN, before, earlier, others[len(before) :])
 
 
+def is_stuck_on(metadata: TableMetadata, branch: str, run: Run) -> bool:
+    """Whether the run's own staging branch still has an unpublished earlier try that moved a checkpoint."""
+    sides = Divergence.of(metadata, metadata.head(branch), metadata.head())
+    published = origins(metadata, sides.target)
+    own = [s for s in sides.staged if is_write(s) and origin_of(metadata, s) not in published]
+    tries = [s for s in own if _key_of(s) == run.write_key and carries_checkpoint(s)]
+    is_earlier = any(str(run.generation) not in generations_of(snapshot) for snapshot in tries)
+    return is_earlier and all(_is_step_of(run, snapshot) for snapshot in own)
+
+
 def _key_of(snapshot: Snapshot) -> str:
     return snapshot.summary.get(WRITE_KEY) or snapshot.summary.get(AWAITS, "")
 

@@ -12,14 +12,14 @@ from ..api.catalog import Catalog
 from ..api.table import Table
 from ..errors import InvalidArgument, require_choice
 from ..run import MODES, ON_RERUN
-from ..spec.declared import as_schema
 from ..spec.expressions import Expression
 from ..spec.metadata import MAIN
 from ..spec.partitioning import as_list
-from ..steps.actions import Overwrite, Upsert, action_named
+from ..steps.actions import Overwrite, Upsert
 from ..steps.hints import ColumnHint
 from ..steps.inputs import Input
-from ..steps.output import Definition, Output
+from ..steps.options import output_from
+from ..steps.output import Output
 from .resources import IcebergCatalogResource, TableStore
 
 _UPSERT_OPTIONS = ("join_cols", "when_matched_update_all", "when_not_matched_insert_all", "match_outside")
@@ -85,41 +85,35 @@ def output(place: Place, metadata: Mapping[str, Any], declared: Mapping[str, Any
     """`metadata` is what `declared` and, at run time, `given` come to."""
     mode = _choice(metadata, "write_mode", MODES) if "write_mode" in metadata else None
     options = _upsert_options(declared) | _upsert_options(given)
-    upsert = Upsert(
-        names(options, "join_cols") or (),
-        _typed(options, "when_matched_update_all", bool, "True or False") is not False,
-        _typed(options, "when_not_matched_insert_all", bool, "True or False") is not False,
-        options.get("match_outside", "warn"),
-    )
-    is_overridden = "write_mode" in given and "upsert_options" not in given and mode != upsert.mode
+    if "write_mode" in given and "upsert_options" not in given and mode != Upsert.mode:  # they wait for another run
+        options = {}
+    flags = {"update": "when_matched_update_all", "insert": "when_not_matched_insert_all"}
     schema_mode = _choice(metadata, "schema_update_mode", ("error", "update", "replace"))
-    return Output(
+    rules = [(c, not c.constraints.nullable) for c in getattr(metadata.get("dagster/column_schema"), "columns", ())]
+    return output_from(
         place.catalog,
         place.name,
-        action=action_named(mode, upsert if options and not is_overridden else None),
+        mode=mode,
+        on=names(options, "join_cols"),
+        upsert={name: _typed(options, key, bool, "True or False") is not False for name, key in flags.items()}
+        if options
+        else None,
+        match_outside=options.get("match_outside", "warn"),
+        schema=metadata.get("table_schema"),
+        hints=[ColumnHint(c.name, c.type, must, must and c.constraints.unique, c.description) for c, must in rules],
+        partition_by=names(metadata, "partition_by"),
+        sort_by=names(metadata, "sort_by"),
+        table_properties=_typed(metadata, "table_properties", Mapping, "a dict"),
+        alter_table=True,
+        repartition=_choice(metadata, "partition_spec_update_mode", ("error", "update")) == "update",
         default_action=Overwrite(),
         branch=place.branch,
         on_rerun=_choice(metadata, "on_rerun", ON_RERUN),
         evolve_schema=schema_mode == "update",
         replace_schema=schema_mode == "replace",
         timezone=_typed(metadata, "timezone", str, "a name such as 'UTC'"),
-        definition=_definition(metadata),
         is_draft=place.resource.diverts_writes,
         protects_schema=place.resource.protect_schema,
-    )
-
-
-def _definition(metadata: Mapping[str, Any]) -> Definition:
-    columns = getattr(metadata.get("dagster/column_schema"), "columns", ())
-    rules = [(column, not column.constraints.nullable) for column in columns]
-    return Definition(
-        schema=None if metadata.get("table_schema") is None else as_schema(metadata["table_schema"]),
-        hints=[ColumnHint(c.name, c.type, must, must and c.constraints.unique, c.description) for c, must in rules],
-        partition_by=names(metadata, "partition_by"),
-        sort_by=names(metadata, "sort_by") or (),
-        properties=_typed(metadata, "table_properties", Mapping, "a dict") or {},
-        alters=True,
-        repartitions=_choice(metadata, "partition_spec_update_mode", ("error", "update")) == "update",
     )
 
 

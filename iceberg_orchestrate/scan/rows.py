@@ -51,6 +51,9 @@ class NoRows(Rows):
     def _tables(self, bounded: bool) -> Iterator[pa.Table]:
         return iter(())
 
+    def count(self) -> int:
+        return 0
+
 
 def pandas_frame(table: pa.Table) -> Any:
     """Integers and booleans beside a null get pandas' nullable types, since a float cannot hold every long."""

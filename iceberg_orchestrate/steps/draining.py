@@ -31,6 +31,8 @@ def run_step(
     # Only up to here, or a source that never pauses would keep the step from ending.
     goals = {name: polled.head_position for name, polled in polls.items()}
     results, has_written = [step.unchanged(to) for to in outputs], False
+    if full_refresh and not any(polled.batch for polled in polls.values()):  # nothing is made from empty sources
+        return step.commit([(to, []) for to in outputs])
     while any(polled.batch for polled in polls.values()):
         data = produce(step, {name: polled.batch for name, polled in polls.items()})
         results, has_written = step.commit(list(zip(outputs, data, strict=True))), True

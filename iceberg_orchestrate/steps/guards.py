@@ -12,8 +12,9 @@ from ..commit.checkpoints import mirrored_states
 from ..commit.snapshots import write_base
 from ..consume.consumer import Batch
 from ..errors import CommitConflict, InvalidArgument, Remedy, Setting, UnknownColumn, UnsafeOperation
-from ..run import INPUTS, JOB, ORCHESTRATOR, PARTITION, STEP, WRITE_MODE
+from ..run import INPUTS, JOB, ORCHESTRATOR, PARTITION, RUN_ID, STEP, WRITE_MODE
 from ..scan.changes import Changes
+from ..scan.planning import plan_files
 from ..scan.table_scan import Scan
 from ..spec.arrow_types import arrow_schema
 from ..spec.binding import bind
@@ -22,7 +23,8 @@ from ..spec.filter_parser import as_expression
 from ..spec.history import ancestry, changes_rows, last_write_id, snapshots_after
 from ..spec.row_counts import rows_changed
 from ..storage.state import TableState
-from ..write.pending import REPLACE_SCHEMA
+from ..write.pending import REPLACE_SCHEMA, PendingWrite
+from ..write.steps import Overwrite
 from ..write.unit_of_work import Guard
 from .actions import ReplacePartitions
 from .output import Output
@@ -116,7 +118,51 @@ def with_lost_partitions(to: Output, state: TableState) -> Output:
     return replace(to, action=ReplacePartitions(Changes(state, (last,)).partition_filter() if last else FALSE))
 
 
+def apart_from_siblings(to: Output, write: PendingWrite) -> Guard:
+    """The instances of a mapped step run in any order, so none may replace another's rows or take its checkpoint."""
+    keys = [advance.key for advance in write.work.advances]
+    overwrites = [step for step in write.work.writes if isinstance(step, Overwrite)]
+
+    def guard(state: TableState) -> None:
+        run, head = to.run, write_base(state.metadata, to.branch)
+        if not (run and to.sharing.siblings) or run.first_attempt_at:  # a clear may have given out the items anew
+            return
+        same_run = (
+            s
+            for s in ancestry(state.metadata, head)
+            if (s.summary.get(JOB), s.summary.get(RUN_ID)) == (run.job, run.id)
+        )
+        steps = {s.id: s.summary for s in same_run if s.summary.get(STEP, "").startswith(to.sharing.siblings)}
+        others = {number: summary for number, summary in steps.items() if summary[STEP] != run.step}
+        met = [summary for summary in others.values() if any(key in summary for key in keys)]
+        for step in overwrites if others else ():
+            tasks = plan_files(state, head, bind(step.where(step.rows), write.preview.metadata.schema))
+            met += [others[number] for t in tasks if t.all_match and (number := t.entry.snapshot_id or 0) in others]
+        if met:
+            raise InvalidArgument(
+                f"{run.step} would replace the rows, or take the checkpoint, of {met[0][STEP]} in {state.name}. "
+                "Nothing was written. Give each instance its own rows with where=, and its own name for a checkpoint."
+            )
+
+    return guard
+
+
+def require_own_share(to: Output, state: TableState | None, own_keys: Sequence[str]) -> None:
+    """For a step that recomputes partitions from only some of their rows."""
+    if state and to.owns_all and mirrored_states(state.metadata, to.branch).keys() - set(own_keys):
+        raise InvalidArgument(
+            f"Other consumers write {state.name} too, and this one would replace their rows in each partition.",
+            Remedy("Say which rows are its own, with {}.", Setting("where")),
+        )
+
+
 def warn_of_other_writers(to: Output, state: TableState, own_keys: Sequence[str]) -> None:
+    if not to.owns_all:
+        if not to.slices and mirrored_states(state.metadata, to.branch).keys() - set(own_keys):
+            logger.warning(
+                "If other consumers of %s wrote rows that pass `%s`, refresh them too.", state.name, to.where
+            )
+        return
     if others := mirrored_states(state.metadata, to.branch).keys() - set(own_keys):
         logger.warning(
             "This step replaces all rows of %s, so %d other consumer(s) or checkpoint(s) of it start again "

@@ -49,6 +49,7 @@ class Sharing:
     is_exclusive: bool = False  # it has none
     writers: Mapping[str, bool] = field(default_factory=dict)  # the steps that may be, and whether on purpose
     sources: Collection[str] = ()  # the inputs of this step that are in the table, by accident
+    siblings: str | None = None  # for one instance of a mapped step: how the names of them all begin
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ from ..commit.checkpoints import carries_checkpoint
 from ..commit.loop import commit
 from ..commit.replay import Replayer
 from ..commit.rerun import generations_of, require_history_since_first_attempt
-from ..commit.restage import Restaging, restaging
+from ..commit.restage import Restaging, is_stuck_on, restaging
 from ..commit.snapshots import write_base
 from ..errors import UnsafeOperation
-from ..run import WRITE_KEY
+from ..run import WRITE_KEY, WRITE_MODE
 from ..spec.history import ancestry
 from ..spec.metadata import MAIN, Snapshot, TableMetadata
 from ..storage.state import TableState
@@ -35,7 +35,9 @@ def done_before(outputs: Sequence[Output], states: Sequence[TableState | None]) 
     """The earlier results, if every output has one. If only some do, the commit says so."""
     appends, results = any(to.chosen.appends for to in outputs), []
     for to, state in zip(outputs, states, strict=True):
-        work = UnitOfWork(to.chosen.mode, to.branch, to.run, to.on_rerun, appends=appends)
+        # What a step has read can decide its mode, and that is not known yet.
+        modes = [s.summary.get(WRITE_MODE) for s in tries_of(to, state) if to.action is None and carries_checkpoint(s)]
+        work = UnitOfWork((modes and modes[0]) or to.chosen.mode, to.branch, to.run, to.on_rerun, appends=appends)
         if state is None or (result := work.done_before(state)) is None:
             return None
         results.append(result)
@@ -72,7 +74,14 @@ def without_earlier_tries(to: Output, state: TableState | None) -> TableState | 
         if again and not again.after:  # batch after batch goes on top, so it cannot come before another step
             again.begin(attempt, to.branch, Replayer())
 
-    return commit(to.handle, operation).state if state and _restaging(to, state.metadata) else state
+    if state and _restaging(to, state.metadata):
+        state = commit(to.handle, operation).state
+    if state and to.run and to.branch != MAIN and is_stuck_on(state.metadata, to.branch, to.run):
+        raise UnsafeOperation(
+            f"An earlier try of this step is staged on {to.branch!r} of {state.name} with its checkpoint, among other "
+            "steps of its run, so it cannot be replaced alone. Drop the branch, and run all its steps again."
+        )
+    return state
 
 
 def without_staged_checkpoints(to: Output, state: TableState | None) -> TableState | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -18,7 +18,7 @@ from ..commit.undone import undone_on
 from ..errors import CommitConflict, UnsafeOperation
 from ..run import JOB, RUN_ID
 from ..spec.history import ancestry, changes_rows, snapshots_after
-from ..spec.metadata import to_ms
+from ..spec.metadata import Snapshot, to_ms
 
 
 @dataclass(frozen=True)
@@ -67,27 +67,33 @@ def _plan(table: Table, branch: str, move: Callable[[Attempt], int | None]) -> R
 
 
 def roll_back_once(table: Table, branch: str, snapshot_id: int | str, first_attempt_at: datetime | None) -> None:
-    """A retry never takes away what others have committed since the first attempt."""
-    if first_attempt_at is not None:
-        metadata = table._handle.load().metadata
-        above = snapshots_after(metadata, metadata.snapshot(snapshot_id).id, metadata.existing_head(branch)) or []
-        writes = list(filter(changes_rows, above))
-        newer = [s for s in writes if s.timestamp_ms >= to_ms(first_attempt_at, "first_attempt_at")]
-        if newer and newer == writes:  # all that was to go is gone
-            return
-        if newer:
-            raise UnsafeOperation(
-                f"{table.name} was written to after this rollback was first tried, in snapshot {newer[0].id}, and "
-                "those rows would be lost too. If they should be, start the rollback anew."
-            )
-    table.rollback(snapshot_id, branch=branch)
+    metadata = table._handle.load().metadata
+    above = snapshots_after(metadata, metadata.snapshot(snapshot_id).id, metadata.existing_head(branch)) or []
+    if not _are_all_newer(table, list(filter(changes_rows, above)), first_attempt_at):
+        table.rollback(snapshot_id, branch=branch)
 
 
-def undo_once(table: Table, branch: str, run_id: str, job: str | None = None) -> None:
+def undo_once(
+    table: Table, branch: str, run_id: str, job: str | None = None, first_attempt_at: datetime | None = None
+) -> None:
     """A run whose writes the table still knows of, but no longer has on the branch, is undone already."""
     metadata = table._handle.load().metadata
     by_run = (s for s in metadata.snapshots.values() if s.summary.get(RUN_ID) == run_id and is_write(s))
-    own = origins(metadata, (snapshot for snapshot in by_run if job in (None, snapshot.summary.get(JOB, ""))))
+    writes = [snapshot for snapshot in by_run if job in (None, snapshot.summary.get(JOB, ""))]
+    if _are_all_newer(table, [s for s in ancestry(metadata, metadata.head(branch)) if s in writes], first_attempt_at):
+        return
+    own = origins(metadata, writes)
     held = origins(metadata, (s for name in metadata.branches for s in ancestry(metadata, metadata.head(name))))
     if not own or (own & held) - undone_on(metadata, branch):
         table.undo(run_id, branch=branch, job=job)
+
+
+def _are_all_newer(table: Table, doomed: Sequence[Snapshot], first_attempt_at: datetime | None) -> bool:
+    """If so, all that was to go is gone. A retry never takes away what was committed since the first attempt."""
+    newer = [s for s in doomed if first_attempt_at and s.timestamp_ms >= to_ms(first_attempt_at, "first_attempt_at")]
+    if newer and len(newer) < len(doomed):
+        raise UnsafeOperation(
+            f"{table.name} was written to after this rollback was first tried, in snapshot {newer[0].id}, and "
+            "those rows would be lost too. If they should be, start the rollback anew."
+        )
+    return bool(newer)

@@ -193,7 +193,11 @@ class Step:
         if len(given) > 1:
             _require_one_commit([to for to, _ in given])
         moves = any(mark.advance.moves for kept in self._kept.values() for mark in kept.checkpoints.values())
-        if self._followed and not moves and not any(polled.batch for _, polled in self._followed):
+        if (
+            self._followed
+            and not (moves or self.full_refresh)
+            and not any(polled.batch for _, polled in self._followed)
+        ):
             return [self.unchanged(to) for to, _ in given]
         with contextlib.ExitStack() as cleanup:
             ready = [self._prepare(to, data, cleanup) for to, data in given]
@@ -230,10 +234,11 @@ class Step:
 
     def _write(self, ready: Sequence[_Ready], retakes: bool, cleanup: contextlib.ExitStack) -> list[StepResult]:
         present = [(each, each.state) for each in ready if each.state]
-        if present and (absent := [each.to.table for each in ready if not each.state]):
+        moves = any(mark.advance.moves for each in ready for mark in each.kept.checkpoints.values())
+        if (present or moves) and (absent := [each.to.table for each in ready if not each.state]):
             raise InvalidArgument(
-                f"{absent[0]} cannot be made from data without rows or types, and the step's other tables must not "
-                "change without it. Nothing was written.",
+                f"{absent[0]} cannot be made from data without rows or types, and the step's checkpoints and other "
+                "tables must not move on without it. Nothing was written.",
                 Remedy("Give it typed columns, or declare its {}.", Setting("schema")),
             )
         if not present:
@@ -257,13 +262,14 @@ class Step:
         write.consume(kept.checkpoints.values())
         work.guards = [guards.unchanged_since(to, kept.state, where) for where in kept.own_reads]
         work.guards.append(partial(guards.require_own_table, to, warns=False))
+        work.guards.append(guards.apart_from_siblings(to, write))
         work.depends_on = kept.own_reads
         if work.run:
             read = {name: str(version.snapshot_id) for name, version in self._inputs.items()}
             work.run = replace(work.run, inputs={**work.run.inputs, **read})
-        if (self._is_refresh or to.sharing.is_exclusive) and to.chosen.replaces_all and to.owns_all:
+        if (self._is_refresh or to.sharing.is_exclusive) and to.chosen.replaces_all:
             guards.warn_of_other_writers(to, write.base, [batch.advance.key for batch in work.consumed])
-            work.clears_checkpoints = True
+            work.clears_checkpoints = to.owns_all
 
     def _result(self, ready: _Ready, write: PendingWrite, state: TableState, result: WriteResult) -> StepResult:
         to = ready.to
@@ -290,6 +296,8 @@ class Step:
                 f"The input {self._accumulated} has the rows of all earlier runs too, so appending it would double "
                 "them. Overwrite, or make this input incremental as well."
             )
+        if changed and not self.full_refresh and self._followed[0][0].source.where is not None:
+            guards.require_own_share(to, state, [batch.advance.key for batch in self._kept[to.address].batches])
         if changed:
             to = guards.within_changed_partitions(to, state, changed)
         if self.full_refresh and not self._is_stateful and not to.chosen.replaces_all:

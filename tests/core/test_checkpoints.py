@@ -149,6 +149,21 @@ def test_it_belongs_to_a_branch_and_is_published_with_it(table):
     assert state(table) == ({"page": 2}, [0, 1, 2])
 
 
+@pytest.mark.parametrize("made", ["before", "after"])
+def test_a_branch_that_left_main_before_its_first_value_has_none_also_after_expiry(table, made):
+    start = table.append([{"n": 0}]).snapshot_id
+    steps = [lambda: table.create_branch("x", start), lambda: load_page(table)]
+    for step in steps if made == "before" else steps[::-1]:
+        step()
+    for _ in range(2):
+        table.append([{"n": 0}], branch="x")
+    table.expire_snapshots(NOW)
+    load_page(table, "x")
+    assert state(table, "x") == ({"page": 1}, [0, 0, 0, 1])
+    table.drop_branch("x")
+    assert not [key for key in table.properties if key.endswith("@x")]
+
+
 def test_a_lost_one_is_never_guessed_and_a_full_refresh_recovers(catalog, table):
     load_page(table)
     table.compact(min_input_files=1, strategy="sort", sort_by=["n"])

@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from iceberg_orchestrate import (
+    AlreadyWritten,
     AuditFailed,
     CommitConflict,
     CommitUnknown,
@@ -264,9 +265,11 @@ class Tables(RuleBasedStateMachine):
             self.keyed += [(write, [step.mode for step in steps])] if run else []
 
         refusals = (AuditFailed,) * (audit == "fail") + (CommitConflict,) * ("checkpoint" in extras)
+        # The twin may have the batch that the table has since undone, or never had on this branch.
+        refusals += (AlreadyWritten,) * (len(extras) == 2)
         if self.perform(branch, act, effect, trouble, refusals):
             self.in_twin |= {number} if "twin" in extras else set()
-        elif audit != "fail":
+        elif audit != "fail" and len(extras) < 2:
             assert checkpoint_after(self.writes.get(branch, self.writes[MAIN])) != mark.value, "it has not moved"
 
     def carried_over(self, branch, writes):

@@ -23,6 +23,7 @@ from iceberg_orchestrate.steps.actions import Overwrite, Upsert
 from iceberg_orchestrate.steps.draining import run_step
 from iceberg_orchestrate.steps.inputs import Followed, Input
 from iceberg_orchestrate.steps.output import Output, Sharing
+from iceberg_orchestrate.steps.reverting import undo_once
 from iceberg_orchestrate.steps.slices import Keys, Windows
 from iceberg_orchestrate.steps.step import Step
 from iceberg_orchestrate.write import retake
@@ -353,6 +354,72 @@ def test_a_retry_that_cannot_know_the_earlier_attempts_rows_is_refused(catalog):
     catalog.table("db.t").expire_snapshots(NOW)
     with pytest.raises(HistoryExpired):
         Step(lambda: outputs, commits_together=False).commit([(outputs[0], some(2))], after="retry")
+
+
+@pytest.mark.parametrize("clash", ["overwrite", "overwrite_partitions", "checkpoint"])
+def test_instances_of_a_mapped_step_do_not_take_each_others_rows_or_checkpoint(catalog, clash):
+    def instance(index, run_id="r"):
+        run = Run(run_id, step=f"load[{index}]")
+        to = output(catalog, mode=None if clash == "checkpoint" else clash, run=run, sharing=Sharing(siblings="load["))
+        next_page(to) if clash == "checkpoint" else commit(to, some(index))
+
+    instance(1)
+    with pytest.raises(
+        InvalidArgument, match=r"load\[2\] would replace the rows, or take the checkpoint, of load\[1\]"
+    ):
+        instance(2)
+    instance(2, "another run")
+    assert judged(catalog, "k") == ([1, 2] if clash == "checkpoint" else [2])
+
+
+def test_filtered_recomputations_of_one_table_each_need_their_own_rows(catalog, source):
+    source.append(some(2))
+    follow(source, output(catalog), reads="partitions", where="k = 1")
+    with pytest.raises(InvalidArgument, match="would replace their rows"):
+        follow(source, output(catalog), reads="partitions", where="k = 2", consumer="d")
+    follow(source, output(catalog, where="k = 2"), reads="partitions", where="k = 2", consumer="d")
+    assert judged(catalog, "k") == [1, 2]
+
+
+def test_a_re_run_that_cannot_replace_its_staged_batch_says_so(catalog, source):
+    def stage(step, generation=0):
+        follow(source, output(catalog, branch="x", run=Run("r", step=step, generation=generation)), consumer=step)
+
+    for step in ("a", "b", "a"):
+        stage(step)
+    with pytest.raises(UnsafeOperation, match="Drop the branch"):
+        stage("a", generation=1)
+    catalog.table("db.t").publish("x")
+    stage("a", generation=1)
+
+
+def test_a_checkpoint_is_not_left_behind_for_want_of_a_table(catalog):
+    def empty_page(step, _):
+        step.consume(step.checkpoint("api").advanced_to(1))
+        return [[]]
+
+    with pytest.raises(InvalidArgument, match="cannot be made from data without rows"):
+        run_step([output(catalog)], empty_page, {})
+    run_step([output(catalog, schema=SCHEMA)], empty_page, {})
+    assert catalog.table("db.t").checkpoint("api").value == 1
+
+
+def test_a_full_refresh_recovers_from_a_source_that_was_made_anew_and_is_empty(catalog, source):
+    follow(source, output(catalog))
+    catalog.drop_table("db.source")
+    catalog.create_table("db.source", SCHEMA)
+    follow(source, output(catalog), refresh=True)
+    source.append(some(2))
+    follow(source, output(catalog))
+    assert judged(catalog, "k") == [2]
+
+
+def test_a_retried_undo_leaves_what_its_run_has_written_since(source):
+    source.append(some(666), run=Run("load"))
+    undo_once(source, "main", "load")
+    first_try = source.snapshot(source.append(some(2), run=Run("load", generation=1)).snapshot_id).committed_at
+    undo_once(source, "main", "load", first_attempt_at=first_try)
+    assert rows(source, "k") == [1, 2]
 
 
 # Schemas

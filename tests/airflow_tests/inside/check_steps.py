@@ -2,8 +2,10 @@
 
 import logging
 
+import pendulum
 import pyarrow as pa
 import pytest
+from airflow.timetables.interval import CronDataIntervalTimetable
 
 from iceberg_orchestrate import InvalidArgument, Run
 from iceberg_orchestrate.airflow import IcebergPublishOperator, IcebergRollbackOperator, IcebergWriteOperator
@@ -64,6 +66,24 @@ def test_staged_tables_are_published_together_or_not_at_all(catalog):
     assert (outcome.state, tables[0].snapshot(), judged(tables[1])) == ("failed", None, [0])
     assert outcome.clear().state == "success"
     assert [judged(table) for table in tables] == [[1], [1]]
+
+
+def test_a_checkpoint_appends_page_after_page_within_a_data_interval(catalog):
+    noon = pendulum.datetime(2026, 3, 1, 12)
+
+    def page(iceberg_step):
+        mark = iceberg_step.checkpoint("api")
+        iceberg_step.consume(mark.advanced_to(number := (mark.value or 0) + 1))
+        return [{"id": number, "at": noon}]
+
+    for _ in range(2):
+        with new_dag(
+            schedule=CronDataIntervalTimetable("@daily", timezone="UTC"), start_date=noon.start_of("day")
+        ) as dag:
+            options = {"retries": 1, "post_execute": dies_on_try(1)}
+            IcebergWriteOperator(task_id="t", table="db.t", time_column="at", python_callable=page, **options)
+        assert run(dag, noon.add(days=1)).state == "success"
+    assert judged(catalog.table("db.t"), "id") == [1, 2]
 
 
 def test_an_undo_names_its_dag_when_the_run_id_is_shared(catalog):
