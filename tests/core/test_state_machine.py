@@ -377,7 +377,8 @@ class Tables(RuleBasedStateMachine):
             hidden = [w for w in superseded(gained) if w not in self.undone[MAIN]]
             assert not any(write.is_awaited for write in gained)
             self.settle(target, before + gained)
-            rejected = set().union(*(w.serials for w in hidden)) - set(serials(rows_after(before + gained)))
+            ends = {write.key: index + 1 for index, write in enumerate(gained)}  # of each key's last try
+            rejected = {n for w in hidden for n in w.serials - set(serials(rows_after(before + gained[: ends[w.key]])))}
             for number in itertools.takewhile(lambda n: n != old_head, self.history_of(target) if rejected else ()):
                 seen = self.table.scan(snapshot_id=number, columns=["v"]).to_arrow()["v"].to_pylist()
                 assert target != MAIN or rejected.isdisjoint(seen), "a replaced try is in main's history"
