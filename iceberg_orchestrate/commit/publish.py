@@ -167,9 +167,12 @@ def _key_is_taken(state: TableState, sides: Divergence, snapshot: Snapshot, comm
         return False
     summary = snapshot.summary
     run = Run(summary.get(RUN_ID) or key, key=key, generation=summary.get(GENERATION, "0"))
+    before = [s for s in ancestry(state.metadata, snapshot) if s.summary.get(WRITE_KEY) == key and s not in commit]
+    on_target = origins(state.metadata, (s for s in sides.target if s.summary.get(WRITE_KEY) == key))
+    if on_target and on_target <= origins(state.metadata, before):
+        return False  # it was written on top of those very tries, as an attempt that takes their place is
     # Format 1 did not record the choice. A key that its own branch had already was appended again on purpose.
-    again = any(s.summary.get(WRITE_KEY) == key for s in ancestry(state.metadata, snapshot) if s not in commit)
-    on_rerun = summary.get(ON_RERUN_KEY, "append" if again else "skip")
+    on_rerun = summary.get(ON_RERUN_KEY, "append" if before else "skip")
     mode = summary.get(WRITE_MODE, "append")
     return bool(earlier_write(state, sides.target[0], run, mode, is_append(snapshot), on_rerun))
 

@@ -23,6 +23,7 @@ from ..scan.changes import parent_of, tasks_touched
 from ..scan.planning import FileTask
 from ..scan.reading import read_tasks
 from ..scan.table_scan import count_rows
+from ..spec.binding import ALWAYS, Bound
 from ..spec.history import is_first
 from ..spec.manifests import ADDED, DATA, DataFile, Entry
 from ..spec.metadata import Snapshot
@@ -72,6 +73,11 @@ class Revert(WriteStep):
     """Takes one snapshot's change back. What that removed is written anew: Java's expiry deletes a removed file."""
 
     earlier: Snapshot
+
+    @property
+    def bound(self) -> Bound:
+        """It goes by files and not by a filter, so it cannot be published where any rows differ."""
+        return ALWAYS
 
     def change_for(self, state: TableState, head: Snapshot | None) -> Change:
         (entries,) = changed_entries(state, [self.earlier])

@@ -197,6 +197,27 @@ def test_a_retry_leaves_nothing_of_the_earlier_attempt_and_the_same_rows_write_n
     assert not unreferenced_files(table)
 
 
+@pytest.mark.parametrize("since", ["nothing", "a delete of an old row"])
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_a_retry_that_is_published_over_its_earlier_attempt_is_never_taken_for_it(catalog, mode, since):
+    table = catalog.create_table("db.t", SCHEMA)
+    table.append(some(1, 2, g="old"))
+    first = attempt(catalog, mode, some(1, 3, g="first"), is_later=False).result.snapshot_id
+    second = attempt(catalog, mode, some(4, g="second")).result.snapshot_id
+    expected = judged(catalog)
+    table.rollback(first)
+    table.create_branch("forward", second)
+    if since == "nothing":
+        table.append([], run=Run("r2"), consumed=table.checkpoint("page").advanced_to(1))  # main moves, its rows do not
+        table.publish("forward")
+    else:
+        table.delete("k = 2")
+        expected = judged(catalog)
+        with pytest.raises(CommitConflict, match="Stage the work again"):
+            table.publish("forward")
+    assert judged(catalog) == expected
+
+
 def test_a_retry_keeps_a_rivals_rows_and_refuses_once_the_earlier_ones_are_compacted(catalog, monkeypatch):
     monkeypatch.setattr(retake, "_MAX_COMPARED_BYTES", 0)
     attempt(catalog, "append", some(1), is_later=False)
