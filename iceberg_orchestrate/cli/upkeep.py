@@ -177,11 +177,13 @@ def maintain(session: Session, target: str, dry_run: bool, yes: bool, output_for
 
 
 def _planned(plan: MaintenanceReport) -> list[str]:
-    """A dry run counts neither aged-out refs nor unused delete files, so there the finding speaks for it."""
+    """A dry run names no aged-out ref and counts no unused delete file, so there the findings speak for it."""
     lines = []
     for action in plan.actions:
         findings = [f for f in plan.health.findings if f.action == action.action] if plan.health else []
-        lines += [str(action)] if action.changed else [f"{plan.table}: {finding.message}" for finding in findings]
+        if action.dropped_refs or not action.changed:
+            lines += [f"{plan.table}: {finding.message}" for finding in findings]
+        lines += [str(action)] * action.changed
     return lines
 
 
