@@ -132,12 +132,14 @@ def apart_from_siblings(to: Output, write: PendingWrite) -> Guard:
             for s in ancestry(state.metadata, head)
             if (s.summary.get(JOB), s.summary.get(RUN_ID)) == (run.job, run.id)
         )
-        steps = {s.id: s.summary for s in same_run if s.summary.get(STEP, "").startswith(to.sharing.siblings)}
-        others = {number: summary for number, summary in steps.items() if summary[STEP] != run.step}
-        met = [summary for summary in others.values() if any(key in summary for key in keys)]
-        for step in overwrites if others else ():
+        steps = (s for s in same_run if s.summary.get(STEP, "").startswith(to.sharing.siblings))
+        others = [s for s in steps if s.summary[STEP] != run.step]
+        met = [s.summary for s in others if any(key in s.summary for key in keys)]
+        # One that rewrote a file has carried older rows over, so its files do not show which rows are its own.
+        owners = {s.id: s.summary for s in others if s.count("added-records") == rows_changed([s]).written}
+        for step in overwrites if owners else ():
             tasks = plan_files(state, head, bind(step.where(step.rows), write.preview.metadata.schema))
-            met += [others[number] for t in tasks if t.all_match and (number := t.entry.snapshot_id or 0) in others]
+            met += [owners[number] for t in tasks if t.all_match and (number := t.entry.snapshot_id or 0) in owners]
         if met:
             raise InvalidArgument(
                 f"{run.step} would replace the rows, or take the checkpoint, of {met[0][STEP]} in {state.name}. "

@@ -393,6 +393,14 @@ def test_instances_of_a_mapped_step_do_not_take_each_others_rows_or_checkpoint(c
     assert judged(catalog, "k") == ([1, 2] if clash == "checkpoint" else [2])
 
 
+def test_a_mapped_instance_replaces_its_old_rows_in_a_file_that_another_has_rewritten(catalog):
+    catalog.create_table("db.t", SCHEMA).append(some(1, 2, g="old"))
+    for k in (1, 2):
+        to = output(catalog, mode="overwrite", run=Run("r", step=f"load[{k}]"), sharing=Sharing(siblings="load["))
+        commit(replace(to, where=f"k = {k}"), some(k, g="new"))
+    assert judged(catalog) == [(1, "new"), (2, "new")]
+
+
 def test_filtered_recomputations_of_one_table_each_need_their_own_rows(catalog, source):
     source.append(some(2))
     follow(source, output(catalog), reads="partitions", where="k = 1")

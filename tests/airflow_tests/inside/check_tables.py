@@ -19,7 +19,7 @@ from iceberg_orchestrate.airflow import (
 from iceberg_orchestrate.airflow.compat import AIRFLOW_3
 from iceberg_orchestrate.airflow.notes import Note
 from tests.airflow_tests.inside.harness import dies_on_try, judged, new_dag, run
-from tests.support import pyiceberg_table, rows, snapshots_of
+from tests.support import metadata_of, rows, snapshots_of
 
 if AIRFLOW_3:
     from airflow.sdk import ObjectStoragePath
@@ -70,7 +70,9 @@ def test_create_alter_and_rename_happen_once(catalog):
     assert [done.xcom(task)["skipped"] for task in ("create", "alter", "rename")] == [True] * 3
     table = catalog.load_table("old.t")
     assert (judged(table, "b, a, c"), judged(catalog.load_table("db.t"))) == ([(1, "x", None)], [9])
-    assert (pyiceberg_table(table).schema().identifier_field_names(), table.properties["try"]) == ({"b"}, "1")
+    schema = metadata_of(table).schema
+    keys = [field.name for field in schema.fields if field.id in schema.identifier_ids]
+    assert (keys, table.properties["try"]) == (["b"], "1")
     assert [event["old_name"] for event in done.events()] == ["db.t"]
     assert "already has 'old.t'" in done.clear("rename").error("rename", AlreadyExists)
 
@@ -112,7 +114,7 @@ def test_a_retried_drop_or_export_spares_what_came_since(catalog, tmp_path, monk
             **retried(lambda: has_store and kept.append([{"id": 3}])),
         )
     done = run(dag)
-    assert (set(pyiceberg_table(kept).refs()), done.xcom("branch")["skipped"]) == ({"main"}, True)
+    assert (set(metadata_of(kept).refs), done.xcom("branch")["skipped"]) == ({"main"}, True)
     assert judged(catalog.load_table("db.t")) == [9]
     assert done.xcom("table")["skipped"] if has_store else "made anew" in done.error("table", UnsafeOperation)
     assert (rows(pq.read_table(tmp_path / "a.parquet")), done.xcom("export")["snapshot_id"]) == ([1, 2], str(head))
