@@ -75,7 +75,7 @@ def keys_in(snapshot: Snapshot) -> list[str]:
 
 
 def carries_checkpoint(snapshot: Snapshot) -> bool:
-    return any(key.startswith(_PREFIXES) for key in snapshot.summary)
+    return bool(keys_in(snapshot))
 
 
 def state_of(document: Json | None) -> Json | None:

@@ -149,9 +149,14 @@ def apart_from_siblings(to: Output, write: PendingWrite) -> Guard:
     return guard
 
 
+def _other_positions(to: Output, state: TableState, own_keys: Sequence[str]) -> set[str]:
+    """The keys of the consumers and checkpoints that the table keeps for other steps."""
+    return mirrored_states(state.metadata, to.branch).keys() - set(own_keys)
+
+
 def require_own_share(to: Output, state: TableState | None, own_keys: Sequence[str]) -> None:
     """For a step that recomputes partitions from only some of their rows."""
-    if state and to.owns_all and mirrored_states(state.metadata, to.branch).keys() - set(own_keys):
+    if state and to.owns_all and _other_positions(to, state, own_keys):
         raise InvalidArgument(
             f"Other consumers write {state.name} too, and this one would replace their rows in each partition.",
             Remedy("Say which rows are its own, with {}.", Setting("where")),
@@ -160,12 +165,12 @@ def require_own_share(to: Output, state: TableState | None, own_keys: Sequence[s
 
 def warn_of_other_writers(to: Output, state: TableState, own_keys: Sequence[str]) -> None:
     if not to.owns_all:
-        if not to.slices and mirrored_states(state.metadata, to.branch).keys() - set(own_keys):
+        if not to.slices and _other_positions(to, state, own_keys):
             logger.warning(
                 "If other consumers of %s wrote rows that pass `%s`, refresh them too.", state.name, to.where
             )
         return
-    if others := mirrored_states(state.metadata, to.branch).keys() - set(own_keys):
+    if others := _other_positions(to, state, own_keys):
         logger.warning(
             "This step replaces all rows of %s, so %d other consumer(s) or checkpoint(s) of it start again "
             "from nothing on their next run.",

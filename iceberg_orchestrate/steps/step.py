@@ -49,6 +49,10 @@ class _Kept:
     checkpoints: dict[str, Checkpoint] = field(default_factory=dict)
     own_reads: list[Expression] = field(default_factory=list)
 
+    @property
+    def moves_checkpoint(self) -> bool:
+        return any(mark.advance.moves for mark in self.checkpoints.values())
+
 
 class Step:
     """One attempt. `declared` gives the outputs as they are known before the step runs; a plain step never asks."""
@@ -192,7 +196,7 @@ class Step:
         retakes = given[0][0].address in (self._retaken or ())
         if len(given) > 1:
             _require_one_commit([to for to, _ in given])
-        moves = any(mark.advance.moves for kept in self._kept.values() for mark in kept.checkpoints.values())
+        moves = any(kept.moves_checkpoint for kept in self._kept.values())
         if (
             self._followed
             and not (moves or self.full_refresh)
@@ -234,7 +238,7 @@ class Step:
 
     def _write(self, ready: Sequence[_Ready], retakes: bool, cleanup: contextlib.ExitStack) -> list[StepResult]:
         present = [(each, each.state) for each in ready if each.state]
-        moves = any(mark.advance.moves for each in ready for mark in each.kept.checkpoints.values())
+        moves = any(each.kept.moves_checkpoint for each in ready)
         if (present or moves) and (absent := [each.to.table for each in ready if not each.state]):
             raise InvalidArgument(
                 f"{absent[0]} cannot be made from data without rows or types, and the step's checkpoints and other "
