@@ -11,7 +11,7 @@ export AWS_EC2_METADATA_DISABLED := true
 # Without bytecode, every process that the tests start compiles Dagster or Airflow anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-engines lint bench dagster airflow constraints clean
+.PHONY: demo test test-engines test-wide lint bench dagster airflow constraints clean
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -34,12 +34,18 @@ dagster: $(VENV)/dev.installed
 	$(BIN)/dagster dev --host 127.0.0.1 --port $(or $(PORT),3000) --module-name examples.dagster_project.definitions
 
 test: $(VENV)/dev.installed
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile tests --ignore tests/engines
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile tests --ignore tests/engines --ignore tests/wide
 
 test-engines: $(VENV)/dev-engines.installed
 	set -e; for script in tests/engines/*/install.sh; do $$script; done
 	set -e; for suite in $(ENGINE_SUITES); do \
 	  $(BIN)/python -m pytest -q $$([ $$suite != tests/engines/processes/ ] || echo --numprocesses=2) $$suite; done
+
+# What does not fit the time of .ci/run. SUITES=tests/wide/trino/ runs one suite.
+test-wide: SUITES ?= $(sort $(dir $(wildcard tests/wide/*/test_*.py)))
+test-wide: $(VENV)/dev-wide.installed
+	set -e; for suite in $(SUITES); do \
+	  [ ! -x $${suite}install.sh ] || $${suite}install.sh; $(BIN)/python -m pytest -q $$suite; done
 
 lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .
@@ -56,7 +62,7 @@ airflow: $(VENV)/dev.installed
 	$(BIN)/python -m examples.airflow_servers $(if $(PORT),--port $(PORT))
 
 constraints: | $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --python $(BIN)/python --extra dev-engines --no-header --no-annotate \
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python --extra dev-wide --no-header --no-annotate \
 	  --output-file constraints.txt pyproject.toml
 
 clean:
