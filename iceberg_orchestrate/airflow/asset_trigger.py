@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
@@ -13,10 +14,10 @@ from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 from ..run import JOB, RUN_ID
 from .announcements import TableAddress, announcer
 from .compat import asset_store, task_state
-from .connections import iceberg_catalog
+from .polling import Poller
 
 if TYPE_CHECKING:
-    from ..consume.watcher import Watcher
+    from ..api.table import Table
     from ..spec.metadata import Snapshot
 
 logger = logging.getLogger("iceberg_orchestrate")
@@ -71,18 +72,20 @@ class _Commits:
 
     def __init__(self, address: TableAddress, poll_interval: float, store: Any) -> None:
         self._address, self._poll_interval, self._store = address, poll_interval, store
-        self._watcher: Watcher | None = None
+
+    @cached_property
+    def _poller(self) -> Poller:
+        return Poller(self._address.conn_id, self._address.table, self._poll_interval)
 
     async def open_stream(self) -> AsyncIterator[tuple[list[Json], Json]]:
-        state = None if self._store is None else await asyncio.to_thread(self._store.get, STATE_KEY)
+        state = None if self._store is None else await self._poller.ask_airflow(partial(self._store.get, STATE_KEY))
         state = state or {"cursor": None, "promised": []}
         while True:
             try:
-                events, new_state = await asyncio.to_thread(self._poll, state)
+                events, new_state = await self._poll(state)
             except Exception as error:
                 # To raise would have the triggerer start this again every second.
                 logger.error("Watching %s failed, and will be tried again: %s", self._address.name, error)
-                self._watcher = None  # the connection may be what gets corrected
             else:
                 if events or new_state != state:
                     state = new_state
@@ -96,41 +99,56 @@ class _Commits:
 
     async def save(self, state: Json) -> None:
         if self._store is not None:
-            await asyncio.to_thread(self._store.set, STATE_KEY, state)
+            await self._poller.ask_airflow(partial(self._store.set, STATE_KEY, state))
 
     def get_advance_lane(self, state: Json) -> None:
         return None
 
     async def aclose(self) -> None:
-        self._watcher = None
+        """The catalog's client is shared, and goes with the last of its users."""
 
-    def _poll(self, state: Json) -> tuple[list[Json], Json]:
-        from ..consume.watcher import TableEvent
-        from ..spec.row_counts import rows_changed
+    async def _poll(self, state: Json) -> tuple[list[Json], Json]:
+        # With no store, a start may be a restart. Only a report of the whole table covers what happened meanwhile.
+        look = partial(_look, self._address, state["cursor"], self._store is not None or state["cursor"] is not None)
+        outcomes: dict[tuple[Any, ...], str | None] = {}
 
-        to = self._address
-        self._watcher = self._watcher or iceberg_catalog(to.conn_id).table(to.table).watcher(branch=to.branch)
-        promised = {promise["event"]["snapshot_id"]: promise for promise in state["promised"]}
+        async def outcome(promise: Json) -> str | None:
+            if (task := tuple(promise["by"])) not in outcomes:
+                outcomes[task] = await self._poller.ask_airflow(partial(task_state, *task))
+            return outcomes[task]
 
-        def is_promised(snapshot: Snapshot) -> bool:
-            summary = snapshot.summary
-            if (task := announcer(summary, to)) is None or JOB not in summary or RUN_ID not in summary:
-                return False
-            by = [summary[JOB], summary[RUN_ID], *task]
-            if task_state(*by) in _NEVER_REPORTS:  # type: ignore[arg-type]
-                return False
-            event = TableEvent(to.table, to.branch, snapshot.id, "").to_json()
-            event |= {"snapshot_count": 1, "operations": [snapshot.operation], "run_ids": [summary[RUN_ID]]}
-            event |= {f"{kind}_rows": count for kind, count in rows_changed([snapshot])._asdict().items()}
-            promised[str(snapshot.id)] = {"by": by, "event": event}
-            return True
-
-        poll = replace(self._watcher, ignore=is_promised).poll(state["cursor"])
-        events, waiting = [poll.event.to_json()] if poll.event else [], []
-        for promise in promised.values():
+        events, cursor, new = await self._poller.poll(partial(look, ()))
+        if broken := {snapshot_id for snapshot_id, promise in new.items() if await outcome(promise) in _NEVER_REPORTS}:
+            events, cursor, new = await self._poller.poll(partial(look, broken))  # so that they share one event
+        waiting = []
+        for promise in ({each["event"]["snapshot_id"]: each for each in state["promised"]} | new).values():
             # A task that fails for good after its commit fires no outlet, so then the commit is ours to report.
-            if (outcome := task_state(*promise["by"])) in _NEVER_REPORTS:
+            if await outcome(promise) in _NEVER_REPORTS:
                 events.append(promise["event"])
-            elif outcome != "success":
+            elif await outcome(promise) != "success":
                 waiting.append(promise)
-        return events, {"cursor": poll.cursor, "promised": waiting}
+        return events, {"cursor": cursor, "promised": waiting}
+
+
+def _look(
+    to: TableAddress, cursor: str | None, trusts_outlets: bool, broken: Collection[str], table: Table
+) -> tuple[list[Json], str, dict[str, Json]]:
+    """The event if any, the new cursor, and by snapshot id the commits that are left to an outlet: none of `broken`."""
+    from ..consume.watcher import TableEvent
+    from ..spec.row_counts import rows_changed
+
+    promised = {}
+
+    def is_promised(snapshot: Snapshot) -> bool:
+        summary = snapshot.summary
+        task = announcer(summary, to)
+        if task is None or JOB not in summary or RUN_ID not in summary or str(snapshot.id) in broken:
+            return False
+        event = TableEvent(to.table, to.branch, snapshot.id, "").to_json()
+        event |= {"snapshot_count": 1, "operations": [snapshot.operation], "run_ids": [summary[RUN_ID]]}
+        event |= {f"{kind}_rows": count for kind, count in rows_changed([snapshot])._asdict().items()}
+        promised[str(snapshot.id)] = {"by": [summary[JOB], summary[RUN_ID], *task], "event": event}
+        return True
+
+    poll = replace(table.watcher(branch=to.branch), ignore=is_promised if trusts_outlets else None).poll(cursor)
+    return [poll.event.to_json()] if poll.event else [], poll.cursor, promised

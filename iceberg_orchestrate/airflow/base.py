@@ -13,6 +13,7 @@ from .announcements import TableAddress, announce, announcement_label
 from .compat import BaseOperator
 from .connections import DEFAULT_CONN_ID, iceberg_catalog
 from .lineage import operator_lineage
+from .partitions import has_keyed_events
 from .runs import map_index_of, run_of, tries_of
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ class CommitOperator(TableOperator):
         reporters: list[tuple[str, Any, int]] = [(branch, self, map_index_of(context))]
         reporters += [(vars(task)["into"], task, -1) for task in later if getattr(task, "publishes", False)]
         announcers: dict[TableAddress, tuple[str, int]] = {}
-        for table, (into, task, index) in itertools.product(tables, reporters):
+        for table, (into, task, index) in itertools.product(tables, () if has_keyed_events(context) else reporters):
             if (address := TableAddress(self.iceberg_conn_id, table, into)).is_among(task.outlets):
                 announcers.setdefault(address, (task.task_id, index))
         run = run_of(context, partition=partition, labels={**announcement_label(announcers), **(labels or {})})

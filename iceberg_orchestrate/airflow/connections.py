@@ -22,20 +22,27 @@ _UNSUPPORTED_EXTRAS = ("assume_role_method", "managed_identity_client_id", "work
 
 def iceberg_catalog(iceberg_conn_id: str = DEFAULT_CONN_ID) -> Catalog:
     """The catalog of a connection. Call it inside a task, not while a DAG is parsed."""
+    return open_catalog(iceberg_conn_id, connection_properties(iceberg_conn_id))
+
+
+def connection_properties(conn_id: str) -> dict[str, Any] | None:
+    """None stands for the default catalog."""
+    if (connection := find_connection(conn_id)) is not None:
+        return _catalog_properties(connection)
+    if conn_id != DEFAULT_CONN_ID:
+        raise _missing(conn_id)
+    _require_really_missing()
+    return None
+
+
+def open_catalog(conn_id: str, properties: Mapping[str, Any] | None) -> Catalog:
     from ..api.catalog import load_catalog
     from ..api.settings import properties_of
 
-    if (connection := find_connection(iceberg_conn_id)) is not None:
-        properties = _catalog_properties(connection)
-        _mask_secrets(properties)
-        catalog = load_catalog(iceberg_conn_id, **properties)
-    elif iceberg_conn_id == DEFAULT_CONN_ID:
-        _require_really_missing()
-        catalog = load_catalog()
-    else:
-        raise _missing(iceberg_conn_id)
+    _mask_secrets(properties or {})
+    catalog = load_catalog() if properties is None else load_catalog(conn_id, **properties)
     _mask_secrets(properties_of(catalog))  # the environment and .pyiceberg.yaml may have added some
-    if connection is None:
+    if properties is None:
         from ..storage.redaction import redact
 
         settings = properties_of(catalog)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .base import STEP_ARGUMENT
-from .compat import DecoratedOperator, task_decorator_factory
+from .compat import AIRFLOW_VERSION, DecoratedOperator, task_decorator_factory
 from .write import IcebergWriteOperator
 
 
@@ -17,6 +17,8 @@ class IcebergDecoratedOperator(DecoratedOperator, IcebergWriteOperator):  # type
         name for name in IcebergWriteOperator.template_fields if not name.startswith(("source", "read_", "sql"))
     )
     template_ext: Sequence[str] = ()  # an argument that ends in .sql is only a name
+    if AIRFLOW_VERSION == (3, 0):
+        xcom_push = None  # its DecoratedOperator reads this after the task's work, and does nothing with it
 
     def __init__(
         self,

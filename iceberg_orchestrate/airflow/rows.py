@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import IcebergError, InvalidArgument
 from .base import MAIN, CommitOperator, TableOperator, as_flag, as_names, bound_filter
+from .compat import templatable
 from .lineage import operator_lineage
 from .notes import Note
 
@@ -76,7 +77,7 @@ class IcebergExportOperator(TableOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.path, self.format, self.overwrite = path, format, overwrite
+        self.path, self.format, self.overwrite = templatable(path), format, overwrite
         self.where, self.parameters, self.columns = where, parameters, columns
         self.snapshot_id, self.ref, self.as_of = snapshot_id, ref, as_of
         self._read: list[TableVersion] = []

@@ -9,7 +9,8 @@ from typing import Any
 
 from ..errors import InvalidArgument
 from ..run import Run
-from .compat import start_times
+from .compat import log_url, start_times
+from .partitions import partition_key, partition_window
 
 ORCHESTRATOR = "airflow"
 
@@ -50,17 +51,19 @@ def run_of(context: Any, *, partition: str | None = None, labels: Mapping[str, s
     """Its key is the DAG, the run, the task and the map index, whatever the partition."""
     ti, index = context["ti"], map_index_of(context)
     step = ti.task_id if index < 0 else f"{ti.task_id}[{index}]"
-    run = Run(ti.run_id, orchestrator=ORCHESTRATOR, job=ti.dag_id, step=step, url=getattr(ti, "log_url", None))
-    return replace(run, key=run.write_key, partition=context.get("partition_key") or partition, labels=labels or {})
+    run = Run(ti.run_id, orchestrator=ORCHESTRATOR, job=ti.dag_id, step=step, url=log_url(ti))
+    return replace(run, key=run.write_key, partition=partition_key(context) or partition, labels=labels or {})
 
 
 def data_interval(context: Any) -> tuple[datetime, datetime]:
-    """In the DAG's time zone, so that a date column is matched with the DAG's own days."""
+    """In the DAG's time zone, so that a date column is matched with the DAG's own days. Or its partition's."""
     start, end = context.get("data_interval_start"), context.get("data_interval_end")
     if start is None or end is None or start == end:
+        if key := partition_key(context):
+            return partition_window(context, key)
         raise InvalidArgument(
-            "time_column needs a run with a data interval, and this one has none. Schedule the DAG with "
-            "CronDataIntervalTimetable or DeltaDataIntervalTimetable (a plain cron string gives no interval in "
+            "time_column needs a run with a data interval or a partition, and this one has neither. Schedule the DAG "
+            "with CronDataIntervalTimetable or DeltaDataIntervalTimetable (a plain cron string gives no interval in "
             "Airflow 3), and give a manual run a logical date; or name the rows with where=."
         )
     zone = context["dag"].timezone

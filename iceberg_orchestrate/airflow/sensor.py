@@ -14,6 +14,7 @@ from ..spec.expressions import Expression
 from .base import MAIN, UI_COLOR, bound_filter, push_snapshot_id
 from .compat import BaseSensorOperator, PokeReturnValue, configuration
 from .connections import DEFAULT_CONN_ID, iceberg_catalog
+from .polling import Poller
 from .runs import data_interval
 
 if TYPE_CHECKING:
@@ -120,14 +121,13 @@ class IcebergSnapshotTrigger(BaseTrigger):
         return f"{__name__}.{type(self).__name__}", {name: getattr(self, name) for name in names}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        table: Table | None = None
+        poller = Poller(self.iceberg_conn_id, self.table, self.poll_interval)
         while True:
             try:
-                table = table or (await asyncio.to_thread(iceberg_catalog, self.iceberg_conn_id)).table(self.table)
-                found = await asyncio.to_thread(_look, table, self.wanted)
+                found = await poller.poll(lambda table: _look(table, self.wanted))
             except (errors.CatalogError, errors.StorageError) as error:  # an outage should not end a long wait
                 self.log.warning("Looking at %s failed, and will be tried again: %s", self.table, error)
-                table, found = None, None
+                found = None
             except errors.IcebergError as error:
                 found = {"error": type(error).__name__, "message": str(error)}
             if found is not None:

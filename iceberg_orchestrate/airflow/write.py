@@ -13,7 +13,7 @@ from ..run import MATCH_OUTSIDE, MODES, ON_RERUN, READS, Run
 from ..wording import in_the_words_of
 from . import mapped
 from .base import MAIN, STEP_ARGUMENT, CommitOperator, TableOperator, as_flag, bound_filter, spelled
-from .compat import AirflowSkipException
+from .compat import AirflowSkipException, templatable
 from .connections import iceberg_catalog
 from .runs import data_interval, map_index_of
 
@@ -98,7 +98,7 @@ class IcebergWriteOperator(CommitOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.source, self.read_options, self.if_no_files = source, read_options, if_no_files
+        self.source, self.read_options, self.if_no_files = templatable(source), read_options, if_no_files
         self.sql, self.sql_conn_id, self.sql_parameters, self.chunk_rows = sql, sql_conn_id, sql_parameters, chunk_rows
         self.python_callable, self.op_args, self.op_kwargs = python_callable, op_args or (), op_kwargs or {}
         self.consumes, self.consumer, self.reads = consumes, consumer, reads

@@ -26,6 +26,13 @@ def checks_in(*modules):
     ]
 
 
+def python_of(version):
+    """The interpreter of another Airflow's environment."""
+    path = ROOT / f".engines/airflow-{version}/bin/python"
+    assert path.exists(), f"{path} is missing. Run tests/engines/airflow_tests/environments.sh {version}"
+    return path
+
+
 def run_pytest(python, folder, arguments, variables=None, **options):
     (folder / "dags").mkdir()
     settings = environment(folder / "airflow", folder / "dags") | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}

@@ -12,7 +12,13 @@ from airflow.triggers.shared_stream import SharedStreamManager
 from airflow.utils.session import create_session
 
 from iceberg_orchestrate import CatalogError, InvalidArgument
-from iceberg_orchestrate.airflow import IcebergPublishOperator, IcebergWriteOperator, asset_trigger, iceberg_asset
+from iceberg_orchestrate.airflow import (
+    IcebergPublishOperator,
+    IcebergWriteOperator,
+    asset_trigger,
+    iceberg_asset,
+    polling,
+)
 from tests.airflow_tests.inside.harness import dies_on_try, new_dag, run
 
 IDS = pa.schema([("id", pa.int64())])
@@ -27,12 +33,15 @@ class Store(dict):
 @pytest.fixture
 def triggerer(monkeypatch):
     """Each call is one life of a triggerer: it runs the watcher for a few polls, and returns the events."""
-    store, polls, poll = Store(), [], asset_trigger._Commits._poll
+    store, polls, poll, look = Store(), [], asset_trigger._Commits._poll, asset_trigger._look
 
     def counted(commits, state):
-        assert threading.current_thread() is not threading.main_thread()
         polls.append(state)
         return poll(commits, state)
+
+    def in_a_thread(*arguments):
+        assert threading.current_thread() is not threading.main_thread()
+        return look(*arguments)
 
     def state_in_database(dag_id, run_id, task_id, map_index):
         with create_session() as session:
@@ -42,6 +51,7 @@ def triggerer(monkeypatch):
     monkeypatch.setattr(asset_trigger, "asset_store", lambda name: store)
     monkeypatch.setattr(asset_trigger, "task_state", state_in_database)
     monkeypatch.setattr(asset_trigger._Commits, "_poll", counted)
+    monkeypatch.setattr(asset_trigger, "_look", in_a_thread)
 
     async def live(events_are_stored):
         (watcher,) = iceberg_asset("db.t", poll_interval=0.01).watchers
@@ -103,12 +113,12 @@ def test_an_outage_does_not_stop_the_watcher(catalog, triggerer, monkeypatch):
     catalog.create_table("db.t", IDS).append([{"id": 1}])
     failures = [CatalogError("down")]
 
-    def flaky(conn_id):
+    def flaky(conn_id, properties):
         if failures:
             raise failures.pop()
         return catalog
 
-    monkeypatch.setattr(asset_trigger, "iceberg_catalog", flaky)
+    monkeypatch.setattr(polling, "open_catalog", flaky)
     assert len(triggerer()) == 1
     assert not failures
 
@@ -145,14 +155,10 @@ def test_each_commit_of_ours_is_reported_once(catalog, triggerer):
     assert triggerer() == []
 
 
-def test_the_trigger_also_runs_without_a_shared_stream(catalog):
-    table = catalog.create_table("db.t", IDS)
-    table.append([{"id": 1}])
-
-    async def two_events():
-        events = iceberg_asset("db.t", poll_interval=0.01).watchers[0].trigger.run()
-        first = await anext(events)
-        table.append([{"id": 2}, {"id": 3}])
-        return [event.payload["added_rows"] for event in (first, await anext(events))]
-
-    assert asyncio.run(two_events()) == [1, 2]
+def test_commits_that_no_outlet_will_report_share_an_event(catalog, triggerer):
+    with new_dag() as dag:
+        options = {"python_callable": lambda: [{"id": 1}], "outlets": [iceberg_asset("db.t")]}
+        for task_id, dying in {"first": [1], "second": [1], "healthy": []}.items():
+            IcebergWriteOperator(task_id=task_id, table="db.t", post_execute=dies_on_try(*dying), **options)
+    run(dag)
+    assert [event["snapshot_count"] for event in triggerer()] == [2]

@@ -8,11 +8,13 @@ from airflow.secrets.environment_variables import EnvironmentVariablesBackend
 
 from iceberg_orchestrate import ConfigurationError, UnsupportedFeature, load_catalog
 from iceberg_orchestrate.airflow import IcebergWriteOperator, iceberg_catalog
-from iceberg_orchestrate.airflow.compat import AIRFLOW_3
+from iceberg_orchestrate.airflow.compat import AIRFLOW_3, AIRFLOW_VERSION
 from tests.airflow_tests.inside.harness import judged, new_dag, run
 
-if AIRFLOW_3:
+if AIRFLOW_VERSION >= (3, 1):
     from airflow.sdk._shared.secrets_masker import redact
+elif AIRFLOW_3:
+    from airflow.sdk.execution_time.secrets_masker import redact
 else:
     from airflow.utils.log.secrets_masker import redact
 
@@ -38,7 +40,7 @@ def test_only_the_default_connection_may_be_missing(catalog, lake, connection, c
     assert "AIRFLOW_CONN_LAK" in run(dag).error("typo", ConfigurationError)
     assert judged(load_catalog("lake", **lake).load_table("db.t")) == [1]
     assert not catalog.table_exists("db.t")
-    if AIRFLOW_3:
+    if AIRFLOW_VERSION >= (3, 3):  # the environment that has the official provider
         from airflow.providers.apache.iceberg.hooks.iceberg import IcebergHook
 
         assert IcebergHook("lake").load_table("db.t").scan().to_arrow().to_pylist() == [{"id": 1}]

@@ -11,7 +11,7 @@ from iceberg_orchestrate import AlreadyWritten, ConsumerGap, HistoryExpired, Inv
 from iceberg_orchestrate.airflow import IcebergWriteOperator, iceberg_asset
 from iceberg_orchestrate.airflow.compat import AIRFLOW_3, task
 from iceberg_orchestrate.commit.loop import commit
-from tests.airflow_tests.inside.harness import dies_on_try, judged, new_dag, run
+from tests.airflow_tests.inside.harness import HAS_STATE_STORES, dies_on_try, judged, new_dag, run
 from tests.support import NOW, snapshots_of
 
 if AIRFLOW_3:
@@ -75,7 +75,7 @@ def test_a_retry_or_a_clear_does_not_guess_once_its_snapshot_is_expired(catalog,
     done.error("load", HistoryExpired)
     if record_is_lost:
         with create_session() as session:
-            records = "task_state_store" if AIRFLOW_3 else "task_instance_history"
+            records = "task_state_store" if HAS_STATE_STORES else "task_instance_history"
             session.execute(text(f"DELETE FROM {records} WHERE dag_id = :id"), {"id": dag.dag_id})
     done.clear("load").error("load", HistoryExpired)
     assert judged(table) == [0, 0, 0, 0, 1, 7]

@@ -8,12 +8,12 @@ import pytest
 
 from iceberg_orchestrate import HistoryExpired, InvalidArgument, InvalidFilter, Run, UnknownColumn, col
 from iceberg_orchestrate.airflow import IcebergSnapshotSensor, sensor
-from iceberg_orchestrate.airflow.compat import AIRFLOW_3
+from iceberg_orchestrate.airflow.compat import AIRFLOW_VERSION
 from iceberg_orchestrate.steps.waiting import Awaited
 from tests.airflow_tests.inside.harness import new_dag, run
 from tests.support import NOW
 
-if AIRFLOW_3:
+if AIRFLOW_VERSION >= (3, 2):
     from airflow.sdk import CronDataIntervalTimetable
 else:
     from airflow.timetables.interval import CronDataIntervalTimetable

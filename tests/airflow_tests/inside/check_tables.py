@@ -18,7 +18,7 @@ from iceberg_orchestrate.airflow import (
 )
 from iceberg_orchestrate.airflow.compat import AIRFLOW_3
 from iceberg_orchestrate.airflow.notes import Note
-from tests.airflow_tests.inside.harness import dies_on_try, judged, new_dag, run
+from tests.airflow_tests.inside.harness import HAS_STATE_STORES, dies_on_try, judged, new_dag, run
 from tests.support import metadata_of, rows, snapshots_of
 
 if AIRFLOW_3:
@@ -84,7 +84,7 @@ def test_a_retry_does_not_turn_a_mistake_into_a_success(catalog, tmp_path):
         IcebergCreateTableOperator(task_id="create", table="db.t", schema=table.schema, retries=1)
         IcebergAlterTableOperator(task_id="alter", table="db.t", drop_columns="typo", retries=1)
         IcebergRenameTableOperator(task_id="rename", table="db.typo", new_name="db.t", retries=1)
-        IcebergDropTableOperator(task_id="drop", table="db.typo", retries=int(AIRFLOW_3))
+        IcebergDropTableOperator(task_id="drop", table="db.typo", retries=int(HAS_STATE_STORES))
         IcebergExportOperator(task_id="export", table="db.t", path=str(tmp_path / "a.csv"), retries=1)
     done = run(dag)
     assert "if_not_exists=True" in done.error("create", AlreadyExists)
@@ -95,7 +95,7 @@ def test_a_retry_does_not_turn_a_mistake_into_a_success(catalog, tmp_path):
     assert (judged(table), (tmp_path / "a.csv").read_text()) == ([1], "precious")
 
 
-@pytest.mark.parametrize("has_store", [True, False] if AIRFLOW_3 else [False])
+@pytest.mark.parametrize("has_store", [True, False] if HAS_STATE_STORES else [False])
 def test_a_retried_drop_or_export_spares_what_came_since(catalog, tmp_path, monkeypatch, has_store):
     if not has_store:  # as on an older Airflow
         monkeypatch.setattr(Note, "is_kept", False)

@@ -21,17 +21,20 @@ from iceberg_orchestrate import (
     col,
 )
 from iceberg_orchestrate.airflow import IcebergWriteOperator, iceberg_asset
-from iceberg_orchestrate.airflow.compat import AIRFLOW_3, task
+from iceberg_orchestrate.airflow.compat import AIRFLOW_3, AIRFLOW_VERSION, task
 from tests.airflow_tests.inside.harness import judged, new_dag, run
 from tests.support import snapshots_of
 
+if AIRFLOW_VERSION >= (3, 2):
+    from airflow.sdk import CronDataIntervalTimetable
+else:
+    from airflow.timetables.interval import CronDataIntervalTimetable
 if AIRFLOW_3:
-    from airflow.sdk import CronDataIntervalTimetable, ObjectStoragePath
+    from airflow.sdk import ObjectStoragePath
     from airflow.sdk.io import attach
 else:
     from airflow.io.path import ObjectStoragePath
     from airflow.io.store import attach
-    from airflow.timetables.interval import CronDataIntervalTimetable
 
 NEW_YORK = "America/New_York"
 
@@ -278,7 +281,7 @@ def test_openlineage_gets_the_dataset_its_schema_version_and_statistics(catalog)
     found = []
 
     def extract(context, result=None):
-        extractor = ExtractorManager().get_extractor_class(context["task"])(context["task"])
+        extractor = ExtractorManager().get_extractor_class(context["ti"].task)(context["ti"].task)
         found.append(extractor.extract_on_complete(context["ti"]))
 
     with new_dag() as dag:

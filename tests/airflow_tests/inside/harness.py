@@ -1,5 +1,6 @@
-"""A pytest plugin: real Airflow in this process, 3 or 2.11, driven by `dag.test()`."""
+"""A pytest plugin: real Airflow in this process, 2.10 or later, driven by `dag.test()`."""
 
+import functools
 import gc
 import itertools
 import json
@@ -16,18 +17,27 @@ from airflow.models.taskinstance import clear_task_instances
 from airflow.utils.db import upgradedb
 from airflow.utils.session import create_session
 
-from iceberg_orchestrate.airflow.compat import AIRFLOW_3, DAG
+from iceberg_orchestrate.airflow.compat import AIRFLOW_3, AIRFLOW_VERSION, DAG
 from tests.support import duckdb_query, rows
 
 if AIRFLOW_3:
     from airflow.dag_processing.bundles.manager import DagBundlesManager
-    from airflow.dag_processing.dagbag import DagBag, sync_bag_to_db
     from airflow.models.asset import AssetEvent
     from airflow.models.xcom import XComModel
 else:
     from airflow.models.dataset import DatasetEvent as AssetEvent
     from airflow.models.xcom import XCom as XComModel
 
+if AIRFLOW_VERSION >= (3, 2):
+    from airflow.dag_processing.dagbag import DagBag, sync_bag_to_db
+elif AIRFLOW_VERSION == (3, 1):
+    from airflow.models.dagbag import DagBag, sync_bag_to_db
+elif AIRFLOW_3:
+    from airflow.models.dagbag import DagBag
+
+    sync_bag_to_db = DagBag.sync_to_db
+
+HAS_STATE_STORES = AIRFLOW_VERSION >= (3, 3)
 FOLDER = Path(os.environ["AIRFLOW__CORE__DAGS_FOLDER"])
 _numbers = itertools.count()
 _errors = {}
@@ -38,7 +48,31 @@ def airflow_database():
     gc.set_threshold(200_000)  # Airflow keeps millions of objects, and walking them is a third of the time
     upgradedb()
     if AIRFLOW_3:
+        from airflow.sdk.execution_time import supervisor
+
         DagBundlesManager().sync_bundles_to_db()
+        # Before 3.3, `dag.test()` spends a second or two on a new one for every task.
+        supervisor.in_process_api_server = functools.cache(supervisor.in_process_api_server)
+
+
+@pytest.fixture(autouse=True)
+def gaps_of_airflow_3_0(monkeypatch):
+    """It does not tell a failure callback what was raised, and its `dag.test()` leaves a sensor's start as text."""
+    if AIRFLOW_VERSION == (3, 0):
+        from airflow.sdk.execution_time import task_runner
+
+        first_poke = task_runner.RuntimeTaskInstance.get_first_reschedule_date
+
+        def parsed(ti, context):
+            return (start := first_poke(ti, context)) and datetime.fromisoformat(str(start))
+
+        monkeypatch.setattr(task_runner.RuntimeTaskInstance, "get_first_reschedule_date", parsed)
+        finalize = task_runner.finalize
+
+        def with_exception(ti, state, context, log, error):
+            finalize(ti, state, {**context, "exception": error}, log, error)
+
+        monkeypatch.setattr(task_runner, "finalize", with_exception)
 
 
 @pytest.fixture(autouse=True)
@@ -143,7 +177,7 @@ class Outcome:
             session.commit()
             return dag_run
 
-        maker = "dagrun.get_or_create_dagrun" if AIRFLOW_3 else "dag._get_or_create_dagrun"
+        maker = "dagrun.get_or_create_dagrun" if AIRFLOW_VERSION >= (3, 1) else "dag._get_or_create_dagrun"
         with mock.patch(f"airflow.models.{maker}", same_run):
             self.dag.test()
         return self
