@@ -30,7 +30,15 @@ SERVERS = {
 class Deployment:
     """Use it in a `with` block. Each server logs to a file of its name in `home`."""
 
-    def __init__(self, home: Path, port: int, dags: Path = DAGS, settings: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        home: Path,
+        port: int,
+        dags: Path = DAGS,
+        settings: Mapping[str, str] | None = None,
+        python: Path = Path(sys.executable),
+    ) -> None:
+        self._python = python
         self.home, self.port, self.url = home, port, f"http://127.0.0.1:{port}"
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self._variables = environment(home, dags) | {
@@ -76,7 +84,7 @@ class Deployment:
             self.kill(name)
 
     def start(self, name: str, *arguments: str) -> subprocess.Popen[bytes]:
-        command = [sys.executable, "-m", "airflow", name, *arguments, *SERVERS.get(name, [])]
+        command = [str(self._python), "-m", "airflow", name, *arguments, *SERVERS.get(name, [])]
         with (self.home / f"{name}.log").open("a") as log:
             process = subprocess.Popen(command, env=self._variables, stdout=log, stderr=log, start_new_session=True)
         self._processes[name] = process

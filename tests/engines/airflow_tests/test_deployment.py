@@ -1,67 +1,23 @@
 """A real API server, DAG processor, scheduler and triggerer. The tests share them, and run in order."""
 
-import contextlib
 import json
 import shutil
-import sqlite3
-import time
 from pathlib import Path
 
-import httpx
 import pyarrow as pa
 import pytest
 
 from examples.airflow_home import DAGS
 from examples.airflow_servers import Deployment
 from iceberg_orchestrate import load_catalog
+from tests.engines.airflow_tests.running import FINISHED, RunningAirflow
 from tests.engines.servers import ACCESS_KEY, REGION, SECRET_KEY, free_port, minio
-from tests.support import duckdb_query, pyiceberg_catalog, rows
+from tests.support import duckdb_query, rows
 
 IDS = pa.schema([("id", pa.int64())])
-FINISHED = ("success", "failed")
 
 
-class Airflow:
-    def __init__(self, servers, catalog):
-        self.servers, self.catalog = servers, catalog
-        self.client = httpx.Client(base_url=f"{servers.url}/api/v2", timeout=120, trust_env=False)
-        token = self.client.get(f"{servers.url}/auth/token").json()["access_token"]
-        self.client.headers["Authorization"] = f"Bearer {token}"
-
-    def call(self, method, path, body=None, **query):
-        response = self.client.request(method, path, json=body, params=query)
-        assert response.is_success, response.text
-        return response.json()
-
-    def until(self, what, holds):
-        deadline = time.monotonic() + 420
-        while not holds():
-            self.servers.require_running()
-            assert time.monotonic() < deadline, f"Never saw that {what}. The logs are in {self.servers.home}"
-            time.sleep(1)
-
-    def trigger(self, dag_id):
-        self.call("POST", f"/dags/{dag_id}/dagRuns", {"dag_run_id": "manual", "logical_date": None})
-
-    def runs(self, dag_id):
-        return [run["state"] for run in self.call("GET", f"/dags/{dag_id}/dagRuns")["dag_runs"]]
-
-    def tasks(self, dag_id):
-        found = self.call("GET", f"/dags/{dag_id}/dagRuns/manual/taskInstances")["task_instances"]
-        return {ti["task_id"]: (ti["state"], ti["try_number"]) for ti in found}
-
-    def finish(self, dag_id):
-        self.until(f"{dag_id} ended", lambda: self.runs(dag_id)[0] in FINISHED)
-        return self.tasks(dag_id)
-
-    def events(self):
-        found = self.call("GET", "/assets/events", order_by="timestamp", limit=100)["asset_events"]
-        return [event["extra"] for event in found if event["name"] == "db.events"]
-
-    def query(self, sql):
-        with contextlib.closing(sqlite3.connect(self.servers.home / "airflow.db", timeout=60)) as database:
-            return database.execute(sql).fetchall()
-
+class Airflow(RunningAirflow):
     def settle(self):
         """Until the watcher has stored all that it will say of db.events, and every run that it caused has ended."""
         head = str(self.catalog.load_table("db.events").snapshot().id)
@@ -79,12 +35,6 @@ class Airflow:
         assert set(self.runs("follow")) == {"success"}
         assert self.ids("db.copy") == self.ids("db.events")
         return len(self.events()), len(self.runs("follow"))
-
-    def ids(self, name):
-        return rows(duckdb_query(self.catalog.load_table(name), "SELECT id FROM t"))
-
-    def outsider_appends(self, name, number):
-        pyiceberg_catalog(self.catalog).load_table(name).append(pa.table({"id": [number]}))
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""Airflow 2.11, in the environment that install.sh builds. It gets the same checks as Airflow 3."""
+"""The Airflows that most managed services run, under their pins. They get the same checks as the newest."""
 
 import json
 import subprocess
@@ -6,13 +6,9 @@ import subprocess
 import pytest
 
 from examples.airflow_home import environment
-from tests.airflow_tests.launch import ROOT, Outcomes, checks_in
-from tests.engines.servers import postgres
+from tests.airflow_tests.launch import python_of
+from tests.engines.airflow_tests.versions import checks_of, outcomes_by_version
 from tests.support import duckdb_query, rows
-
-MODULES = [
-    f"check_{name}" for name in ("write", "once", "sensor", "upkeep", "tables", "steps", "connections", "postgres")
-]
 
 DAG_FILE = """
 import os, signal
@@ -33,25 +29,17 @@ with DAG("load", schedule="@daily", start_date=datetime(2026, 1, 1)):
 
 
 @pytest.fixture(scope="module")
-def python():
-    path = ROOT / ".engines/airflow2/bin/python"
-    assert path.exists(), f"{path} is missing. Run tests/engines/airflow_tests/install.sh."
-    return path
+def outcomes(tmp_path_factory):
+    return outcomes_by_version(tmp_path_factory)
 
 
-@pytest.fixture(scope="module")
-def outcomes(python, tmp_path_factory):
-    with postgres() as uri:
-        variables = {"AIRFLOW_CONN_POSTGRES": "postgres://" + uri.partition("://")[2]}
-        return Outcomes(python, tmp_path_factory.mktemp("airflow2"), MODULES, variables)
+@pytest.mark.parametrize(("version", "check"), checks_of("2.11.0", "3.0.6"))
+def test_in_airflow(outcomes, version, check):
+    outcomes(version).require_passed(check)
 
 
-@pytest.mark.parametrize("check", checks_in(*MODULES))
-def test_in_airflow_2(outcomes, check):
-    outcomes.require_passed(check)
-
-
-def test_a_worker_that_is_killed_after_its_commit_leaves_one_copy(python, catalog, tmp_path):
+def test_an_airflow_2_worker_that_is_killed_after_its_commit_leaves_one_copy(catalog, tmp_path):
+    python = python_of("2.11.0")
     (tmp_path / "dags").mkdir()
     (tmp_path / "dags/load.py").write_text(DAG_FILE)
     variables = environment(tmp_path / "airflow", tmp_path / "dags")
