@@ -27,6 +27,7 @@ from ..spec.metadata import FORMAT_VERSIONS, MAIN, as_properties, require_types_
 from ..spec.partitioning import as_list, build_sort_order, build_spec
 from ..storage.locations import absolute_location
 from ..storage.redaction import redact
+from ..storage.state import TableState
 from .table import Consumed, Table
 from .transaction import Audit, CatalogTransaction
 
@@ -75,6 +76,15 @@ def new_table(
     require_types_supported(columns, version)
     spec, order = build_spec(as_list(partition_by), columns), build_sort_order(as_list(sort_by), columns)
     return NewTable(columns, spec, order, settings, version, location)
+
+
+def _may_delete(state: TableState, location: str) -> bool:
+    """Of the servers that take on a purge, some delete nothing, and some allow no client to. One file tells which."""
+    try:
+        state.storage.delete(location)
+    except IcebergError:
+        return False
+    return True
 
 
 class Catalog:
@@ -159,8 +169,11 @@ class Catalog:
             state = self._backend.load_table(identifier)
         if purge and state:
             require_gc(state, "purging")
-        files = every_file(state, missing_ok=True) if purge and state else ()
-        self._backend.drop_table(identifier)
+        files = every_file(state, missing_ok=True) if purge and state else []
+        if not purge:
+            self._backend.drop_table(identifier)
+        elif self._backend.drop_for_purge(identifier) and state and not _may_delete(state, files[0]):
+            files = []
         if state:
             leases.end_leases(self._backend, state)
             state.storage.delete_all(files)

@@ -132,6 +132,11 @@ class Backend(ABC):
     def drop_table(self, identifier: Identifier) -> None:
         """Remove the table from the catalog, and leave its data files."""
 
+    def drop_for_purge(self, identifier: Identifier) -> bool:
+        """The same, before the caller deletes its files. True if the catalog has promised to delete them itself."""
+        self.drop_table(identifier)
+        return False
+
     @abstractmethod
     def list_tables(self, namespace: Identifier) -> list[Identifier]:
         """The tables right inside a namespace. Raises NoSuchNamespace."""

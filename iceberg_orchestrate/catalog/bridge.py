@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+
+import orjson
 
 from ..errors import (
     AlreadyExists,
@@ -17,6 +22,7 @@ from ..errors import (
     ConfigurationError,
     IcebergError,
     MissingExtra,
+    NoSuchTable,
     UnsupportedFeature,
     import_extra,
 )
@@ -27,11 +33,18 @@ from ..storage.redaction import raise_alone, redact
 from ..storage.state import TableState
 from .base import Backend, Identifier, NewTable, dotted
 from .bridge_io import StorageIO, storage_for
+from .refusals import Busy, Refused
+from .rest_access import Grant, TableAccess
+from .rest_commits import one_removal_each
 from .succession import unlogged
 
 _NEWEST_WRITABLE_VERSION = 2
 _READ_ONLY = ("dynamodb", "bigquery")
 _NESTED = ("auth.", "ssl.")  # PyIceberg wants these properties as nested dicts
+_VENDED = ("s3.", "client.", "gcs.", "adls.")
+# Hive grants its lock in the order of asking, so one waiter that sleeps through its turn holds up all behind it.
+_HIVE_DEFAULTS = {"lock-check-min-wait-time": "0.05", "lock-check-max-wait-time": "0.05", "lock-check-retries": "2000"}
+_SECONDS_BETWEEN_LOCK_WARNINGS = 10
 
 
 class BridgeBackend(Backend):
@@ -54,26 +67,43 @@ class BridgeBackend(Backend):
         protocol = import_extra("pyiceberg.table", "bridge").CommitTableRequest
         name = {"namespace": base.identifier[:-1], "name": base.identifier[-1]}
         with self._catalog(base.identifier) as catalog:
-            request = protocol.model_validate({"identifier": name, "requirements": requirements, "updates": updates})
+            checked_here = isinstance(catalog, import_extra("pyiceberg.catalog", "bridge").MetastoreCatalog)
+            sent = updates if checked_here else one_removal_each(updates)
+            request = protocol.model_validate({"identifier": name, "requirements": requirements, "updates": sent})
             table = catalog.load_table(base.identifier)
         if table.metadata_location != base.metadata_location:
             raise self.lost_race(base)
         with self._catalog(base.identifier, changes=True) as catalog:
-            checked_here = isinstance(catalog, import_extra("pyiceberg.catalog", "bridge").MetastoreCatalog)
             required = (_Unchanged(table.metadata, self.lost_race(base)),) if checked_here else request.requirements
             try:
                 location = catalog.commit_table(table, required, request.updates).metadata_location
-            except (self._errors.CommitFailedException, ValueError):
+            except (self._errors.CommitFailedException, ValueError) as error:
                 # Both are raised for a lost race, and for refusals that no further attempt would overcome.
-                if catalog.load_table(base.identifier).metadata_location == base.metadata_location:
+                if catalog.load_table(base.identifier).metadata_location != base.metadata_location:
+                    raise_alone(self.lost_race(base))
+                if isinstance(error, ValueError):
                     raise
-                raise_alone(self.lost_race(base))
+                raise_alone(self._not_taken(base, error))
         try:
             metadata = read_metadata(base.storage, location)
         except IcebergError as error:  # which would promise that nothing was applied
             raise CommitUnknown(str(error)) from None
         base.storage.delete_all(unlogged(base, metadata))
         return TableState(base.identifier, metadata, location, base.storage)
+
+    def _not_taken(self, base: TableState, error: Exception) -> IcebergError:
+        said = redact(error, self.properties).rstrip(".")
+        if isinstance(error.__cause__, self._errors.WaitingForLockException):
+            return Busy(
+                f"Another client holds the metastore's lock on {base.name} ({said}), and nothing was written. Try "
+                "again; if that client is gone, release its lock in the metastore."
+            )
+        return Refused(
+            f"Catalog {self.name!r} refused the commit to {base.name}, which no other writer had changed ({said}). "
+            "Nothing was written. Check its properties and permissions.",
+            words=said,
+            may_pass=True,
+        )
 
     def create_table(self, identifier: Identifier, table: NewTable) -> TableState:
         _require_writable_version(table.format_version)
@@ -138,8 +168,24 @@ class BridgeBackend(Backend):
 
     def _state(self, identifier: Identifier, table: Any) -> TableState:
         """Our own reading of the file, with whatever storage settings the catalog gave PyIceberg."""
-        storage = storage_for(table.io.properties)
+        storage, grant = storage_for(table.io.properties), self._grant(table)
+        if grant.config:
+            storage = replace(storage, vended=TableAccess(grant, partial(self._renew, identifier)))
         return TableState(identifier, read_metadata(storage, table.metadata_location), table.metadata_location, storage)
+
+    def _grant(self, table: Any) -> Grant:
+        """PyIceberg mixes what a server vends into the properties that it was given."""
+        found = {key: value for key, value in table.io.properties.items() if key.startswith(_VENDED)}
+        is_vended = any(self.properties.get(key) != value for key, value in found.items())
+        own = {key for key, value in found.items() if self.properties.get(key) == value and "token" in key}
+        return Grant.from_json({"config": {key: found[key] for key in found.keys() - own} if is_vended else {}})
+
+    def _renew(self, identifier: Identifier, old: Grant) -> Grant:
+        try:
+            with self._catalog(identifier) as catalog:
+                return self._grant(catalog.load_table(identifier))
+        except NoSuchTable:  # a purge deletes files after the drop
+            return old
 
     @contextlib.contextmanager
     def _catalog(self, identifier: Identifier, is_table: bool = True, changes: bool = False) -> Iterator[Any]:
@@ -173,14 +219,22 @@ class BridgeBackend(Backend):
             f"Catalog {self.name!r} failed on {dotted(identifier)!r} ({cause}). Check its properties and permissions."
         )
 
+    @property
+    def _is_hive(self) -> bool:
+        return self.properties.get("type", "").lower() == "hive" or self.properties.get("uri", "").startswith("thrift")
+
     def _open(self) -> Any:
         settings: dict[str, Any] = {}
-        for key, value in self.properties.items():
+        for key, value in (_HIVE_DEFAULTS | self.properties if self._is_hive else self.properties).items():
             *parents, last = key.split(".") if key.startswith(_NESTED) else [key]
             inside = settings
             for parent in parents:
                 inside = inside.setdefault(parent, {})
-            inside[last] = value
+            inside[last] = _as_given(value) if parents else value
+        if "py-catalog-impl" in settings:  # PyIceberg refuses both, and Airflow's connections always have a type
+            settings.pop("type", None)
+        if self._is_hive:
+            logging.getLogger("pyiceberg.catalog.hive").addFilter(_LOCK_WARNINGS)
         settings["py-io-impl"] = f"{StorageIO.__module__}.{StorageIO.__name__}"
         try:
             return import_extra("pyiceberg.catalog", "bridge").load_catalog(self.name, **settings)
@@ -212,6 +266,29 @@ class _Session:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.catalog: Any = None
+
+
+class _LockWarnings(logging.Filter):
+    """PyIceberg warns at each look at the lock, which is twenty times a second."""
+
+    _last = float("-inf")
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if not str(record.msg).startswith("Wait on lock"):
+            return True
+        is_due = time.monotonic() - self._last >= _SECONDS_BETWEEN_LOCK_WARNINGS
+        self._last = time.monotonic() if is_due else self._last
+        return is_due
+
+
+_LOCK_WARNINGS = _LockWarnings()
+
+
+def _as_given(value: str) -> Any:
+    """Properties hold a list as its JSON."""
+    with contextlib.suppress(ValueError):
+        return orjson.loads(value) if value.startswith("[") else value
+    return value
 
 
 def _require_writable_version(format_version: int) -> None:

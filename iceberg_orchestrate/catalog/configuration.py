@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import orjson
 import yaml
 
 from ..errors import ConfigurationError, Remedy, Setting, did_you_mean
@@ -15,12 +17,23 @@ from ..spec.metadata import as_properties
 from ..storage.redaction import raise_alone
 from .base import Backend
 
+logger = logging.getLogger("iceberg_orchestrate")
+
 HOME_VARIABLE = "ICEBERG_ORCHESTRATE_HOME"
 DEFAULT_NAME = "default"
 
 # Imported on use: each brings its own client library.
 _BACKENDS = {"sql": "sql.SqlBackend", "rest": "rest.RestBackend", "hadoop": "hadoop.HadoopBackend"}
 _BRIDGED = ("glue", "hive", "dynamodb", "bigquery")
+_JAVA_CLASSES = {
+    "org.apache.iceberg.rest.RESTCatalog": "rest",
+    "org.apache.iceberg.jdbc.JdbcCatalog": "sql",
+    "org.apache.iceberg.hadoop.HadoopCatalog": "hadoop",
+    "org.apache.iceberg.hive.HiveCatalog": "hive",
+    "org.apache.iceberg.aws.glue.GlueCatalog": "glue",
+    "org.apache.iceberg.aws.dynamodb.DynamoDbCatalog": "dynamodb",
+    "org.apache.iceberg.gcp.bigquery.BigQueryMetastoreCatalog": "bigquery",
+}
 _SCHEMES = {"http": "rest", "thrift": "hive", "sqlite": "sql", "postgres": "sql"}
 
 
@@ -31,6 +44,8 @@ def open_backend(name: str | None, given: Mapping[str, Any]) -> Backend:
     configured = {str(key).lower(): value for key, value in (settings.get("catalog") or {}).items()}
     properties = {key.lower(): value for key, value in _flatten(configured.get(name.lower()) or {}).items()}
     properties |= _environment_properties(name) | _flatten(given)
+    if properties.get("catalog-impl") and not properties.keys() & {"type", "py-catalog-impl"}:
+        properties["type"] = _type_of_java_class(name, properties)
     if name == DEFAULT_NAME and not properties.keys() & {"uri", "type", "py-catalog-impl"}:
         properties = _embedded_properties() | properties
     if not properties:
@@ -48,9 +63,26 @@ def open_backend(name: str | None, given: Mapping[str, Any]) -> Backend:
     return opened
 
 
+def _implied_type(properties: Mapping[str, str]) -> str:
+    return next((kind for start, kind in _SCHEMES.items() if properties.get("uri", "").startswith(start)), "")
+
+
+def _type_of_java_class(name: str, properties: Mapping[str, str]) -> str:
+    named = properties["catalog-impl"]
+    if named not in _JAVA_CLASSES and (implied := _implied_type(properties)):
+        logger.warning(
+            "Catalog %r is opened as type=%s, by its uri; the Java class %s is not used.", name, implied, named
+        )
+    if kind := _implied_type(properties) or _JAVA_CLASSES.get(named):
+        return kind
+    raise ConfigurationError(
+        f"Catalog {name!r} has catalog-impl={named}, a Java class that Python cannot run. Give the type and uri of a "
+        "catalog that holds the same tables, such as its REST endpoint, or a Python class as py-catalog-impl."
+    )
+
+
 def _backend_path(name: str, properties: Mapping[str, str]) -> str:
-    implied = next((kind for start, kind in _SCHEMES.items() if properties.get("uri", "").startswith(start)), "")
-    kind = properties.get("type", implied).lower()
+    kind = properties.get("type", _implied_type(properties)).lower()
     if kind in _BRIDGED or "py-catalog-impl" in properties:
         return "bridge.BridgeBackend"
     if kind not in _BACKENDS:
@@ -93,6 +125,8 @@ def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     for key, value in settings.items():
         if isinstance(value, Mapping):
             flat |= _flatten(value, f"{prefix}{key}.")
+        elif isinstance(value, list | tuple):
+            flat[f"{prefix}{key}"] = orjson.dumps(value, default=str).decode()
         elif value is not None:
             flat |= as_properties({f"{prefix}{key}": value})
     return flat

@@ -127,7 +127,8 @@ class HadoopBackend(Backend):
             except IcebergError as error:
                 logger.warning("%s", error)
 
-        list(self.storage.overlapped(do, [*([None] if hint else []), *obsolete], self._root))
+        doomed = obsolete if self.storage.may_delete(self._root) else ()
+        list(self.storage.overlapped(do, [*([None] if hint else []), *doomed], self._root))
 
     def _write_hint(self, identifier: Identifier, number: int) -> None:
         location = f"{self._folder(identifier)}/metadata/{VERSION_HINT}"
@@ -182,6 +183,11 @@ class HadoopBackend(Backend):
     def drop_table(self, identifier: Identifier) -> None:
         if not (versions := self._versions(identifier)):
             raise self.no_such_table(identifier)
+        if not self.storage.may_delete(self._root):
+            raise UnsupportedFeature(
+                "A Hadoop catalog drops a table by deleting its metadata, and s3.delete-enabled is false. Nothing was "
+                "changed. Set that property to true."
+            )
         while versions:  # the newest goes last, so that no reader takes an older one for current
             older = [f"{self._folder(identifier)}/metadata/{VERSION_HINT}", *(v.location for v in versions[:-1])]
             list(self.storage.overlapped(self._delete, older, self._root))

@@ -11,8 +11,10 @@ from ..errors import CatalogError, ConfigurationError, IcebergError, Unsupported
 from ..storage.aws import aws_identity, current_keys, default_region, first_of
 from ..storage.filesystems import is_true, number_in
 from ..storage.redaction import raise_alone, redact
+from .cloud_logins import LOGINS
 
-_KINDS = ("none", "noop", "basic", "oauth2", "legacyoauth2", "sigv4")
+_KINDS = ("none", "noop", "basic", "oauth2", "legacyoauth2", "sigv4", *LOGINS)
+_JAVA_CLASSES = {"org.apache.iceberg.gcp.auth.googleauthmanager": "google"}
 _RENEW_SECONDS_EARLY = 300
 
 
@@ -47,11 +49,16 @@ def fixed_authorization(settings: Mapping[str, str]) -> str | None:
             )
         return basic(user, password)
     token = settings.get("token", "").strip()
-    return f"Bearer {token}" if token and kind not in ("none", "noop") else None
+    return f"Bearer {token}" if token and kind not in ("none", "noop", *LOGINS) else None
+
+
+def cloud_of(settings: Mapping[str, str]) -> str | None:
+    """The key in LOGINS, if tokens come from a cloud's own library."""
+    return kind if (kind := _kind(settings)) in LOGINS else None
 
 
 def token_request(settings: Mapping[str, str], root: str) -> TokenRequest | None:
-    if _kind(settings) in ("none", "noop", "basic"):
+    if _kind(settings) in ("none", "noop", "basic", *LOGINS):
         return None
     form, headers = {"grant_type": "client_credentials"}, {}
     nested = {key.removeprefix("auth.oauth2.").replace("_", "-"): v for key, v in settings.items() if "oauth2." in key}
@@ -100,9 +107,9 @@ def sign(settings: Mapping[str, str], method: str, url: str, headers: Mapping[st
 
 def _kind(settings: Mapping[str, str]) -> str:
     kind = (first_of(settings, "auth.type", "rest.auth.type") or "oauth2").lower()
-    if kind not in _KINDS:
+    if (kind := _JAVA_CLASSES.get(kind, kind)) not in _KINDS:
         raise UnsupportedFeature(
-            f"The authentication type {kind!r} is not supported. Use none, basic, oauth2 or sigv4, or go through "
-            "PyIceberg with py-catalog-impl=pyiceberg.catalog.rest.RestCatalog."
+            f"The authentication type {kind!r} is not supported. Use none, basic, oauth2, sigv4, google or entra, "
+            "or go through PyIceberg with py-catalog-impl=pyiceberg.catalog.rest.RestCatalog."
         )
     return kind

@@ -19,19 +19,22 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 import httpx
 import orjson
 
-from ..errors import CatalogError, CommitUnknown, ConfigurationError, IcebergError
+from ..errors import CatalogError, CommitUnknown, ConfigurationError, IcebergError, pass_on_if_interrupt
 from ..spec.metadata import as_properties
 from ..spec.types import Json
-from ..storage.filesystems import number_in
+from ..storage.filesystems import is_true, number_in
 from ..storage.redaction import raise_alone, redact
 from ..version import __version__
 from . import rest_auth
+from .cloud_logins import LOGINS, Login
+from .rest_resending import Resending
 
 logger = logging.getLogger("iceberg_orchestrate")
 
 _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError, httpx.UnsupportedProtocol)
 _SIGN_IN_AGAIN = (401, 419)
 _LONGEST_WAIT_SECONDS = 60
+_JSON = {"content-type": "application/json"}
 _ADVICE = {
     401: "Check the catalog's token or credential.",
     403: "Check what the catalog allows this user to do.",
@@ -75,6 +78,7 @@ class _Connection:
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self.http: httpx.Client | None = None
+        self.login: Login | None = None
 
     def __del__(self) -> None:
         if self.http:
@@ -88,9 +92,10 @@ class RestClient:
         self._name, self._given = name, properties
         self._settings, self._configured = dict(properties), False
         self._endpoints: list[str] | None = None
-        self._root()
+        self._key_lifetime: str | None = None  # of an Idempotency-Key, if the server heeds those
+        self.root()
         self._connections: dict[int, _Connection] = {}
-        self._token: tuple[str, float] | None = None  # from OAuth2, with the time at which to renew it
+        self._token: tuple[str, float] | None = None  # one that expires, with the time at which to renew it
         self._secrets: deque[str] = deque(maxlen=16)  # what has been sent, beyond the properties
 
     @property
@@ -99,18 +104,23 @@ class RestClient:
         with contextlib.nullcontext() if self._configured else self._connection().lock:
             if not self._configured:
                 query = {"warehouse": self._given["warehouse"]} if self._given.get("warehouse") else {}
-                reply = self._signed_in("GET", f"{self._root()}/v1/config{_query_text(query)}", b"", {}, None, True)
+                url = f"{self.root()}/v1/config{_query_text(query)}"
+                reply = self._signed_in("GET", url, b"", {}, None, Resending(is_harmless=True))
                 defaults, overrides = reply.body.get("defaults") or {}, reply.body.get("overrides") or {}
                 if not reply.ok or reply.text or not isinstance(defaults, dict) or not isinstance(overrides, dict):
                     raise self.failure(reply, "give its configuration")
                 self._settings = as_properties(defaults) | dict(self._given) | as_properties(overrides)
+                self._key_lifetime = reply.body.get("idempotency-key-lifetime")
                 self._endpoints, self._configured = reply.body.get("endpoints") or None, True
         return self._settings
 
     def offers(self, endpoint: str) -> bool:
         """For one of those that the protocol assumes of a server which lists none."""
+        return self.lists(endpoint) or self._endpoints is None
+
+    def lists(self, endpoint: str) -> bool:
         _ = self.settings
-        return self._endpoints is None or endpoint in self._endpoints
+        return endpoint in (self._endpoints or ())
 
     def request(
         self,
@@ -121,29 +131,45 @@ class RestClient:
         query: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         token: str | None = None,
-        patient: bool = True,
+        is_commit: bool = False,
     ) -> Reply:
         """`path` is below the prefix, and encoded. `token` is a table's own, to be tried before the catalog's.
 
-        A GET is repeated after any passing failure. Anything else is repeated only when it surely had no effect,
-        and after a 429 only if `patient`. Raises CommitUnknown if such a request got no answer.
+        Raises CommitUnknown if a request that changes something got no answer.
         """
-        prefix = self.settings.get("prefix", "").strip("/")
-        url = "/".join(filter(None, [self._root(), "v1", prefix, path])) + _query_text(query or {})
+        url = self.url(path) + _query_text(query or {})
         content = b"" if body is None else orjson.dumps(body)
-        sent = {**({"content-type": "application/json"} if content else {}), **(headers or {})}
-        return self._signed_in(method, url, content, sent, token, patient)
+        rules = Resending(is_harmless=True) if method == "GET" else Resending.of_change(self._key_lifetime, is_commit)
+        sent = {**(_JSON if content else {}), **rules.headers, **(headers or {})}
+        return self._signed_in(method, url, content, sent, token, rules)
+
+    def ask(self, url: str, body: Json, headers: Mapping[str, str], token: str | None) -> Reply:
+        """A POST that changes nothing, to an address that the catalog has named."""
+        return self._signed_in(
+            "POST", url, orjson.dumps(body), {**_JSON, **headers}, token, Resending(is_harmless=True)
+        )
+
+    def url(self, path: str) -> str:
+        prefix = self.settings.get("prefix", "").strip("/")
+        return "/".join(filter(None, [self.root(), "v1", prefix, path]))
 
     def failure(self, reply: Reply, action: str, changes: bool = False) -> IcebergError:
         """The error for an answer that the caller has no better name for."""
-        said = " ".join(self.redact(reply.message).split())[:500].rstrip(".")
-        answer = f"HTTP {reply.status}{f', {said}' if said else ''}"
+        answer = self.quoted(reply)
         if reply.ok:
             answer += "; that is not what the REST protocol prescribes"
         if changes and (reply.in_doubt or reply.ok):
-            return CommitUnknown(f"Catalog {self._name!r} may have failed to {action} ({answer}). Look, then retry.")
+            return CommitUnknown(
+                f"Catalog {self._name!r} may have failed to {action} ({answer}). Check whether the change was applied "
+                "before retrying."
+            )
         advice = _ADVICE.get(reply.status, "Check the request and the catalog's uri, or see the server's log.")
         return CatalogError(f"Catalog {self._name!r} did not {action} ({answer}). {advice}")
+
+    def quoted(self, reply: Reply) -> str:
+        """The server's own words."""
+        said = " ".join(self.redact(reply.message).split())[:500].rstrip(".")
+        return f"HTTP {reply.status}{f', {said}' if said else ''}"
 
     def redact(self, text: object) -> str:
         return redact(redact(text, self._settings, list(self._secrets)), self._given)
@@ -158,13 +184,13 @@ class RestClient:
         time.sleep(max(0.0, min(seconds, _LONGEST_WAIT_SECONDS)))
 
     def _signed_in(
-        self, method: str, url: str, body: bytes, headers: Mapping[str, str], token: str | None, patient: bool
+        self, method: str, url: str, body: bytes, headers: Mapping[str, str], token: str | None, rules: Resending
     ) -> Reply:
         def send(authorization: str | None) -> Reply:
             if authorization and (secret := authorization.partition(" ")[2]) not in self._secrets:
                 self._secrets.append(secret)
             every = self._headers() | ({"authorization": authorization} if authorization else {}) | dict(headers)
-            return self._send(method, url, body, every, method == "GET", patient, rest_auth.wants_sigv4(self._settings))
+            return self._send(method, url, body, every, rules, rest_auth.wants_sigv4(self._settings))
 
         if token and (reply := send(f"Bearer {token}")).status not in _SIGN_IN_AGAIN:
             return reply
@@ -175,22 +201,44 @@ class RestClient:
 
     def _authorization(self, rejected: str | None = None) -> str | None:
         fixed = rest_auth.fixed_authorization(self._settings)
-        if (grant := rest_auth.token_request(self._settings, self._root())) is None:
+        grant, cloud = rest_auth.token_request(self._settings, self.root()), rest_auth.cloud_of(self._given)
+        if grant is None and cloud is None:
             uri = urlsplit(self._given["uri"])
             return fixed or (uri.username and rest_auth.basic(unquote(uri.username), unquote(uri.password or "")))
         with self._connection().lock:
             if self._token is None and fixed and fixed != rejected:
                 return fixed
             if self._token is None or self._token[0] == rejected or time.time() >= self._token[1]:
-                self._token = self._new_token(grant)
+                self._token = self._new_token(grant) if grant else self._cloud_token(str(cloud))
             return self._token[0]
+
+    def _cloud_token(self, cloud: str) -> tuple[str, float]:
+        """By the user's own properties alone: a server must not choose which of this machine's logins it gets."""
+        connection = self._connection()
+        try:
+            connection.login = connection.login or LOGINS[cloud](self._given)
+            token, end = connection.login()
+        except IcebergError:
+            raise
+        except Exception as error:
+            pass_on_if_interrupt(error)
+            said = " ".join(self.redact(f"{type(error).__name__}: {error}").split())[:1000].rstrip(".")
+            raise_alone(
+                CatalogError(
+                    f"Catalog {self._name!r} got no token from {cloud.title()} ({said}). Check auth.{cloud}.* and this "
+                    "machine's login."
+                )
+            )
+        return f"Bearer {token}", time.time() + rest_auth.renew_after(end - time.time())
 
     def _new_token(self, grant: rest_auth.TokenRequest) -> tuple[str, float]:
         self._secrets.extend(value.partition(" ")[2] for value in grant.headers.values())
         headers = {name: value for name, value in self._headers().items() if name != "authorization"}
         headers |= {"content-type": "application/x-www-form-urlencoded", **grant.headers}
         asked_at = time.time()
-        reply = self._send("POST", grant.url, urlencode(grant.form).encode(), headers, True, True, False)
+        reply = self._send(
+            "POST", grant.url, urlencode(grant.form).encode(), headers, Resending(is_harmless=True), False
+        )
         if not reply.ok or not isinstance(token := reply.body.get("access_token"), str):
             said = "no access_token" if reply.ok else self.redact(reply.message)[:500]
             raise CatalogError(
@@ -200,26 +248,39 @@ class RestClient:
         return f"Bearer {token}", asked_at + rest_auth.renew_after(rest_auth.token_lifetime(self._settings, reply.body))
 
     def _send(
-        self, method: str, url: str, body: bytes, headers: dict[str, str], harmless: bool, patient: bool, signed: bool
+        self, method: str, url: str, body: bytes, headers: dict[str, str], rules: Resending, signed: bool
     ) -> Reply:
         for name, value in headers.items():  # the HTTP library would quote the value in its error
             if not (value.isascii() and value.isprintable()):
                 raise ConfigurationError(f"The {name} header of catalog {self._name!r} is not plain ASCII. Correct it.")
         retries, failures = self._number("rest.client.max-retries", 5), 0
+        doubt: Reply | IcebergError | None = None  # from a try that may have had its effect, or may yet have it
         while True:
-            reply = None
-            try:
-                sent = rest_auth.sign(self._settings, method, url, headers, body) if signed else headers
-                reply = _reply(self._http().request(method, url, content=body, headers=sent, timeout=self._timeout()))
-                if failures >= retries or not ((reply.status == 429 and patient) or (reply.in_doubt and harmless)):
-                    return reply
-            except (httpx.HTTPError, httpx.InvalidURL) as error:
-                in_doubt = not harmless and not isinstance(error, (*_NOT_SENT, httpx.InvalidURL))
-                if in_doubt or failures >= retries:
-                    raise_alone(self._unanswered(url, error, in_doubt))
+            outcome = self._send_once(method, url, body, headers, rules, signed)
+            reply = outcome if isinstance(outcome, Reply) else None
+            in_doubt = reply.in_doubt if reply else isinstance(outcome, CommitUnknown)
+            if in_doubt:
+                is_invited = reply is not None and reply.status == 503 and "retry-after" in reply.headers
+                again, doubt = is_invited or rules.is_safe_in_doubt(), None if rules.is_harmless else outcome
+            else:
+                again = reply is None or (reply.status == 429 and not rules.is_commit)
+            if failures >= retries or not again:
+                final = outcome if doubt is None or (reply and rules.ends_doubt(reply.status)) else doubt
+                return final if isinstance(final, Reply) else raise_alone(final)
             logger.debug("%s to catalog %r failed (%s), and is sent again", method, self._name, reply and reply.status)
             self.wait(reply, failures)
             failures += 1
+
+    def _send_once(
+        self, method: str, url: str, body: bytes, headers: dict[str, str], rules: Resending, signed: bool
+    ) -> Reply | IcebergError:
+        sent = rest_auth.sign(self._settings, method, url, headers, body) if signed else headers
+        try:
+            return _reply(self._http().request(method, url, content=body, headers=sent, timeout=self._timeout()))
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            pass_on_if_interrupt(error)
+            was_sent = not isinstance(error, (*_NOT_SENT, httpx.InvalidURL))
+            return self._unanswered(url, error, in_doubt=was_sent and not rules.is_harmless)
 
     def _unanswered(self, url: str, error: Exception, in_doubt: bool) -> IcebergError:
         cause = self.redact(f"{url.partition('?')[0]} ({': '.join(filter(None, [type(error).__name__, str(error)]))})")
@@ -230,7 +291,7 @@ class RestClient:
             "if it is slow, raise rest.client.socket-timeout-ms."
         )
 
-    def _root(self) -> str:
+    def root(self) -> str:
         """Without a user and password, which the HTTP library would log."""
         with contextlib.suppress(ValueError):
             uri = urlsplit(self._settings["uri"].strip())
@@ -242,6 +303,8 @@ class RestClient:
 
     def _headers(self) -> dict[str, str]:
         own = {"user-agent": f"iceberg-orchestrate/{__version__}", "x-iceberg-access-delegation": "vended-credentials"}
+        if is_true(self._settings, "s3.remote-signing-enabled"):
+            own["x-iceberg-access-delegation"] += ",remote-signing"
         settings = self._settings.items()
         own |= {k.lower().removeprefix("header."): v.strip() for k, v in settings if k.lower().startswith("header.")}
         return {name: value for name, value in own.items() if value}

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ..version import __version__
-from . import defining, following, loading, reading, refs, rows, upkeep
+from . import defining, diagnosing, following, loading, reading, refs, rows, upkeep
 from .failures import reported, warnings_shown
 from .options import Session, catalog_options
 
@@ -16,7 +16,7 @@ _COMMANDS = (
     *(reading.scan, reading.tables, reading.describe, reading.history, reading.files, reading.lineage),
     *(defining.create, defining.alter, defining.rename, defining.drop),
     *(rows.delete, rows.export),
-    *(upkeep.health, upkeep.maintain),
+    *(upkeep.health, upkeep.maintain, diagnosing.doctor),
     *(following.watch, following.consumers),
     *(refs.tag, refs.rollback, refs.undo),
 )

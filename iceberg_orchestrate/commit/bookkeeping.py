@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..catalog.abilities import LEDGER
 from ..spec.metadata import TableMetadata
 from .expired_keys import EXPIRED_KEYS
 from .outcome import RECEIPT_PREFIX
@@ -9,5 +10,5 @@ from .outcome import RECEIPT_PREFIX
 
 def shown_properties(metadata: TableMetadata) -> dict[str, str]:
     """Without those that mean nothing to a person, and that would be wrong on a table that they were copied to."""
-    hidden = (RECEIPT_PREFIX, EXPIRED_KEYS)
+    hidden = (RECEIPT_PREFIX, EXPIRED_KEYS, LEDGER)
     return {key: value for key, value in metadata.properties.items() if not key.startswith(hidden)}

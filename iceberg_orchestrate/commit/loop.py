@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import logging
-import random
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Generic, TypeVar
 
+from ..catalog.abilities import require_able
 from ..catalog.base import MAX_REREADS, Handle, TableCommit
+from ..catalog.refusals import Busy, Refused
 from ..errors import (
     CatalogError,
     CommitConflict,
@@ -21,18 +22,17 @@ from ..errors import (
     pass_on_if_interrupt,
 )
 from ..spec.history import clock_problem
-from ..spec.metadata import TableMetadata
 from ..storage.redaction import raise_alone, redact
 from ..storage.state import TableState
+from . import key_ledger
 from .attempt import Attempt
 from .outcome import Round
+from .patience import Patience
 from .scratch import Scratch
 
 R = TypeVar("R")
 
 logger = logging.getLogger("iceberg_orchestrate")
-
-_BURST = 8
 
 
 @dataclass(frozen=True)
@@ -54,37 +54,6 @@ class Target:
     handle: Handle
     scratch: Scratch = field(default_factory=Scratch)
     uuid: str | None = None
-
-
-class _Patience:
-    """The `commit.retry.*` properties. With no count set, a writer keeps trying until the deadline."""
-
-    def __init__(self, metadata: TableMetadata) -> None:
-        self.retries = metadata.number("commit.retry.num-retries", 1 << 62)
-        self.status_checks = metadata.number("commit.status-check.num-retries", 3)
-        self._least = metadata.number("commit.retry.min-wait-ms", 10) / 1000
-        self._most = metadata.number("commit.retry.max-wait-ms", 2000) / 1000
-        self._status_wait = metadata.number("commit.status-check.min-wait-ms", 250) / 1000
-        self._deadline = time.monotonic() + metadata.number("commit.retry.total-timeout-ms", 1_800_000) / 1000
-
-    def allows(self, failures: int) -> bool:
-        return failures <= self.retries and time.monotonic() < self._deadline
-
-    def back_off(self, failures: int, catches_up: bool) -> None:
-        """An attempt that has to read what arrived during a wait is slow, and loses to a steady writer every time.
-
-        The one right after it has little left to read. So such attempts go in bursts, with a wait between those.
-        """
-        failures, within_burst = divmod(failures, _BURST) if catches_up else (failures, 0)
-        if within_burst:
-            return
-        ceiling = min(self._most, self._least * 2 ** min(failures, 20))
-        # The system's generator: forked workers, and programs that seed `random`, must not wait in step.
-        wait = random.SystemRandom().uniform(min(self._least, ceiling), ceiling)
-        time.sleep(max(0.0, min(wait, self._deadline - time.monotonic())))
-
-    def await_status(self, checks: int) -> None:
-        time.sleep(self._status_wait * 2**checks)
 
 
 def commit(
@@ -128,6 +97,17 @@ class _Table:
             self.last.base.storage.delete_all(written.difference(winner.metadata_files if winner else ()))
 
 
+def _with_ledger_begun(table: _Table, attempt: Attempt, answer: TableState) -> TableState:
+    """For a catalog that turns out to keep no history, while the keys that it has just hidden are still at hand."""
+    if not key_ledger.lost_its_history(attempt, answer):
+        return answer
+    try:
+        commit(table.handle, partial(key_ledger.enter, seen=attempt.metadata), table_uuid=table.uuid)
+    except IcebergError as error:
+        logger.warning("The catalog of %s keeps no history, and its write keys were not saved. %s", answer.name, error)
+    return answer
+
+
 class _Loop(Generic[R]):
     def __init__(self, targets: Sequence[Target], operation: Callable[[Sequence[Attempt]], R]) -> None:
         self.tables, self.operation = list(map(_Table, targets)), operation
@@ -151,8 +131,8 @@ class _Loop(Generic[R]):
     def _retry(self, states: Sequence[TableState]) -> tuple[Sequence[Attempt], Together[R]]:
         if len(states) > len({state.metadata.uuid or state.name for state in states}):
             raise InvalidArgument(f"Two of {self.name} are one table. Name it once, and in one way.")
-        patience = _Patience(states[0].metadata)
-        failures = unknowns = vanished = 0
+        patience = Patience(states[0].metadata)
+        failures = unknowns = refusals = vanished = 0
         while True:
             attempts = [table.attempt_on(state) for table, state in zip(self.tables, states, strict=True)]
             try:
@@ -172,20 +152,26 @@ class _Loop(Generic[R]):
                     logger.warning("%s: %s", state.name, problem)
             sent = self._hand_over(attempts, result)
             try:
-                return attempts, Together(self._send(sent), result)
+                answers = self._send(sent)
             except Exception as error:
                 pass_on_if_interrupt(error)
                 failure = error
+            else:
+                return attempts, Together(list(map(_with_ledger_begun, self.tables, attempts, answers)), result)
             failures += 1
             unknown = isinstance(failure, CommitUnknown) or not isinstance(failure, IcebergError)
             unknowns += unknown
-            again = patience.allows(failures) and (isinstance(failure, CommitConflict) or unknown)
+            refusals = refusals + 1 if isinstance(failure, Refused) and failure.may_pass else 0
+            again = patience.allows(failures) and (isinstance(failure, CommitConflict) or unknown or refusals > 0)
+            again = again and patience.allows_refusals(refusals)
             if unknown:  # those that a reload has disproved count far less: some servers answer a lost race so
-                again = again and max(len(self.in_doubt), unknowns // 10) <= patience.status_checks
+                again = again and patience.allows_doubt(max(len(self.in_doubt), unknowns // 10))
             if again:
                 logger.debug("Commit attempt %d on %s failed: %s", failures, self.name, type(failure).__name__)
                 if unknown:
                     patience.await_status(len(self.in_doubt) - 1)
+                elif refusals:
+                    patience.await_change_of_mind(refusals)
                 else:
                     patience.back_off(failures, any(attempt.catches_up for attempt in attempts))
             # Even a clear refusal is checked: a proxy may have sent the request twice.
@@ -197,6 +183,9 @@ class _Loop(Generic[R]):
                 raise self._gave_up(failure, failures)
 
     def _hand_over(self, attempts: Sequence[Attempt], result: R) -> Round[R]:
+        for attempt in attempts:
+            require_able(attempt.base, attempt.updates)
+            key_ledger.keep_ledger(attempt)
         sent = Round.of(attempts, result)
         self.in_doubt.append(sent)
         for table, attempt in zip(self.tables, attempts, strict=True):
@@ -214,7 +203,7 @@ class _Loop(Generic[R]):
     def _load(self) -> list[TableState]:
         return [table.handle.load() for table in self.tables]
 
-    def _reload(self, patience: _Patience) -> list[TableState]:
+    def _reload(self, patience: Patience) -> list[TableState]:
         for checks in range(patience.status_checks):
             try:
                 return self._load()
@@ -250,7 +239,7 @@ class _Loop(Generic[R]):
             if not self.in_doubt:
                 return CatalogError(f"The commit to {self.name} failed, and nothing was changed. Try again.")
             return self._unknown(failure)
-        if not isinstance(failure, CommitConflict):
+        if isinstance(failure, Busy) or not isinstance(failure, CommitConflict):
             return failure
         return CommitConflict(
             f"Other writers changed {self.name} during each of {failures} attempts, and nothing was written. "

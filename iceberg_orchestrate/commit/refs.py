@@ -6,6 +6,7 @@ import itertools
 import logging
 from datetime import timedelta
 
+from ..catalog.abilities import require_history, require_ref
 from ..errors import AlreadyExists, HistoryExpired, InvalidArgument, NoSuchSnapshot, Remedy, Setting, UnsafeOperation
 from ..run import JOB, RUN_ID, WRITE_KEY, Run
 from ..spec.history import COMMIT, ancestry, is_first, same_commit
@@ -21,6 +22,7 @@ from .undone import forget_branch, record_undone, start_branch
 logger = logging.getLogger("iceberg_orchestrate")
 
 _ROLLBACK = Setting("table.rollback()")
+_INSTEAD_OF_GOING_BACK = "Go back with the catalog's own tools, or delete the rows."
 
 
 def milliseconds(age: timedelta | None, argument: str) -> int | None:
@@ -41,6 +43,7 @@ def create_ref(
     """Making a ref that is already there, on the same snapshot, is no error: a retried task does that."""
     metadata = attempt.metadata
     require_ref_name(name)
+    require_ref(attempt.base, name)
     if name == MAIN:
         raise InvalidArgument(
             f"{MAIN!r} is the table's own branch.", Remedy("Choose another name, or move it with {}.", _ROLLBACK)
@@ -84,6 +87,7 @@ def drop_ref(attempt: Attempt, name: str, kind: str) -> None:
 
 def roll_back(attempt: Attempt, branch: str, snapshot_id: int | str) -> int:
     """The write keys and watermarks of the later snapshots go away with their rows."""
+    require_history(attempt.base, "a rollback", _INSTEAD_OF_GOING_BACK)
     metadata = attempt.metadata
     target, head = metadata.snapshot(snapshot_id), _existing_branch(metadata, branch)
     if all(snapshot.id != target.id for snapshot in ancestry(metadata, head)):
@@ -121,6 +125,7 @@ def _move_back(attempt: Attempt, branch: str, target: Snapshot | None) -> None:
 
 def undo_run(attempt: Attempt, branch: str, run: Run | str, job: str | None = None) -> int | None:
     """Roll back to just before a run, which is a Run (its write key) or a run's id (all its writes)."""
+    require_history(attempt.base, "undoing a run", _INSTEAD_OF_GOING_BACK)
     metadata, name = attempt.metadata, attempt.base.name
     tag, value = (WRITE_KEY, run.write_key) if isinstance(run, Run) else (RUN_ID, run)
     history = list(ancestry(metadata, _existing_branch(metadata, branch)))

@@ -10,11 +10,12 @@ import orjson
 
 from ..errors import AlreadyWritten, HistoryExpired, Remedy, Setting
 from ..run import GENERATION, ON_RERUN_KEY, REPLACES, WRITE_KEY, WRITE_MODE, Run
-from ..spec.history import ancestry, is_first
+from ..spec.history import ancestry
 from ..spec.metadata import Snapshot, to_ms
 from ..storage.state import TableState
 from .checkpoints import carries_checkpoint
 from .expired_keys import was_expired
+from .key_ledger import hidden_writes, known_since_ms
 
 logger = logging.getLogger("iceberg_orchestrate")
 
@@ -52,7 +53,7 @@ def earlier_write(
     """
     key, generation = run.write_key, str(run.generation)
     history = list(ancestry(state.metadata, head))
-    same_key = [snapshot for snapshot in history if snapshot.summary.get(WRITE_KEY) == key]
+    same_key = [snapshot for snapshot in history if snapshot.summary.get(WRITE_KEY) == key] + hidden_writes(state, key)
     if retried := [snapshot for snapshot in same_key if generation in generations_of(snapshot)]:
         if (first_mode := retried[0].summary.get(WRITE_MODE, mode)) != mode:
             raise AlreadyWritten(
@@ -71,15 +72,22 @@ def earlier_write(
         logger.warning("%s. This re-run appends nothing. %s", situation, Remedy("To add them again, use {}.", _AGAIN))
         newest = same_key[0].summary.get(GENERATION)
         return list(itertools.takewhile(lambda snapshot: snapshot.summary.get(GENERATION) == newest, same_key))
-    if history and not is_first(state.metadata, history[-1]):
-        require_history_since_first_attempt(state, history[-1], run)
+    if (since := known_since_ms(state, history)) is not None:
+        _require_known_since_first_attempt(state, since, run)
         _require_not_expired(state, run, on_rerun)
     return []
 
 
 def require_history_since_first_attempt(state: TableState, oldest: Snapshot, run: Run) -> None:
+    """For a step that needs an earlier try's snapshot itself, which no ledger has."""
+    since = known_since_ms(state, [oldest])
+    if since is not None or hidden_writes(state, run.write_key):
+        _require_known_since_first_attempt(state, max(since or 0, oldest.timestamp_ms), run)
+
+
+def _require_known_since_first_attempt(state: TableState, since_ms: int, run: Run) -> None:
     key, started = run.write_key, run.first_attempt_at
-    if started and not is_first(state.metadata, oldest) and oldest.timestamp_ms >= to_ms(started, "first_attempt_at"):
+    if started and since_ms >= to_ms(started, "first_attempt_at"):
         raise HistoryExpired(
             f"Snapshots of {state.name} were expired after {key!r} was first tried, at {started.isoformat()}, so it is "
             "not known whether its rows were written. Look for them in the table; if they are missing, write them "

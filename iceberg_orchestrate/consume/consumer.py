@@ -6,12 +6,14 @@ import contextlib
 import itertools
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
 
+from ..catalog.abilities import LEASES, is_s3_tables, require_history, takes_leases
 from ..catalog.base import Handle
+from ..catalog.refusals import Refused
 from ..commit.attempt import Attempt
 from ..commit.checkpoints import REBUILD, Advance, state_of, stored_document, written_at
 from ..commit.loop import commit
@@ -79,6 +81,10 @@ class Consumer:
         self, full_refresh: bool, target: TableMetadata | None, until: int | None, attempt: Attempt
     ) -> Polled:
         state, metadata = attempt.base, attempt.metadata
+        if not full_refresh:
+            require_history(state, "reading only what is new", "Read all of the table each time, and overwrite.")
+        if self._holds_lease and not takes_leases(state):
+            return replace(self, _holds_lease=False)._next_batch(full_refresh, target, until, attempt)
         head = metadata.existing_head(self.branch) if until is None else metadata.snapshot(until)
         start = self._stored(state, target, lenient=full_refresh)
         attempt.apply(map(remove_ref, self._left_behind(metadata, target, start)))
@@ -152,6 +158,13 @@ class Consumer:
 
     def _hold(self, attempt: Attempt, snapshot_id: int) -> None:
         if self._holds_lease and attempt.metadata.refs.get(self.lease) != lease_at(snapshot_id):
+            if self.lease not in attempt.metadata.refs and is_s3_tables(attempt.base.storage.properties):
+                logger.warning(
+                    "A lease is a tag, and S3 Tables stops its own expiry of a table that has one. Expire %s with this "
+                    "library, or set %s=false.",
+                    attempt.base.name,
+                    LEASES,
+                )
             attempt.read_refs.add(self.branch)
             attempt.apply([set_ref(self.lease, lease_at(snapshot_id))])
 
@@ -187,10 +200,15 @@ def poll(
 ) -> Polled:
     """`target` may give a state that its caller has loaded anyway. `until` stands in for the source's head."""
 
+    def poll_as(reader: Consumer, metadata: Callable[[], TableMetadata | None]) -> Polled:
+        return commit(reader._source, lambda a: reader._next_batch(full_refresh, metadata(), until, a)).result
+
     def once(metadata: Callable[[], TableMetadata | None]) -> Polled:
-        return commit(
-            consumer._source, lambda attempt: consumer._next_batch(full_refresh, metadata(), until, attempt)
-        ).result
+        try:
+            return poll_as(consumer, metadata)
+        except Refused as refusal:  # without a lease an expiry can cause a gap, which is an error and never a wrong row
+            logger.warning("Consumer %r goes on without a lease. %s", consumer.name, refusal)
+            return poll_as(replace(consumer, _holds_lease=False), metadata)
 
     # Source and target are loaded one after the other, so a twin's commit in between can look like a gap.
     with contextlib.suppress(ConsumerGap):

@@ -10,6 +10,7 @@ import logging
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from ..catalog.abilities import takes_leases
 from ..catalog.base import Backend, Handle, parse_identifier
 from ..commit.attempt import Attempt
 from ..commit.loop import commit
@@ -54,7 +55,8 @@ def follow_publish(backend: Backend, before: TableState, after: TableState, into
         for mark in gained:
             lease, ref = lease_name(mark.consumer, after.name, into), lease_at(mark.snapshot_id)
             is_here = mark.source_uuid == metadata.uuid and mark.snapshot_id in metadata.snapshots
-            attempt.apply([set_ref(lease, ref)] if is_here and metadata.refs.get(lease) != ref else [])
+            if is_here and metadata.refs.get(lease) != ref and takes_leases(attempt.base):
+                attempt.apply([set_ref(lease, ref)])
 
     _on_sources(backend, gained, hold)
 

@@ -30,6 +30,13 @@ def first_of(properties: Mapping[str, str], *keys: str) -> str | None:
     return next(filter(None, map(properties.get, keys)), None)
 
 
+def wants_remote_signing(properties: Mapping[str, str]) -> bool:
+    """In the protocol's spelling, or in PyIceberg's."""
+    return properties.get("s3.remote-signing-enabled", "").strip().lower() == "true" or bool(
+        properties.get("s3.signer")
+    )
+
+
 def aws_identity(properties: Mapping[str, str], service: str) -> AwsIdentity:
     """`service` is the prefix, "s3" or "rest", whose properties win over client.*."""
 

@@ -11,6 +11,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -20,12 +21,16 @@ from .filesystems import open_filesystem
 from .locations import local_path, parse_location
 from .parallel import cpu_count, in_parallel
 from .redaction import raise_alone, redact
+from .remote_files import RemoteFile
+from .remote_signing import Signer
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 logger = logging.getLogger("iceberg_orchestrate")
 
+PLANNING_MODE = "scan-planning-mode"
+_DELETE_TAG = "s3.delete.tags."
 _READ_WHOLE_BELOW = 8 << 20  # one request for a small file, rather than one for its footer and more for its columns
 _REMOTE_THREADS = 16
 _COARSEST_CLOCK_NS = 2_000_000_000  # of the file systems that a local path may be on
@@ -44,6 +49,7 @@ class Storage:
     properties: Mapping[str, str] = field(default_factory=dict, repr=False)
     # Gives further properties for a location, when a catalog hands out credentials that expire.
     vended: Callable[[str], Mapping[str, str]] | None = field(default=None, repr=False)
+    signer: Signer | None = field(default=None, repr=False)  # for S3, where the catalog signs each request
 
     def read(self, location: str, offset: int = 0, length: int | None = None) -> bytes:
         with self.failures("read", location):
@@ -59,14 +65,14 @@ class Storage:
     @contextlib.contextmanager
     def open_input(self, location: str, size_bytes: int) -> Iterator[Any]:
         """A file that Arrow can read at any offset."""
+        self.require_client_planning()
         with self.failures("read", location):
             if (path := local_path(location)) is not None:
                 file = pa.OSFile(path)
             elif size_bytes < _READ_WHOLE_BELOW:
                 file = pa.BufferReader(self.read(location))
             else:
-                filesystem, path = self._remote(location)
-                file = filesystem.open(path, "rb", cache_type="none")
+                file = RemoteFile(partial(self._remote, location), "rb", cache_type="none")
         with file:
             yield file
 
@@ -89,8 +95,7 @@ class Storage:
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 file = pa.BufferedOutputStream(pa.OSFile(path, "wb"), 1 << 16)
             else:
-                filesystem, remote_path = self._remote(location)
-                file = filesystem.open(remote_path, "wb")
+                file = RemoteFile(partial(self._remote, location), "wb")
         try:
             yield file
         except BaseException:
@@ -174,9 +179,30 @@ class Storage:
         with contextlib.suppress(MissingFile), self.failures("delete", location):
             if (path := local_path(location)) is not None:
                 os.unlink(path)
-            else:
-                filesystem, path = self._remote(location)
+                return
+            filesystem, path = self._remote(location)
+            if tags := self._delete_tags(location):
+                filesystem.put_tags(path, tags, mode="m")
+            if self.may_delete(location):
                 filesystem.rm_file(path)
+            elif not tags:
+                raise UnsupportedFeature(
+                    f"s3.delete-enabled is false, so {redact(location, self.properties)} is not deleted. Remove it "
+                    "another way, or set that property to true."
+                )
+
+    def may_delete(self, location: str) -> bool:
+        """False where removal is left to the bucket's lifecycle rules."""
+        if parse_location(location).scheme != "s3":
+            return True
+        return self._properties_for(location).get("s3.delete-enabled", "").strip().lower() != "false"
+
+    def _delete_tags(self, location: str) -> dict[str, str]:
+        """As in Java, an object gets them when it is to be deleted, for a lifecycle rule to go by."""
+        properties = self._properties_for(location) if parse_location(location).scheme == "s3" else {}
+        return {
+            key.removeprefix(_DELETE_TAG): value for key, value in properties.items() if key.startswith(_DELETE_TAG)
+        }
 
     def delete_all(self, locations: Iterable[str], progress: Callable[[int], object] | None = None) -> list[str]:
         """Delete what can be deleted, and return the rest: a leftover file harms nothing, and is an orphan."""
@@ -185,7 +211,7 @@ class Storage:
             try:
                 self.delete(location)
             except IcebergError as error:
-                logger.warning("%s", error)
+                logger.log(logging.DEBUG if isinstance(error, UnsupportedFeature) else logging.WARNING, "%s", error)
                 return location
             return None
 
@@ -240,6 +266,14 @@ class Storage:
             return {name: tag for name, tag in tags.items() if name.startswith(start) and "/" not in name}
         return {}
 
+    def require_client_planning(self) -> None:
+        """A server that plans scans itself may hide rows or columns, so we must not read its files directly."""
+        if self.properties.get(PLANNING_MODE, "").lower() == "server":
+            raise UnsupportedFeature(
+                f"The catalog demands server-side scan planning for this table ({PLANNING_MODE}=server), which this "
+                "library does not do. Use an engine that does, or have the catalog allow client-side planning."
+            )
+
     def overlapped(self, function: Callable[[T], R], items: Iterable[T], near: str) -> Iterator[R]:
         """`map` for small files: on threads where a request means waiting, and in turn on local disk."""
         return in_parallel(function, items, 1 if local_path(near) is not None else _REMOTE_THREADS)
@@ -278,7 +312,7 @@ class Storage:
         return {**self.properties, **self.vended(location)} if self.vended else self.properties
 
     def _remote(self, location: str) -> tuple[Any, str]:
-        return open_filesystem(parse_location(location), self._properties_for(location))
+        return open_filesystem(parse_location(location), self._properties_for(location), self.signer)
 
 
 def no_create_if_absent(storage: str) -> UnsupportedFeature:

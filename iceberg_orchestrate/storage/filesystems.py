@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 import os
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import fsspec
 
 from ..errors import ConfigurationError, UnsupportedFeature, import_extra
-from .aws import aws_identity, current_keys, first_of
+from .aws import aws_identity, current_keys, first_of, wants_remote_signing
+from .azure import AzureToken, azure_filesystem
 from .locations import Location
 from .redaction import raise_alone, redact
+from .remote_signing import Signer, signing_session
 
 Options: TypeAlias = dict[str, Any]
 Properties: TypeAlias = Mapping[str, str]
@@ -21,32 +22,48 @@ Properties: TypeAlias = Mapping[str, str]
 _PACKAGES = {"s3": ("s3fs", "s3"), "gs": ("gcsfs", "gcs"), "abfs": ("adlfs", "azure")}  # each with its extra
 _CONNECTIONS = 64  # more than the threads of one operation, so that none waits for another
 _MAX_OPEN = 32
+_GCS_METHODS = ("anon", "browser", "cache", "cloud", "google_default")
 
 # fsspec's own cache never lets go, and vended credentials bring a new instance every hour. A forked child makes its
 # own instances, and leaves its parent's alone: to close them would close the parent's connections.
 _OPEN: dict[int, dict[str, Any]] = {}
 
 
-def open_filesystem(location: Location, properties: Properties) -> tuple[Any, str]:
+def open_filesystem(location: Location, properties: Properties, signer: Signer | None = None) -> tuple[Any, str]:
     """The file system for a location that is not local, and the location's path in it."""
     protocol = "abfs" if location.scheme == "wasb" else location.scheme
     kind = _filesystem_class(protocol, properties)
-    options, path = filesystem_options(location, properties)
+    options, path = filesystem_options(location, properties, signer)
     key, instances = repr((kind, options)), _OPEN.setdefault(os.getpid(), {})
     if (filesystem := instances.get(key)) is None:
         # Other writers change a table's folders all the time, so no listing may be remembered.
-        made = kind(**options, use_listings_cache=False, skip_instance_cache=True)
+        made = _made(protocol, kind, options | {"use_listings_cache": False, "skip_instance_cache": True})
         filesystem = instances.setdefault(key, made)
         for old in list(instances)[:-_MAX_OPEN]:
             instances.pop(old, None)
     return filesystem, path
 
 
-def filesystem_options(location: Location, properties: Properties) -> tuple[Options, str]:
+def _made(protocol: str, kind: Any, options: Options) -> Any:
+    """Options are plain values, which tell one file system from another. Objects take their place only here."""
+    if protocol == "abfs":
+        return azure_filesystem(kind, options)
+    if protocol == "s3" and (signer := options.pop("signer", None)):
+        options["session"] = signing_session(signer)
+    if protocol == "s3" and "fixed_upload_size" in inspect.signature(kind.__init__).parameters:
+        options["fixed_upload_size"] = True  # Cloudflare R2 takes only parts of equal size
+    token = options.get("token") if protocol == "gs" else None
+    if token and token not in _GCS_METHODS and not os.path.exists(token):
+        # Given as text, gcsfs would post it to Google for a check, and refuse it in its last five minutes.
+        options["token"] = import_extra("google.oauth2.credentials", "gcs").Credentials(token)
+    return kind(**options)
+
+
+def filesystem_options(location: Location, properties: Properties, signer: Signer | None = None) -> tuple[Options, str]:
     """The arguments for the file system's class, and the location's path in it."""
     scheme, authority, path = location
     if scheme == "s3":
-        return _s3_options(properties), authority + path
+        return _s3_options(properties, signer), authority + path
     if scheme == "gs":
         return _gcs_options(properties), authority + path
     if scheme in ("abfs", "wasb"):
@@ -90,15 +107,17 @@ def _given(**options: Any) -> Options:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _s3_options(properties: Properties) -> Options:
+def _s3_options(properties: Properties, signer: Signer | None) -> Options:
     identity = aws_identity(properties, "s3")
-    signed_remotely = is_true(properties, "s3.remote-signing-enabled") or properties.get("s3.signer")
-    if signed_remotely and not (identity.key or identity.profile or identity.role):
+    has_login = bool(identity.key or identity.profile or identity.role)
+    if wants_remote_signing(properties) and not has_login and signer is None:
         raise UnsupportedFeature(
-            "The catalog offers S3 remote signing, which this library does not support. Have it vend credentials, "
+            "S3 remote signing needs a table from a REST catalog, opened without py-catalog-impl. Open it that way, "
             "or set s3.access-key-id and s3.secret-access-key, or s3.profile-name."
         )
-    if is_true(properties, "s3.anonymous"):
+    if signer and not has_login:
+        login: Options = {"anon": True, "signer": signer}
+    elif is_true(properties, "s3.anonymous"):
         login = {"anon": True}
     elif identity.role:
         keys = current_keys(identity)
@@ -168,7 +187,7 @@ def _azure_options(properties: Properties, host: str) -> Options:
     if sas_token := for_account("adls.sas-token"):
         return options | {"sas_token": sas_token}
     if token := properties.get("adls.token"):
-        return options | {"credential": _AzureToken(token)}
+        return options | {"credential": AzureToken(token)}
     return options | _given(
         connection_string=connection,
         account_key=first_of(properties, "adls.account-key", "adls.auth.shared-key.account.key"),
@@ -178,22 +197,6 @@ def _azure_options(properties: Properties, host: str) -> Options:
         client_secret=first_of(properties, "adls.client-secret"),
         anon=is_true(properties, "adls.anon"),
     )
-
-
-@dataclass(frozen=True)
-class _AzureToken:
-    """A fixed bearer token, in the shape of Azure's asynchronous credentials."""
-
-    token: str
-
-    def __repr__(self) -> str:  # part of the key of an open file system
-        return f"_AzureToken({hash(self)})"
-
-    async def get_token(self, *scopes: str, **options: Any) -> Any:
-        return import_extra("azure.core.credentials", "azure").AccessToken(self.token, int(time.time()) + 3600)
-
-    async def close(self) -> None:
-        pass
 
 
 def _hdfs_options(properties: Properties, location: Location) -> Options:

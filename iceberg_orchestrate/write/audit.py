@@ -14,6 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..catalog.abilities import keeps_refs
+from ..catalog.refusals import Refused
 from ..commit.attempt import Attempt
 from ..commit.change import Change
 from ..commit.checkpoints import mirror_updates
@@ -37,7 +39,7 @@ from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata
 from ..spec.updates import remove_ref, set_ref
 from ..storage.state import TableState
 from .results import WriteResult
-from .unit_of_work import UnitOfWork, done_together
+from .unit_of_work import UnitOfWork, done_together, stage_together
 
 # A check gets the staged snapshot. It passes by returning None or something true.
 Check: TypeAlias = Callable[[Scan], object]
@@ -63,17 +65,25 @@ class Audited:
     target: Target
     work: UnitOfWork
     checks: Sequence[Check]
+    base: TableState
 
 
 def commit_audited(writes: Sequence[Audited]) -> Together[list[WriteResult]]:
     """Several tables are staged in one commit, and published in one, if every check of every table passes."""
     targets, works = [write.target for write in writes], [write.work for write in writes]
+    if not all(keeps_refs(write.base) for write in writes):
+        return _commit_without_branch(writes)
     branch = f"{AUDIT_BRANCH_PREFIX}{uuid.uuid4().hex[:12]}"
     staged_ids: list[int | None] = [None] * len(writes)
     for _ in range(_MAX_AUDITS):
         for work in works:
             work.forget_snapshot_ids()
-        done = commit_together(targets, partial(_stage, works, branch, staged_ids))
+        try:
+            done = commit_together(targets, partial(_stage, works, branch, staged_ids))
+        except Refused:  # if that was not for the branch, it is raised again
+            if any(staged_ids):
+                raise
+            return _commit_without_branch(writes)
         staged_ids = [staged.head_id for staged in done.result]
         with contextlib.suppress(_Stale):
             outcomes = map(partial(_audit, branch), writes, done.states, done.result)
@@ -82,8 +92,33 @@ def commit_audited(writes: Sequence[Audited]) -> Together[list[WriteResult]]:
             if not any(staged_ids):
                 return Together(done.states, [staged.result for staged in done.result])
             return commit_together(targets, partial(_publish, works, branch, done.result))
-    raise CommitConflict(
-        f"Other writers changed the same rows of {' and '.join(target.handle.name for target in targets)} during each "
+    raise _outrun(writes)
+
+
+def _commit_without_branch(writes: Sequence[Audited]) -> Together[list[WriteResult]]:
+    """The checks read the snapshot before the catalog gets it. So a write that fails them leaves nothing to look at."""
+    works = [write.work for write in writes]
+    checked: list[list[Change | None]] = []
+
+    def operation(attempts: Sequence[Attempt]) -> list[WriteResult]:
+        results = stage_together(works, attempts)
+        changes = [step.change for work in works for step in work.writes]
+        if changes not in checked[-1:]:
+            if len(checked) == _MAX_AUDITS:
+                raise _outrun(writes)
+            staged = (_Staged(None, None, result, []) for result in results)
+            outcomes = map(partial(_audit, ""), writes, (attempt.state for attempt in attempts), staged)
+            if failures := [failure for failure in outcomes if failure]:
+                raise _as_one(failures, len(writes))
+            checked.append(changes)
+        return results
+
+    return commit_together([write.target for write in writes], operation)
+
+
+def _outrun(writes: Sequence[Audited]) -> CommitConflict:
+    return CommitConflict(
+        f"Other writers changed the same rows of {' and '.join(write.base.name for write in writes)} during each "
         f"of {_MAX_AUDITS} audits, and nothing was published. Try again when they are quieter."
     )
 
@@ -95,7 +130,7 @@ def _audit(branch: str, write: Audited, state: TableState, staged: _Staged) -> A
         _run_checks(state, write.checks, staged.result, branch if staged.head_id else "", write.work.branch)
     except AuditFailed as failure:
         # With nothing staged the checks read the target's own head, which no branch keeps from expiry.
-        may_be_expired = staged.head_id is None and isinstance(failure.__cause__, MissingFile)
+        may_be_expired = branch and staged.head_id is None and isinstance(failure.__cause__, MissingFile)
         if may_be_expired and staged.result.head_id not in write.target.handle.load().metadata.snapshots:
             raise _Stale from None
         return failure
@@ -183,7 +218,7 @@ def _run_checks(state: TableState, checks: Sequence[Check], result: WriteResult,
         look = f" The staged rows are on the branch {branch!r}." if branch else ""
         remedy = Remedy("To look at them, scan the table with {}.", Setting("ref", branch)) if branch else None
         message = f"The audit of {state.name} failed, and {target!r} is untouched: {'; '.join(failures)}.{look}"
-        raise AuditFailed(message, branch, result.snapshot_id, remedy) from cause
+        raise AuditFailed(message, branch, result.snapshot_id if branch else None, remedy) from cause
 
 
 def _passes(outcome: Any) -> bool:

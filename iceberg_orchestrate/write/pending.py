@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..catalog.abilities import require_ref
 from ..catalog.base import Handle
 from ..commit.loop import Target, Together, commit_together
 from ..commit.scratch import Scratch
@@ -71,6 +72,7 @@ class PendingWrite:
         require_choice("value for on_rerun", on_rerun, ON_RERUN)
         if run is not None and not isinstance(run, Run):
             raise InvalidArgument(f"run={run!r} is not a Run. Pass Run({str(run)!r}).")
+        require_ref(base, branch)
         self.checks = [] if audit is None else [audit] if callable(audit) else list(audit)
         self.target = Target(handle, Scratch(), base.metadata.uuid)
         self.work = UnitOfWork(mode, branch, run, on_rerun)
@@ -223,7 +225,7 @@ def _commit(writes: Sequence[PendingWrite]) -> Together[list[WriteResult]]:
         if any(write.checks and write.work.writes for write in writes):
             if any(write.alters for write in writes):
                 raise _alteration_behind_audit()
-            return commit_audited([Audited(write.target, write.work, write.checks) for write in writes])
+            return commit_audited([Audited(write.target, write.work, write.checks, write.base) for write in writes])
         works = [write.work for write in writes]
         return commit_together([write.target for write in writes], lambda attempts: stage_together(works, attempts))
 

@@ -90,7 +90,7 @@ class UnitOfWork:
         if self.run and not self.advances and not self._retaken(state.metadata):
             start = again.start if (again := self._restaging(state.metadata)) else head
             if earlier := earlier_write(state, start, self.run, self.mode, self.appends, self.on_rerun):
-                return result_of(earlier, head, skipped=True)
+                return result_of([s for s in earlier if s.id in state.metadata.snapshots], head, skipped=True)
         return self._consumed_before(state, head) if self.consumed else None
 
     def stage(self, attempt: Attempt, onto: str | None = None) -> WriteResult:

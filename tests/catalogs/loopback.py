@@ -3,6 +3,9 @@
 import contextlib
 import http.client
 import json
+import os
+import ssl
+import subprocess
 import threading
 import time
 import uuid
@@ -15,6 +18,10 @@ from iceberg_orchestrate.spec.metadata import new_table_metadata
 from iceberg_orchestrate.spec.partitioning import PartitionSpec, SortOrder
 from iceberg_orchestrate.spec.types import Schema
 from iceberg_orchestrate.spec.updates import apply_updates, check_requirements
+
+# The default login chains of Azure and Google would ask the cloud's metadata address.
+os.environ |= {"AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential", "NO_GCE_CHECK": "true"}
+os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"  # which would ask Google for the bucket's kind
 
 HANG_UP, STALL = "hang up", "stall"  # answers: close the connection, or hold it until the client gives up
 
@@ -33,12 +40,27 @@ class Request:
         return self.target.partition("?")[0]
 
     @property
+    def json(self):
+        return json.loads(self.body or "{}")
+
+    @property
     def query(self):
         return dict(parse_qsl(self.target.partition("?")[2], keep_blank_values=True))
 
 
 def error(status, kind="Injected", message="injected", **headers):
     return status, {"error": {"type": kind, "message": message, "code": status}}, headers
+
+
+def self_signed(folder):
+    """The paths of a certificate for 127.0.0.1 and of its key, and a server's context with both."""
+    certificate, key = str(folder / "certificate.pem"), str(folder / "key.pem")
+    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    make += ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run([*make, "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificate)
+    tls.load_cert_chain(certificate, key)
+    return certificate, key, tls
 
 
 class Server:
@@ -132,6 +154,8 @@ class FakeCatalog(Server):
         self.with_table = dict  # gives what goes with a loaded table: config and storage-credentials
         self.tokens = None  # the valid bearer tokens, if any is needed
         self.token_lifetime = 3600
+        self.quirk = lambda request: None  # may answer in the catalog's place
+        self._swapping = threading.Lock()
 
     def respond(self, request):
         if request.path.endswith("/tokens"):
@@ -142,14 +166,25 @@ class FakeCatalog(Server):
             return error(401, "NotAuthorizedException", f"{shown} is not valid")
         if request.path.endswith("/v1/config"):
             return 200, self.config, {}
-        body = json.loads(request.body or "{}")
+        if answer := self.quirk(request):
+            return answer
+        with self._swapping:
+            return self._route(request, request.json)
+
+    def _route(self, request, body):
         match request.method, list(map(unquote, request.path.partition("/namespaces")[2].split("/")[1:])):
-            case "GET", [_]:
+            case "GET" | "DELETE", [_]:
                 return 200, {}, {}
+            case "GET", []:
+                return 200, {"namespaces": [[name] for name, _ in self.tables if "parent" not in request.query]}, {}
+            case "GET", [namespace, "tables"]:
+                return 200, {"identifiers": [{"name": name} for inside, name in self.tables if inside == namespace]}, {}
             case "POST", [namespace, "tables"]:
                 parts = Schema.from_json(body["schema"]), PartitionSpec.from_json(body["partition-spec"]), SortOrder()
                 body["properties"].pop("format-version")  # as a server may
-                metadata = new_table_metadata(f"{self.warehouse}/{body['name']}", *parts, body["properties"], 2)
+                metadata = new_table_metadata(
+                    body.get("location") or f"{self.warehouse}/{body['name']}", *parts, body["properties"], 2
+                )
                 return self._store((namespace, body["name"]), metadata)
             case _, [namespace, "tables", name, *_] if (namespace, name) not in self.tables:
                 return error(404, "NoSuchTableException")
@@ -168,6 +203,9 @@ class FakeCatalog(Server):
                 except CommitConflict:
                     return error(409, "CommitFailedException")
                 return self._store((namespace, name), apply_updates(metadata, body["updates"]))
+            case "DELETE", [namespace, "tables", name]:
+                del self.tables[namespace, name]
+                return 204, b"", {}
         return error(400, "BadRequestException", "the fake has no such route")
 
     def _store(self, key, metadata):

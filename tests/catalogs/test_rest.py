@@ -173,12 +173,14 @@ def test_while_the_outcome_is_unknown_nothing_is_deleted(server, answer):
     assert rows(table, "id") == [1]
 
 
-@pytest.mark.parametrize(("status", "raised"), [(400, CatalogError), (403, CatalogError), (409, CommitConflict)])
+@pytest.mark.parametrize(
+    ("status", "raised"), [(400, CatalogError), (403, CatalogError), (409, CatalogError), (429, CommitConflict)]
+)
 def test_a_refused_commit_leaves_no_file(server, status, raised):
     table = table_on(server)
     table.set_properties({"commit.retry.num-retries": 1})
     server.fail("POST", TABLE, error(status), times=2)
-    with pytest.raises(raised):
+    with pytest.raises(raised, match=f"HTTP {status}, Injected"):
         table.append(some(1))
     assert files_on_disk(table) == set()
 
@@ -244,8 +246,8 @@ def test_pyicebergs_nested_auth_settings(server):
     oauth2 = {"client_id": "me", "client_secret": "p@ss", "token_url": f"{server.uri}/o/tokens"}
     table_on(server, auth={"type": "oauth2", "oauth2": oauth2})
     assert server.sent("POST", "/o/tokens")[0].headers["authorization"] == me
-    with pytest.raises(UnsupportedFeature, match="'entra' is not supported"):
-        table_on(server, auth={"type": "entra"})
+    with pytest.raises(UnsupportedFeature, match="'kerberos' is not supported"):
+        table_on(server, auth={"type": "kerberos"})
 
 
 def test_a_tables_own_token_is_used_for_its_commits_while_it_lasts(server):

@@ -4,7 +4,6 @@ import hashlib
 import hmac
 import re
 import ssl
-import subprocess
 from urllib.parse import quote
 
 import pytest
@@ -12,7 +11,7 @@ import pytest
 from iceberg_orchestrate import load_catalog
 from iceberg_orchestrate.errors import CatalogError
 from tests.catalogs.contract import SCHEMA, agreed, new_table, some, strays, unique
-from tests.catalogs.loopback import HANG_UP, FakeCatalog, Proxy, error
+from tests.catalogs.loopback import HANG_UP, FakeCatalog, Proxy, error, self_signed
 
 
 @pytest.fixture
@@ -77,12 +76,7 @@ def test_sigv4(proxy):
 
 
 def test_tls_with_a_private_authority_and_a_client_certificate(tmp_path):
-    certificate, key = str(tmp_path / "certificate.pem"), str(tmp_path / "key.pem")
-    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
-    make += ["-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run([*make, "-out", certificate, "-keyout", key], check=True, capture_output=True)
-    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=certificate)
-    tls.load_cert_chain(certificate, key)
+    certificate, key, tls = self_signed(tmp_path)
     tls.verify_mode = ssl.CERT_REQUIRED
     with FakeCatalog(f"file://{tmp_path}", tls) as server:
         with pytest.raises(CatalogError, match="CERTIFICATE_VERIFY_FAILED"):
