@@ -8,8 +8,10 @@ from datetime import timedelta
 from pathlib import Path
 
 import pyarrow as pa
+import pytest
 
 from iceberg_orchestrate.maintenance.reachability import every_file
+from iceberg_orchestrate.spec.arrow_versions import ARROW
 from iceberg_orchestrate.storage.locations import local_path
 
 NOW = timedelta(0)  # as older_than: keep nothing for its age
@@ -103,3 +105,8 @@ def files_on_disk(table, suffix=""):
 
 def unreferenced_files(table):
     return files_on_disk(table) - {local_path(location) for location in every_file(table._handle.load())}
+
+
+def needs_arrow(version, for_what):
+    """For tests/wide/old_libraries, which runs these tests on the versions that managed Airflow pins."""
+    return pytest.mark.skipif(version > ARROW, reason=f"Arrow before {version} lacks {for_what}")

@@ -13,6 +13,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..spec.arrow_versions import is_uuid
 from .escapes import UNSAFE, printable
 
 _TEXT = pa.large_string()
@@ -28,7 +29,7 @@ def json_text(value: Any, indent: bool = False) -> str:
 def as_text(array: pa.Array) -> pa.Array:
     """Nulls stay null. Nested values become JSON."""
     kind, types = array.type, pa.types
-    if kind == pa.uuid():
+    if is_uuid(kind):
         return _each(array, str)
     if types.is_nested(kind):
         return _nested(array)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..kernels.arrays import Absent
+from ..spec.arrow_types import member_names
 from .chunks import Chunk
 from .json_records import decode
 from .layout import match_names
@@ -54,8 +55,8 @@ def _within(absent: Absent, path: tuple[str, ...], column: pa.StructArray, cells
         for cell, is_valid in zip(cells, column.is_valid().to_pylist(), strict=True)
     ]
     written = dict.fromkeys(key for found in objects for key in found or ())
-    keys = {name: key for key, name in match_names(written, column.type.names).items()}
-    for name, member in zip(column.type.names, column.flatten(), strict=True):
+    keys = {name: key for key, name in match_names(written, member_names(column.type)).items()}
+    for name, member in zip(member_names(column.type), column.flatten(), strict=True):
         key = keys.get(name)
         _note(absent, (*path, name), [found is not None and key not in found for found in objects])
         if pa.types.is_struct(member.type):

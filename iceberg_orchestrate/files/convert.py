@@ -12,6 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import Remedy, Setting, UnreadableFile
+from ..kernels.arrays import nested
+from ..spec.arrow_types import member_names
+from ..spec.arrow_versions import UUID
 from . import numbers, times
 from .chunks import CORRECT_OR_NULL, Cells, Chunk, Misfit, shown
 from .json_records import as_json, by_key, decode
@@ -76,7 +79,9 @@ def _from_parsed(values: pa.Array, target: pa.DataType, path: Path, file: TextFi
     if values.null_count == len(values):
         return _convert([None] * len(values), pa.field("", target), path, file)
     if types.is_struct(source) and types.is_struct(target):
-        return _struct(dict(zip(source.names, values.flatten(), strict=True)), values.is_null(), target, path, file)
+        return _struct(
+            dict(zip(member_names(source), values.flatten(), strict=True)), values.is_null(), target, path, file
+        )
     if types.is_list(source) and types.is_list(target):
         items = _convert(values.flatten(), target.value_field, (*path, ITEM), file)
         return pa.ListArray.from_arrays(values.offsets, items, type=target, mask=values.is_null())
@@ -138,7 +143,7 @@ def _parse(text: pa.Array, target: pa.DataType, path: Path, file: TextFile) -> p
         if index.null_count > text.null_count:
             raise Misfit("is not true or false.", CORRECT_OR_NULL)
         return pc.less(index, len(_TRUE))
-    is_uuid = target == pa.uuid()
+    is_uuid = target == UUID
     try:
         if is_uuid:
             return pa.array([v and uuid.UUID(v).bytes for v in text.to_pylist()], pa.binary(16)).cast(target)
@@ -193,14 +198,14 @@ def _nested(cells: Cells, target: pa.DataType, path: Path, file: TextFile) -> pa
     if is_map:
         names = _convert(list(chain.from_iterable(filled)), target.key_field, (*path, "key"), file)
         items = _convert([v for value in filled for v in value.values()], target.item_field, (*path, ITEM), file)
-        return pa.MapArray.from_arrays(offsets, names, items, type=target, mask=mask)
+        return nested(target, [names, items], offsets.to_numpy(), mask)
     items = _convert(list(chain.from_iterable(filled)), target.value_field, (*path, ITEM), file)
     return pa.ListArray.from_arrays(offsets, items, type=pa.list_(target.value_field), mask=mask).cast(target)
 
 
 def _struct(columns: dict[str, Cells], mask: pa.Array, target: pa.DataType, path: Path, file: TextFile) -> pa.Array:
-    keys = {name: key for key, name in match_names(columns, target.names).items()}
-    if unknown := keys.keys() - set(target.names):
+    keys = {name: key for key, name in match_names(columns, member_names(target)).items()}
+    if unknown := keys.keys() - set(member_names(target)):
         raise Misfit(f"has the key {shown(min(unknown))}, which the column lacks. Remove it, or add that field.")
     children = []
     for member in target:

@@ -11,11 +11,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..spec.arrow_types import member_names
 from . import numbers, times
 from .chunks import Cells, Misfit
 from .json_records import by_key
 from .numbers import all_match, any_match, characters, matches
 from .options import NUMERIC_DATE_FORMATS, ReadOptions
+from .times import cast_text
 
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "Null", "None", "NaT", "\\N")
 MAX_STRUCT_FIELDS = 1000
@@ -74,7 +76,7 @@ class Profile:
                 self._observe_text(cells, options, typed_text=typed_text, declared=declared)
             elif pa.types.is_struct(cells.type):
                 self.kinds.add("struct")
-                nested = dict(zip(cells.type.names, cells.flatten(), strict=True))
+                nested = dict(zip(member_names(cells.type), cells.flatten(), strict=True))
             elif pa.types.is_list(cells.type):
                 self.kinds.add("list")
                 nested = {ITEM: cells.flatten()}
@@ -188,7 +190,7 @@ class Profile:
             order = times.given_order(options) or next(iter(self.proof(("dmy", "mdy"))), "dmy")
             local, zone = times.split_moment(text, options, lambda: order)
             fine = any_match(local, r".*\.\d{7,}")
-            local.cast(pa.timestamp("ns" if fine else "us"))
+            cast_text(local, pa.timestamp("ns" if fine else "us"))
         except (Misfit, pa.ArrowInvalid):
             return set()
         zoned = pc.not_equal(zone, "")
@@ -219,7 +221,7 @@ def _iso_kinds(text: pa.Array) -> set[str]:
     for kind, target in (("date", pa.date32()), ("naive", pa.timestamp("us")), ("zoned", pa.timestamp("us", "UTC"))):
         try:
             text[:1].cast(target)
-            text.cast(target)
+            cast_text(text, target)
         except pa.ArrowInvalid:
             continue
         return {kind}

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InvalidArgument, Remedy, Setting, UnreadableFile, did_you_mean
-from ..kernels.arrays import repeated
+from ..kernels.arrays import cast_by_name, repeated
 from ..kernels.common_types import is_untyped
 from ..spec.arrow_types import arrow_children, is_text, plain_type
 from .absent import absent_from_text, absent_from_typed
@@ -266,9 +266,7 @@ def _typed_batches(member: _Member, fixed: Mapping[str, pa.Array], result: pa.Sc
 
 def _as_type(array: pa.Array, field: pa.Field, file: str) -> pa.Array:
     try:
-        if pa.types.is_null(array.type):
-            return pa.nulls(len(array), field.type)
-        return array if array.type == field.type else array.cast(field.type)
+        return cast_by_name(array, field.type)
     except pa.ArrowException as error:
         raise UnreadableFile(
             f"{file}, column {field.name!r}: not every value fits {field.type}, which the other files need. "

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from ..errors import Remedy, Setting
 from ..kernels.zones import as_clock_times, as_instants
+from ..spec.arrow_versions import ARROW
 from .chunks import CORRECT_OR_NULL, Misfit
 from .options import NUMERIC_DATE_FORMATS, ReadOptions
 
@@ -44,6 +45,16 @@ def given_order(options: ReadOptions) -> str | None:
     return options.date_order or (found and {"d": "dmy", "m": "mdy"}[found[1]])
 
 
+def cast_text(text: pa.Array, target: pa.DataType) -> pa.Array:
+    """Before version 23, Arrow lets a year that nanoseconds do not reach wrap round, by 584 years or more."""
+    values = text.cast(target)
+    if ARROW < 23 and pa.types.is_timestamp(target) and target.unit == "ns":
+        written = pc.utf8_slice_codeunits(text, 0, 4).cast(pa.int64())
+        if pc.greater(pc.abs(pc.subtract(pc.year(values.cast(pa.timestamp("ns"))), written)), 1).true_count:
+            raise pa.ArrowInvalid("a time lies outside the years that nanoseconds reach")
+    return values
+
+
 def parse_time(text: pa.Array, target: pa.DataType) -> pa.Array:
     parts = pc.extract_regex(text, f"^{CLOCK}$")
     try:
@@ -60,15 +71,15 @@ def parse_moment(
     """Dates or timestamps. `order` is asked only if some date has its year last."""
     if not options.date_format:
         try:
-            return text.cast(target)
+            return cast_text(text, target)
         except pa.ArrowInvalid:
             pass
     local, zone = split_moment(text, options, order)
     has_zone = pc.not_equal(zone, "")
     unit = getattr(target, "unit", "us")
     try:
-        naive = local.cast(pa.timestamp(unit))
-        instant = pc.if_else(has_zone, _join(local, zone), None).cast(pa.timestamp(unit, "UTC"))
+        naive = cast_text(local, pa.timestamp(unit))
+        instant = cast_text(pc.if_else(has_zone, _join(local, zone), None), pa.timestamp(unit, "UTC"))
     except pa.ArrowInvalid:
         raise Misfit(f"is not a time that the column's type, {target}, can hold. Correct it.") from None
     if getattr(target, "tz", None):

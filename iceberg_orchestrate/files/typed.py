@@ -12,7 +12,8 @@ import pyarrow.parquet as pq
 
 from ..errors import Remedy, SchemaMismatch, UnreadableFile
 from ..kernels.pandas_index import PandasIndex, range_column, warn_of_dropped_index
-from ..spec.arrow_types import require_known_meaning
+from ..spec.arrow_types import arrow_children, plain_type, require_known_meaning
+from ..spec.arrow_versions import ARROW, UUID
 from ..storage.avro_reader import avro_blocks, record_batches
 from ..storage.orc_batches import orc_batches
 from ..storage.parquet_reader import ParquetRows
@@ -127,7 +128,11 @@ def typed_batches(file: InputFile, format: str) -> Iterator[pa.RecordBatch]:
 def _open(name: str, stream: IO[bytes], format: str) -> tuple[pa.Schema, Callable[[], Iterator[pa.RecordBatch]]]:
     if format == "parquet":
         parquet = ParquetRows(stream)
-        return parquet.schema, parquet.batches
+        if ARROW >= 21:
+            return parquet.schema, parquet.batches
+        annotations = (column.logical_type.type for column in pq.read_metadata(stream).schema)
+        schema = pa.schema([_as_annotated(field, annotations) for field in parquet.schema], parquet.schema.metadata)
+        return schema, lambda: (batch if batch.schema == schema else batch.cast(schema) for batch in parquet.batches())
     if format == "orc":
         from pyarrow.orc import ORCFile  # not in every build of pyarrow
 
@@ -145,6 +150,21 @@ def _open(name: str, stream: IO[bytes], format: str) -> tuple[pa.Schema, Callabl
             yield pa.RecordBatch.from_struct_array(pa.array(records, record))
 
     return pa.schema(record), batches
+
+
+def _as_annotated(field: pa.Field, annotations: Iterator[str]) -> pa.Field:
+    """An old Arrow reads Parquet's UUID and JSON as bytes. `annotations` has one entry for each leaf, in order."""
+    kind = field.type
+    if not plain_type(kind).num_fields:
+        meant = {("UUID", pa.binary(16).id): UUID, ("JSON", pa.binary().id): pa.string()}
+        return field.with_type(meant.get((next(annotations), kind.id), kind))
+    before = arrow_children(plain_type(kind))
+    inner = [_as_annotated(child, annotations) for child in before]
+    if inner == before:
+        return field
+    return field.with_type(
+        pa.struct(inner) if pa.types.is_struct(kind) else pa.map_(*inner) if pa.types.is_map(kind) else pa.list_(*inner)
+    )
 
 
 def _avro_type(name: str, schema: Any, named: dict[str, pa.DataType], depth: int, column: str = "") -> pa.DataType:

@@ -10,7 +10,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..spec.arrow_types import arrow_type
+from ..spec.arrow_types import arrow_children, arrow_type, is_list, member_names
 from ..spec.types import Column, Field, List, Map, Primitive, Struct, Type
 from ..spec.values import from_json
 from .sizes import fits_one_array
@@ -114,7 +114,9 @@ def unnest(array: pa.Array) -> tuple[Indices, list[pa.Array]]:
         entries = pa.struct([array.type.key_field, array.type.item_field])
         offsets, (pairs,) = unnest(array.view(pa.list_(pa.field("entries", entries, False))))
         return offsets, list(pairs.flatten())
-    lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+    is_view = isinstance(array, pa.ListViewArray | pa.LargeListViewArray)  # which an old Arrow cannot measure
+    sizes = pc.if_else(array.is_valid(), array.sizes, None) if is_view else pc.list_value_length(array)
+    lengths = sizes.fill_null(0).to_numpy()
     return np.concatenate([[0], np.cumsum(lengths)]), [array.flatten()]
 
 
@@ -124,8 +126,28 @@ def nested(of: Type | pa.DataType, members: Sequence[pa.Array], offsets: Indices
     mask = nulls if nulls.true_count else None
     if offsets is None:
         return pa.StructArray.from_arrays(members, fields=list(kind), mask=mask)
-    builder = pa.MapArray if pa.types.is_map(kind) else pa.ListArray
-    return builder.from_arrays(pa.array(offsets, pa.int32()), *members, type=kind, mask=mask)
+    if not pa.types.is_map(kind):
+        return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), *members, type=kind, mask=mask)
+    # An old Arrow takes no mask for a map. A null offset means the same, since no entry lies under a null.
+    is_null = None if mask is None else np.append(mask.to_numpy(zero_copy_only=False), False)
+    return pa.MapArray.from_arrays(pa.array(offsets, pa.int32(), mask=is_null), *members, type=kind)
+
+
+def cast_by_name(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A cast in which structs may gain fields or change their order, which an old Arrow's own refuses."""
+    if array.type == kind:
+        return array
+    if pa.types.is_null(array.type):
+        return pa.nulls(len(array), kind)
+    if pa.types.is_struct(kind) and pa.types.is_struct(array.type):
+        given = dict(zip(member_names(array.type), array.flatten(), strict=True))
+        members = [cast_by_name(given.get(f.name, pa.nulls(len(array))), f.type) for f in kind]
+        return nested(kind, members, None, array.is_null())
+    if (pa.types.is_list(kind) and is_list(array.type)) or (pa.types.is_map(kind) and pa.types.is_map(array.type)):
+        offsets, parts = unnest(array)
+        members = [cast_by_name(part, f.type) for part, f in zip(parts, arrow_children(kind), strict=True)]
+        return nested(kind, members, offsets, array.is_null())
+    return array.cast(kind)
 
 
 def table_of(columns: Sequence[pa.Array | pa.ChunkedArray], schema: pa.Schema, length: int) -> pa.Table:

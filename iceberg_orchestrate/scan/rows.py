@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import import_extra
+from ..spec.arrow_versions import is_uuid
 
 
 class Rows(ABC):
@@ -87,7 +88,7 @@ def _uuids_as_bytes(field: pa.Field) -> pa.Field:
         return field.with_type(pa.list_(_uuids_as_bytes(kind.value_field)))
     if pa.types.is_struct(kind):
         return field.with_type(pa.struct(map(_uuids_as_bytes, kind)))
-    return field.with_type(kind.storage_type) if kind == pa.uuid() else field
+    return field.with_type(kind.storage_type) if is_uuid(kind) else field
 
 
 def _nests_null_long(column: pa.ChunkedArray) -> bool:

@@ -12,6 +12,7 @@ import orjson
 import pyarrow as pa
 
 from ..errors import SchemaMismatch
+from .arrow_versions import UUID, is_bool8, is_uuid
 from .types import METADATA_FIELDS, SPATIAL, Field, List, Map, Primitive, Schema, Struct, Type, children, with_children
 
 FIELD_ID = b"PARQUET:field_id"
@@ -31,7 +32,7 @@ _ARROW = {
     "timestamp_ns": pa.timestamp("ns"),
     "timestamptz_ns": pa.timestamp("ns", "UTC"),
     "string": pa.string(),
-    "uuid": pa.uuid(),
+    "uuid": UUID,
     "binary": pa.binary(),
     "geometry": pa.binary(),  # well-known binary
     "geography": pa.binary(),
@@ -128,6 +129,10 @@ def arrow_children(kind: pa.DataType) -> list[pa.Field]:
     return list(kind) if pa.types.is_struct(kind) else []
 
 
+def member_names(struct: pa.DataType) -> list[str]:
+    return [field.name for field in struct]
+
+
 def require_distinct_names(names: Iterable[str], inside: str = "") -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise SchemaMismatch(f"The data has two columns named {inside + repeated[0]!r}. Rename or drop one of them.")
@@ -208,9 +213,9 @@ def _cast_advice(kind: pa.DataType) -> str:
 
 def primitive_from_arrow(original: pa.DataType, format_version: int) -> Primitive | None:
     kind, types = plain_type(original), pa.types
-    if original == pa.uuid():
+    if is_uuid(original):
         return Primitive("uuid")
-    if original == pa.bool8():
+    if is_bool8(original):
         return Primitive("boolean")
     if types.is_integer(kind):
         return Primitive("int" if kind.bit_width < 32 or kind == pa.int32() else "long")

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from ..kernels.sizes import ONE_ARRAY_BYTES, slices
 from ..spec.arrow_types import FIELD_ID, arrow_type
+from ..spec.arrow_versions import ARROW
 from ..spec.pruning import Bounds
 from ..spec.types import FLOATS, OPAQUE, Column, Primitive
 from ..spec.values import from_bytes, scaled
@@ -118,6 +119,8 @@ def stored_range(statistics: Any, kind: Primitive) -> tuple[Any, Any] | None:
         return None
     least, greatest = statistics.min_raw, statistics.max_raw
     if isinstance(least, bytes):
+        if ARROW < 18 and not (least and greatest):  # it gives an end that was too long to store as empty
+            return None
         try:
             return from_bytes(kind, least), from_bytes(kind, greatest)
         except UnicodeDecodeError:  # cut in the middle of a character

@@ -14,12 +14,14 @@ import pyarrow.compute as pc
 
 from ..kernels.sizes import column_size, leaf_arrays, leaf_fields, value_sizes
 from ..spec.arrow_types import is_bytes, is_text, plain_type
+from ..spec.arrow_versions import ARROW
 from .batches import CAUTIOUS_ROWS, SLACK_BYTES, measure_for, rows_within
 from .cache import Cache
 
 _OFFSET_BYTES = 4
 _GROWTH = 4  # of one read over the last
 _OPAQUE_ROWS = 512  # in a read. More than is cautious, since some ordinary files are read this way throughout
+_WITHOUT_EXTENSIONS = {"arrow_extensions_enabled": False} if ARROW >= 21 else {}
 
 
 class FileLeaf(NamedTuple):
@@ -117,7 +119,7 @@ def _longest_entry(reopen: Callable[..., Any], index: int, leaf: FileLeaf, chunk
     statistics = chunk.statistics
     if statistics is not None and statistics.has_null_count and statistics.null_count == chunk.num_values:
         return _OFFSET_BYTES
-    reader = reopen(read_dictionary=[leaf.number], arrow_extensions_enabled=False).reader
+    reader = reopen(read_dictionary=[leaf.number], **_WITHOUT_EXTENSIONS).reader
     for batch in reader.iter_batches(1, [index], [leaf.number], False):
         (values,) = leaf_arrays(batch.column(0))
         if not pa.types.is_dictionary(values.type):

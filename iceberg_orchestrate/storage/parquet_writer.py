@@ -15,14 +15,15 @@ from ..errors import ConfigurationError, did_you_mean
 from ..kernels.arrays import nested, single, unnest, values_of
 from ..kernels.sizes import slices
 from ..spec.arrow_types import arrow_children, arrow_schema
+from ..spec.arrow_versions import ARROW, newer_arrow_needed
 from ..spec.manifests import DataFile
 from ..spec.metadata import TableMetadata
 from ..spec.partitioning import Partition
-from ..spec.types import Column, Field, List, Map
+from ..spec.types import OPAQUE, Column, Field, List, Map
 from .batches import rows_within
 from .files import Storage
+from .parquet_annotations import AnnotatingSink, lacks_annotation
 from .parquet_metrics import Leaf, Metrics, leaves_of
-from .parquet_variants import VariantSink
 
 _CODECS = {"zstd": "zstd", "gzip": "gzip", "snappy": "snappy", "brotli": "brotli", "lz4_raw": "lz4", "lz4": "lz4"}
 _CODECS |= {"uncompressed": "none"}
@@ -45,6 +46,8 @@ class ParquetFormat:
     @staticmethod
     def of(metadata: TableMetadata, fields: tuple[Field, ...]) -> ParquetFormat:
         leaves = leaves_of(metadata, fields)
+        if ARROW < 21 and (newer := next((leaf for leaf in leaves if leaf.kind.name in OPAQUE), None)):
+            raise newer_arrow_needed(f"Column {newer.column.name!r} is a {newer.kind.name}", 21)
         codec = metadata.properties.get("write.parquet.compression-codec", "zstd").lower()
         if codec not in _CODECS:
             raise ConfigurationError(f"write.parquet.compression-codec is {codec!r}. {did_you_mean(codec, _CODECS)}")
@@ -55,10 +58,11 @@ class ParquetFormat:
             "data_page_size": metadata.number("write.parquet.page-size-bytes", 1 << 20),
             "dictionary_pagesize_limit": metadata.number("write.parquet.dict-size-bytes", 1 << 20),
             "data_page_version": "1.0",  # Spark's vectorized reader lacks some encodings of version 2
-            "store_decimal_as_integer": True,
             "store_schema": False,
             "write_page_checksum": True,
         }
+        if ARROW >= 17:  # before that a decimal is stored as bytes, which every reader takes too
+            options["store_decimal_as_integer"] = True
         # Java orders UUIDs as signed numbers, and would skip row groups that hold a match by Parquet's own statistics.
         if any(leaf.kind.name == "uuid" for leaf in leaves):
             options["write_statistics"] = [_path_in_file(leaf.column) for leaf in leaves if leaf.kind.name != "uuid"]
@@ -97,9 +101,9 @@ def write_parquet(
         "use_dictionary": form.dictionary_columns(first[0]),
         "write_batch_size": min(_VALUES_PER_CHECK, rows_within(_SAMPLE_BYTES, row_bytes)),
     }
-    variants = [leaf.column.field for leaf in form.leaves if leaf.kind.name == "variant"]
+    unannotated = [leaf.column.field for leaf in form.leaves if lacks_annotation(leaf.column.field)]
     with storage.open_output(location) as sink:
-        annotated = VariantSink(sink, variants) if variants else None
+        annotated = AnnotatingSink(sink, unannotated) if unannotated else None
         with storage.failures("write", location):
             writer = pq.ParquetWriter(annotated or sink, form.schema, metadata_collector=footers, **options)
         with writer:

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeAlias
 import pyarrow as pa
 
 from ..errors import CorruptFile, UnsupportedFeature, pass_on_if_interrupt
+from ..spec.arrow_versions import newer_arrow_needed
 from ..spec.manifests import DataFile
 from ..spec.pruning import Bounds
 from ..spec.types import Column
@@ -60,4 +61,6 @@ def open_rows(storage: Storage, file: DataFile) -> Iterator[RowFile]:
             if getattr(error, "errno", None) or isinstance(error, FileNotFoundError):  # storage, not content
                 with storage.failures("read", file.path):
                     raise
+            if "LogicalType that is not recognized" in str(error):
+                raise newer_arrow_needed(f"{file.path} has a variant, geometry or geography column", 21) from None
             raise CorruptFile(f"{file.path} cannot be decoded: {error}. Restore the file, or roll back.") from None

@@ -13,17 +13,19 @@ import pyarrow.compute as pc
 from ..errors import InvalidArgument, Remedy, SchemaMismatch, Setting, did_you_mean
 from ..kernels.arrays import default_array, nested, unnest
 from ..kernels.common_types import MAX_PRECISION
-from ..kernels.zones import as_clock_times, as_instants
+from ..kernels.zones import as_clock_times, as_instants, require_zone
 from ..spec.arrow_types import (
     arrow_schema,
     arrow_type,
     is_bytes,
     is_list,
     is_text,
+    member_names,
     primitive_from_arrow,
     require_distinct_names,
     require_known_meaning,
 )
+from ..spec.arrow_versions import ARROW, is_bool8
 from ..spec.types import FLOATS, SPATIAL, TIMESTAMPS, Field, List, Map, Primitive, Struct, Type, can_promote
 
 _EVOLVE = Setting("evolve_schema", True)
@@ -33,7 +35,7 @@ _ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError
 def require_timezone(timezone: str | None) -> None:
     try:
         if timezone is not None:
-            pc.assume_timezone(pa.array([0], pa.timestamp("s")), timezone, ambiguous="earliest", nonexistent="earliest")
+            require_zone(timezone)
     except (pa.ArrowInvalid, TypeError):
         raise InvalidArgument(
             f"{timezone!r} is not a time zone. Give a name such as 'UTC' or 'Europe/Paris'."
@@ -108,7 +110,7 @@ def convert(array: pa.Array, wanted: Type, name: str, timezone: str | None) -> p
     if isinstance(wanted, Primitive):
         return _primitive(array, wanted, kind, timezone, misfit)
     if isinstance(wanted, Struct) and pa.types.is_struct(array.type):
-        given = _by_name([f.name for f in array.type], array.flatten(), wanted.fields, f"{name}.")
+        given = _by_name(member_names(array.type), array.flatten(), wanted.fields, f"{name}.")
         members = [
             _member(given[f.name], f, f"{name}.{f.name}", timezone, array.null_count)
             if f.name in given
@@ -120,7 +122,7 @@ def convert(array: pa.Array, wanted: Type, name: str, timezone: str | None) -> p
         raise misfit("Give it the table's shape.")
     offsets, parts = unnest(array)
     if isinstance(wanted, Map) and is_list(array.type) and pa.types.is_struct(parts[0].type):
-        is_reversed = parts[0].type.names == ["value", "key"]
+        is_reversed = member_names(parts[0].type) == ["value", "key"]
         parts = parts[0].flatten()[:: -1 if is_reversed else 1]  # Polars gives a map as a list of pairs
     if isinstance(wanted, Map) and not len(parts[0]):  # only empty maps, which show no type
         parts = [pa.nulls(0)] * 2
@@ -131,7 +133,7 @@ def convert(array: pa.Array, wanted: Type, name: str, timezone: str | None) -> p
 
 
 def _decoded(array: pa.Array) -> pa.Array:
-    if array.type == pa.bool8():
+    if is_bool8(array.type):
         return pc.not_equal(array.storage, 0)
     if isinstance(array, pa.ExtensionArray):
         return _decoded(array.storage)
@@ -142,7 +144,10 @@ def _decoded(array: pa.Array) -> pa.Array:
     if pa.types.is_decimal(array.type) and array.type.bit_width < 128:  # few functions take these
         return array.cast(pa.decimal128(array.type.precision, array.type.scale))
     views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary(), pa.float16(): pa.float32()}
-    return next((array.cast(plain) for view, plain in views.items() if array.type == view), array)
+    plain = next((plain for view, plain in views.items() if array.type == view), None)
+    if plain is None:
+        return array
+    return pa.array(array.to_pylist(), plain) if ARROW < 18 and plain != pa.float32() else array.cast(plain)
 
 
 def _primitive(

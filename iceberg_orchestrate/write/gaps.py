@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 
 from ..kernels.arrays import single, with_default
+from ..spec.arrow_types import member_names
 from ..spec.types import UNKNOWN, Field, Schema, Struct
 from .conform import convert
 from .patches import Patch
@@ -27,9 +28,9 @@ def with_defaults(patch: Patch, schema: Schema, timezone: str | None) -> pa.Tabl
             fields = {f.name: f for f in field.type.fields}
             members = [
                 filled(member, fields[name], (*path, name)) if name in fields else member
-                for name, member in zip(values.type.names, values.flatten(), strict=True)
+                for name, member in zip(member_names(values.type), values.flatten(), strict=True)
             ]
-            values = pa.StructArray.from_arrays(members, values.type.names, mask=values.is_null())
+            values = pa.StructArray.from_arrays(members, member_names(values.type), mask=values.is_null())
         if field.write_default is None or path not in patch.absent:
             return values
         return with_default(convert(values, field.type, ".".join(path), timezone), field, patch.absent[path])

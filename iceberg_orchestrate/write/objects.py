@@ -24,6 +24,7 @@ from ..errors import SchemaMismatch
 from ..kernels.arrays import Absent, with_default
 from ..kernels.common_types import MAX_PRECISION, common_type
 from ..spec.arrow_types import MAX_NESTING, primitive_from_arrow
+from ..spec.arrow_versions import UUID
 from ..spec.types import DOUBLE, FLOAT, INT, LONG, UNKNOWN, List, Map, Primitive, Struct, Type, children
 from .conform import convert
 from .python_kinds import LISTS, family_of, plain_values
@@ -275,7 +276,7 @@ def _times(values: Sequence[Any], target: Target) -> pa.Array:
 
 def _uuids(values: Sequence[Any], target: Target) -> pa.Array:
     raw = _typed([None if value is None else value.bytes for value in values], pa.binary(16), target)
-    return pa.ExtensionArray.from_storage(pa.uuid(), raw)
+    return pa.ExtensionArray.from_storage(UUID, raw)
 
 
 def _structs(values: Sequence[Any], target: Target) -> pa.Array:

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 from iceberg_orchestrate.engines.cells import as_json
+from iceberg_orchestrate.spec.arrow_versions import UUID
 from tests.support import FOREIGN_TABLES, duckdb_connection
 
 TEXT = 'a,"b"\\ \r\n\x1b[31m\x9b\u202e é😀'
@@ -32,7 +33,7 @@ TYPES = {
     "nanos": (pa.timestamp("ns"), 1, "1970-01-01T00:00:00.000000001"),
     'the "text"': (pa.string(), TEXT, TEXT),
     "empty": (pa.string(), "", ""),
-    "uuid": (pa.uuid(), KEY.bytes, str(KEY)),
+    "uuid": (UUID, KEY.bytes, str(KEY)),
     "binary": (pa.binary(), b"\x00\xff", "AP8="),
     "fixed": (pa.binary(2), b"ab", "YWI="),
     "list": (pa.list_(pa.float64()), [1.5, None, math.inf], [1.5, None, "Infinity"]),

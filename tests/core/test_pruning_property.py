@@ -17,6 +17,7 @@ from iceberg_orchestrate import col
 from iceberg_orchestrate.kernels.arrays import stored
 from iceberg_orchestrate.kernels.row_keys import transformed
 from iceberg_orchestrate.spec.arrow_types import primitive_from_arrow
+from iceberg_orchestrate.spec.arrow_versions import UUID
 from iceberg_orchestrate.spec.transforms import Transform
 
 pytestmark = pytest.mark.usefixtures("no_garbage")
@@ -83,7 +84,7 @@ TYPES = {
     ),
     "binary": (pa.binary(), texts([0, 1, 0x7F, 0x80, 0xFF], bytes), ["bucket[3]", "truncate[2]"]),
     "fixed": (pa.binary(2), st.binary(min_size=2, max_size=2), ["bucket[3]"]),
-    "uuid": (pa.uuid(), (near(2, 2**127) | st.integers(0, 2**128 - 1)).map(lambda n: uuid.UUID(int=n)), ["bucket[3]"]),
+    "uuid": (UUID, (near(2, 2**127) | st.integers(0, 2**128 - 1)).map(lambda n: uuid.UUID(int=n)), ["bucket[3]"]),
 }
 CASES = [(name, transform) for name, (_, _, more) in TYPES.items() for transform in ["void", "identity", *more]]
 COMPARISONS = [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]
@@ -126,7 +127,7 @@ def filters(name, literals):
 
 
 def array(values, kind):
-    if kind == pa.uuid():
+    if kind == UUID:
         return pa.array([value and value.bytes for value in values], pa.binary(16)).cast(kind)
     return pa.array(values, kind)
 

@@ -14,8 +14,17 @@ import pyarrow.parquet as pq
 import pytest
 
 from iceberg_orchestrate import InvalidArgument, InvalidRows, SchemaMismatch, col
+from iceberg_orchestrate.spec.arrow_versions import UUID
 from iceberg_orchestrate.storage.locations import local_path
-from tests.support import duckdb_query, files_on_disk, pyiceberg_rows, rows, snapshots_of, unreferenced_files
+from tests.support import (
+    duckdb_query,
+    files_on_disk,
+    needs_arrow,
+    pyiceberg_rows,
+    rows,
+    snapshots_of,
+    unreferenced_files,
+)
 
 NEW_YORK = ZoneInfo("America/New_York")
 
@@ -243,7 +252,7 @@ EVERY_TYPE = pa.table(
         "naive": [datetime(1901, 2, 3, 4, 5, 6, 7), None],
         "zoned": [datetime(2026, 3, 8, 7, tzinfo=UTC), None],
         "text": ["ünï 😀 " * 9, None],
-        "id": pa.array([uuid.UUID(int=2**127 + 5).bytes, None], pa.binary(16)).cast(pa.uuid()),
+        "id": pa.array([uuid.UUID(int=2**127 + 5).bytes, None], pa.binary(16)).cast(UUID),
         "fixed": pa.array([b"\x00\xff", None], pa.binary(2)),
         "blob": [b"\xff" * 20, None],
         "point": [{"x": 1, "tags": ["a", None]}, None],
@@ -273,7 +282,7 @@ def test_what_a_scan_gives_can_be_written_again(catalog, convert):
 
 
 def test_polars_gets_uuids_as_bytes_at_any_depth(catalog):
-    value, kind = uuid.UUID(int=7), pa.uuid()
+    value, kind = uuid.UUID(int=7), UUID
     schema = pa.schema({"id": kind, "inner": pa.struct({"ids": pa.list_(kind), "named": pa.map_(pa.string(), kind)})})
     table = catalog.create_table("db.t", schema)
     table.append([{"id": value.bytes, "inner": {"ids": [value.bytes], "named": {"a": value.bytes}}}, {"id": None}])
@@ -283,11 +292,16 @@ def test_polars_gets_uuids_as_bytes_at_any_depth(catalog):
     assert table.scan().to_arrow().to_pylist()[2:] == table.scan().to_arrow().to_pylist()[:2]
 
 
+@needs_arrow(17, "decimals stored as integers")
+def test_a_short_decimal_is_stored_as_an_integer(catalog):
+    (task,) = loaded(catalog, EVERY_TYPE.select(["money"])).scan().plan_files()
+    assert pq.ParquetFile(local_path(task.path)).schema.column(0).physical_type == "INT32"
+
+
 def test_parquet_files_have_field_ids_and_the_physical_types_of_the_spec(catalog):
     (task,) = loaded(catalog, EVERY_TYPE).scan().plan_files()
     schema = pq.ParquetFile(local_path(task.path)).schema
     physical = {column.path: (column.physical_type, str(column.logical_type)) for column in schema}
-    assert physical["money"][0] == "INT32"
     assert physical["id"] == ("FIXED_LEN_BYTE_ARRAY", "UUID")
     assert "isAdjustedToUTC=false" in physical["naive"][1] and "isAdjustedToUTC=true" in physical["zoned"][1]
     assert "points.list.element.x" in physical
@@ -338,7 +352,7 @@ def test_a_frame_may_lack_an_optional_column(catalog):
         lambda: pl.DataFrame({"s": pl.Series(["x"], dtype=pl.Categorical), "n": pl.Series([7], dtype=pl.UInt8)}),
         lambda: pl.LazyFrame({"n": [7], "s": ["x"]}),
         lambda: pd.DataFrame({"n": [7.0], "s": pd.Categorical(["x"])}),
-        lambda: duckdb.connect().sql("SELECT 7::HUGEINT AS n, 'x'::ENUM('x') AS s"),
+        lambda: duckdb.sql("SELECT 7::HUGEINT AS n, 'x'::ENUM('x') AS s"),
         lambda: pa.table({"n": pa.array([7], pa.uint64()), "s": pa.array(["x"], pa.string_view())}),
         lambda: pa.record_batch({"n": pa.array([7], pa.int8()), "s": pa.array(["x"], pa.large_string())}),
         lambda: iter([pd.DataFrame({"n": [], "s": []}), [{"n": 7, "s": "x"}]]),
@@ -370,7 +384,7 @@ def test_a_key_that_only_later_dicts_have_is_not_lost(catalog):
         (pa.date32(), [datetime(2026, 1, 2)], date(2026, 1, 2)),
         (pa.timestamp("us"), [date(2026, 1, 2)], datetime(2026, 1, 2)),
         (pa.map_(pa.string(), pa.int64()), [{}], []),
-        (pa.uuid(), [str(uuid.UUID(int=5))], uuid.UUID(int=5)),
+        (UUID, [str(uuid.UUID(int=5))], uuid.UUID(int=5)),
         (pa.list_(pa.int64()), pa.array([[1, 2]], pa.list_(pa.uint8(), 2)), [1, 2]),
         (pa.list_(pa.int64()), pa.array([[9], [1, 2]], pa.large_list_view(pa.int32())).slice(1), [1, 2]),
         (pa.struct([("a", pa.int64()), ("b", pa.string())]), [{"b": "x"}], {"a": None, "b": "x"}),
@@ -405,7 +419,7 @@ def test_converts_when_nothing_is_lost(catalog, kind, values, expected):
         (pa.timestamp("us", "UTC"), [datetime(2026, 1, 1, tzinfo=UTC), datetime(2026, 1, 1)], "are mixed"),
         (pa.date32(), [date(2026, 1, 1), datetime(2026, 1, 1, 12)], "are mixed"),
         (pa.date32(), [datetime(2026, 1, 1, 12)], "time of day"),
-        (pa.uuid(), ["nonsense"], "'c' is uuid"),
+        (UUID, ["nonsense"], "'c' is uuid"),
         (pa.binary(2), [b"abc"], "fixed"),
         (pa.list_(pa.int64()), [1], "the table's shape"),
         (pa.map_(pa.string(), pa.timestamp("us", "UTC")), [{"a": datetime(2026, 1, 1)}], "'c.value'.*timezone="),

@@ -153,7 +153,7 @@ def test_avro_types(files):
         "start": {"x": 1},
         "path": {"a": [{"x": 2**40}]},
     }
-    assert files.read(avro(fields, [row])).to_pylist(maps_as_pydicts="strict") == [row]
+    assert files.read(avro(fields, [row])).to_pylist() == [row | {"path": list(row["path"].items())}]
     assert "union of int32 and string" in files.refusal(avro({"v": ["int", "string"]}, []))
     assert "contains itself" in files.refusal(avro({"next": ["null", "r"]}, []))
 

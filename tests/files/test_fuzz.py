@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 
 from iceberg_orchestrate.errors import UnreadableFile
 from iceberg_orchestrate.files import delimited, json_records
+from iceberg_orchestrate.spec.arrow_versions import UUID
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 0))
@@ -33,7 +34,7 @@ TEXT = st.text("ab1 ,;|\t\"\n\r\\é.'", max_size=8)
 PIECES = [*',,;\t"\n\n\r .-:/{}[]0019ae\0é', "NA", "03/04/2024", "2024-01-02", "10:00", "Z", "1,234", "1.5", "true"]
 NOISE = st.lists(st.sampled_from(PIECES), max_size=30).map("".join)
 TYPES = [pa.string(), pa.int32(), pa.float32(), pa.decimal128(9, 2), pa.date32(), pa.time64("us"), pa.bool_()]
-TYPES += [pa.timestamp("ns", "UTC"), pa.uuid(), pa.binary(2), pa.list_(pa.int32()), pa.struct({"a": pa.int32()})]
+TYPES += [pa.timestamp("ns", "UTC"), UUID, pa.binary(2), pa.list_(pa.int32()), pa.struct({"a": pa.int32()})]
 TYPES += [pa.map_(pa.string(), pa.int32())]
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from([*PIECES, ""])
 KEYS = st.sampled_from("abA")

@@ -5,6 +5,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from iceberg_orchestrate.spec.arrow_versions import UUID
+
 NAIVE, ZONED, MONEY = pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.decimal128(9, 2)
 ID = uuid.UUID("f79c3e09-677c-4bbd-a479-3f349cb785e7")
 
@@ -54,10 +56,10 @@ def utc(*parts):
         (ZONED, "1709546400000", utc(2024, 3, 4, 10), {"date_format": "epoch_ms"}),
         (pa.binary(), "aGk=", b"hi", {}),
         (pa.binary(2), "\\x6869", b"hi", {}),
-        (pa.uuid(), str(ID), ID, {}),
+        (UUID, str(ID), ID, {}),
         (pa.list_(MONEY), "[1.1, null]", [Decimal("1.10"), None], {}),
         (pa.map_(pa.int32(), pa.date32()), '{"1": "2024-03-04"}', [(1, dt.date(2024, 3, 4))], {}),
-        (pa.struct({"a": pa.uuid(), "b": pa.int32()}), f'{{"A": "{ID}"}}', {"a": ID, "b": None}, {}),
+        (pa.struct({"a": UUID, "b": pa.int32()}), f'{{"A": "{ID}"}}', {"a": ID, "b": None}, {}),
     ],
 )
 def test_text_is_parsed_as_the_columns_type(files, target, text, value, options):
@@ -92,7 +94,7 @@ def test_text_is_parsed_as_the_columns_type(files, target, text, value, options)
         (ZONED, "2024-03-04 10:00", "Set timezone", {}),
         (ZONED, "2024-10-27 02:30", "clocks change", {"timezone": "Europe/Paris"}),
         (pa.binary(3), "aGk=", "Base64", {}),
-        (pa.uuid(), "123", "UUID", {}),
+        (UUID, "123", "UUID", {}),
         (pa.list_(pa.int32()), "1, 2", "JSON", {}),
         (pa.map_(pa.int32(), pa.int32()), '{"NA": 1}', "required", {}),
     ],

@@ -14,10 +14,20 @@ import pyarrow.parquet as pq
 import pytest
 
 from iceberg_orchestrate import UnsupportedFeature, col
+from iceberg_orchestrate.spec.arrow_versions import UUID
 from iceberg_orchestrate.spec.manifests import EQUALITY_DELETES
 from iceberg_orchestrate.storage.locations import local_path
 from tests.formats.foreign_files import add_file
-from tests.support import FOREIGN_TABLES, NOW, duckdb_connection, duckdb_query, pyiceberg_catalog, pyiceberg_rows, rows
+from tests.support import (
+    FOREIGN_TABLES,
+    NOW,
+    duckdb_connection,
+    duckdb_query,
+    needs_arrow,
+    pyiceberg_catalog,
+    pyiceberg_rows,
+    rows,
+)
 
 WRITERS = {"parquet": pq.write_table, "orc": pyarrow.orc.write_table}
 
@@ -158,6 +168,7 @@ def test_compaction_applies_and_drops_foreign_equality_deletes(catalog, tmp_path
     assert rows(table) == rows(duckdb_query(table)) == rows(pyiceberg_rows(table)) == expected != []
 
 
+@needs_arrow(21, "Parquet's variant and spatial types")
 def test_variants_and_shapes_survive_rewrites(catalog):
     table = catalog.create_table("db.t", pa.schema({"id": pa.int64()}), format_version=3)
     long_name = "é" * 100  # its length takes two bytes in the footer
@@ -183,7 +194,7 @@ def test_variants_and_shapes_survive_rewrites(catalog):
 
 def test_no_statistic_on_uuids_misleads_a_reader_that_orders_them_as_signed(catalog):
     low, high = (uuid.UUID(f"{first}0000000-0000-4000-8000-000000000000") for first in "1e")
-    data = pa.table({"key": pa.array([low.bytes, high.bytes], pa.uuid()), "tags": [[1], [2]], "id": [1, 2]})
+    data = pa.table({"key": pa.array([low.bytes, high.bytes], UUID), "tags": [[1], [2]], "id": [1, 2]})
     plain, partitioned = (catalog.create_table(f"db.t{len(by)}", data.schema, by) for by in ([], ["key"]))
     for table in (plain, partitioned):
         table.append(data)

@@ -16,9 +16,10 @@ import pyarrow as pa
 import pytest
 
 from iceberg_orchestrate import InvalidFilter, SchemaMismatch, col, parse_filter
+from iceberg_orchestrate.spec.arrow_versions import UUID
 from iceberg_orchestrate.write import objects
 from tests.steps import write
-from tests.support import duckdb_query, pyiceberg_rows, rows
+from tests.support import duckdb_query, needs_arrow, pyiceberg_rows, rows
 
 KEY = uuid.UUID(int=9)
 NOON = datetime(2026, 5, 1, 12)
@@ -47,10 +48,15 @@ def stored(table):
         (pa.string(), [math.nan, "a", Level.LOW, pd.NA], [None, "a", "low", None]),
         (pa.string(), np.array(["a\0b"]), ["a\0b"]),
         (STAMP, np.array([3], "M8[10s]"), [datetime(1970, 1, 1, 0, 0, 30)]),
-        (pa.decimal128(9, 3), pa.array([Decimal("1.5")], pa.decimal32(5, 2)), [Decimal("1.5")]),
+        pytest.param(
+            pa.decimal128(9, 3),
+            lambda: pa.array([Decimal("1.5")], pa.decimal32(5, 2)),
+            [Decimal("1.5")],
+            marks=needs_arrow(19, "decimal32"),
+        ),
         (pa.list_(pa.int64()), [pd.Series([1, 2])], [[1, 2]]),
-        (pa.uuid(), [KEY, str(KEY), KEY.bytes], [KEY] * 3),
-        (pa.list_(pa.uuid()), [[KEY, str(KEY)]], [[KEY, KEY]]),
+        (UUID, [KEY, str(KEY), KEY.bytes], [KEY] * 3),
+        (pa.list_(UUID), [[KEY, str(KEY)]], [[KEY, KEY]]),
         (STAMP, [date(2026, 5, 1), NOON, np.datetime64("2026-05-01T12")], [datetime(2026, 5, 1), NOON, NOON]),
         (pa.list_(STAMP), [[NOON.date(), NOON, pd.NaT]], [[datetime(2026, 5, 1), NOON, None]]),
         (pa.list_(pa.int64()), [{30, 2, 100}, (1,), range(2), np.array([7])], [[2, 30, 100], [1], [0, 1], [7]]),
@@ -61,16 +67,21 @@ def stored(table):
         ),
         (pa.map_(pa.string(), pa.string()), [[{"value": "v", "key": "k"}]], [[("k", "v")]]),
         (pa.map_(pa.int64(), pa.decimal128(9, 1)), [{1: Decimal("0.5"), 2: 1000}], [[(1, Decimal("0.5")), (2, 1000)]]),
-        (pa.bool_(), pa.ExtensionArray.from_storage(pa.bool8(), pa.array([2, 0], pa.int8())), [True, False]),
+        pytest.param(
+            pa.bool_(),
+            lambda: pa.ExtensionArray.from_storage(pa.bool8(), pa.array([2, 0], pa.int8())),
+            [True, False],
+            marks=needs_arrow(18, "bool8"),
+        ),
         (pa.decimal128(38, 0), pl.Series([10**37], dtype=pl.Int128), [10**37]),
         (pa.list_(pa.int64()), pl.Series([[5]], dtype=pl.List(pl.Int128)), [[5]]),
-        (pa.uuid(), pl.Series([KEY], dtype=pl.Object), [KEY]),
+        (UUID, pl.Series([KEY], dtype=pl.Object), [KEY]),
         (STAMP, pd.Series([NOON.date(), NOON], dtype="category"), [datetime(2026, 5, 1), NOON]),
     ],
 )
 def test_each_value_is_converted_to_the_columns_type(catalog, kind, values, expected):
     table = table_with(catalog, kind)
-    table.append({"c": values})
+    table.append({"c": values() if callable(values) else values})
     assert stored(table) == expected
 
 
@@ -93,7 +104,11 @@ def test_each_value_is_converted_to_the_columns_type(catalog, kind, values, expe
         (pa.decimal128(9, 2), [Decimal("NaN")], "NaN or infinite"),
         (pa.int64(), [timedelta(1)], "class timedelta"),
         (pa.int64(), pd.Series(pd.period_range("2026-01", periods=1, freq="M")), "pandas.period.*to_timestamp"),
-        (pa.int64(), pd.Series([pd.Period("2026-01")], dtype="category"), "pandas.period"),
+        (
+            pa.int64(),
+            pd.Series([pd.Period("2026-01")], dtype="category"),
+            "pandas.period" if pd.__version__ >= "2.2" else "class Period",
+        ),
         (pa.struct({"left": pa.int64(), "right": pa.int64()}), pd.Series([pd.Interval(1, 2)]), "pandas.interval"),
         (pa.decimal128(38, 0), pl.Series([2**127 - 1], dtype=pl.Int128), "'c' is Int128 in Polars"),
     ],
@@ -132,7 +147,7 @@ def test_an_extension_type_that_is_only_named_in_metadata_is_refused(catalog, ne
     [
         f"{{'a': [{2**128 - 7}::UHUGEINT]}}",
         f"{2**127 - 1}::HUGEINT",
-        "[5::BIGNUM]",
+        "[5::VARINT]",
         "map(['a'], ['12:00:00+05'::TIMETZ])",
         "'101'::BIT",
         "'24:00:00'::TIME",
@@ -142,13 +157,13 @@ def test_an_extension_type_that_is_only_named_in_metadata_is_refused(catalog, ne
 )
 def test_what_duckdb_exports_as_another_value_is_refused(catalog, expression):
     with pytest.raises(SchemaMismatch, match="Column 'odd'"):
-        write(catalog, {"table": "db.t"}, duckdb.connect().sql(f"SELECT 1 AS id, {expression} AS odd"))
+        write(catalog, {"table": "db.t"}, duckdb.sql(f"SELECT 1 AS id, {expression} AS odd"))
     assert catalog.list_tables() == []
 
 
 def test_duckdbs_widest_integers_are_written_where_they_fit(catalog):
     query = f"SELECT [{10**38 - 1}::UHUGEINT]::UHUGEINT[1] AS c, -5::HUGEINT AS d"
-    table = write(catalog, {"table": "db.t"}, duckdb.connect().sql(query)).table
+    table = write(catalog, {"table": "db.t"}, duckdb.sql(query)).table
     assert rows(pyiceberg_rows(table)) == [([10**38 - 1], -5)]
 
 
@@ -172,7 +187,7 @@ def test_evolve_schema_is_advised_only_where_it_helps(catalog, kind, values, hel
     assert ("evolve_schema" in str(refusal.value)) == helps
     if helps:
         table.append({"c": values}, evolve_schema=True)
-        assert pyiceberg_rows(table)["c"].to_pylist(maps_as_pydicts="strict") == values
+        assert stored(table) == [list(value.items()) if isinstance(value, dict) else value for value in values]
 
 
 def test_a_column_too_large_for_one_array_is_split(catalog, monkeypatch):

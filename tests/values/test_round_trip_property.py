@@ -25,6 +25,7 @@ from hypothesis import strategies as st
 
 from iceberg_orchestrate import SchemaMismatch, UnreadableFile
 from iceberg_orchestrate.files import read_files
+from iceberg_orchestrate.spec.arrow_versions import UUID
 from tests.steps import write
 from tests.support import duckdb_query
 
@@ -74,7 +75,7 @@ FITTING = {
     pa.decimal128(38, 10): decimals(38, 10) | st.integers(-(10**27), 10**27) | SMALL,
     pa.string(): st.text(max_size=4) | st.sampled_from([Colour.RED, np.str_("a"), "a\0b"]),
     pa.binary(): spelt(st.binary(max_size=4), bytearray),
-    pa.uuid(): spelt(st.uuids(), str, lambda value: value.bytes),
+    UUID: spelt(st.uuids(), str, lambda value: value.bytes),
     pa.date32(): spelt(st.dates(), np.datetime64, lambda day: datetime.combine(day, time())),
     pa.time64("us"): st.times(),
     pa.timestamp("us"): spelt(MOMENTS, pd.Timestamp, np.datetime64, datetime.date) | st.datetimes(),
@@ -184,7 +185,7 @@ def is_equal(given, stored, kind, nan_is_null):
 
 
 def is_same_scalar(given, stored, kind):
-    if kind == pa.uuid():
+    if kind == UUID:
         return given in (uuid.UUID(str(stored)), str(stored), uuid.UUID(str(stored)).bytes)
     if isinstance(given, uuid.UUID):
         return given.bytes == stored
@@ -265,7 +266,7 @@ def test_typed_frames_and_files_read_back_equal_or_are_refused(catalog, tmp_path
     nest, wrap = draws.draw(st.sampled_from(SHAPES))
     values = draws.draw(st.lists(st.none() | TYPED[source].map(wrap), min_size=1, max_size=3))
     target = draws.draw(st.none() | st.sampled_from(NUMBERS) | st.sampled_from(list(FITTING)))
-    assume(target != pa.uuid())  # which takes any 16 bytes
+    assume(target != UUID)  # which takes any 16 bytes
     rows = pa.table({"n": range(len(values)), COLUMN: pa.array(values, nest(source))})
     pq.write_table(rows, tmp_path / "rows.parquet")
     data = {

@@ -61,7 +61,8 @@ def test_an_unnamed_index_is_no_column(cli, catalog, index, warns):
 
 @pytest.mark.parametrize("expression", ["INTERVAL 1 MONTH", "{'a': [INTERVAL 2 DAY]}", "'12:00:00+05'::TIMETZ"])
 def test_parquet_types_that_arrow_misreads_are_refused(tmp_path, expression):
-    duckdb.connect().sql(f"SELECT TIME '12:00' AS plain, {expression} AS odd").write_parquet(f"{tmp_path}/f.parquet")
+    database = duckdb.connect()
+    database.sql(f"SELECT TIME '12:00' AS plain, {expression} AS odd").write_parquet(f"{tmp_path}/f.parquet")
     with pytest.raises(UnreadableFile, match="f.parquet, column 'odd"):
         loaded(tmp_path / "f.parquet")
 

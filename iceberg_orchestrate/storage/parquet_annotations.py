@@ -1,6 +1,6 @@
-"""Parquet's VARIANT annotation, which Arrow cannot yet write.
+"""The Parquet annotations that Arrow leaves out: VARIANT, and before version 21 UUID.
 
-Arrow writes a variant as the plain group of `metadata` and `value` that it is, and the annotation is then put into
+Arrow writes such a column as the plain group or bytes that it is, and the annotation is then put into
 the footer. Nothing in a Parquet file points into its footer, so the footer may grow.
 """
 
@@ -12,19 +12,29 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..errors import UnsupportedFeature
+from ..spec.arrow_versions import ARROW
 from ..spec.types import Field
 
 # In Thrift's compact encoding, each field of a struct starts with a byte for its type and its distance from the last.
-_NAME, _TWO_CHILDREN, _FIELD_ID, _STOP = b"\x18", b"\x15\x04", b"\x45", b"\x00"
+_NAME, _STOP = b"\x18", b"\x00"
+# What lies between SchemaElement.name (4) and the value of field_id (9). A variant has num_children (5) = 2.
+_BEFORE_ID = {"variant": b"\x15\x04\x45", "uuid": b"\x55"}
 # SchemaElement.logicalType (10) = LogicalType.VARIANT (16) = VariantType.specification_version (1) = 1
 _VARIANT = b"\x1c" + b"\x0c\x20" + b"\x13\x01" + _STOP + _STOP
+# SchemaElement.logicalType (10) = LogicalType.UUID (14)
+_UUID = b"\x1c" + b"\xec" + _STOP + _STOP
+_ANNOTATIONS = {"variant": _VARIANT} | ({"uuid": _UUID} if ARROW < 21 else {})
 
 
-class VariantSink(io.RawIOBase):
+def lacks_annotation(field: Field) -> bool:
+    return str(field.type) in _ANNOTATIONS
+
+
+class AnnotatingSink(io.RawIOBase):
     """Passes a Parquet file on to `sink`."""
 
-    def __init__(self, sink: Any, variants: Sequence[Field]) -> None:
-        self._sink, self._variants = sink, variants
+    def __init__(self, sink: Any, fields: Sequence[Field]) -> None:
+        self._sink, self._fields = sink, fields
         self._held: bytearray | None = None
 
     def writable(self) -> bool:
@@ -46,21 +56,21 @@ class VariantSink(io.RawIOBase):
         tail = bytes(self._held)
         start = len(tail) - 8 - int.from_bytes(tail[-8:-4], "little")
         footer = tail[start:-8]
-        for field in self._variants:
+        for field in self._fields:
             footer = _annotate(footer, field)
         self._sink.write(tail[:start] + footer + len(footer).to_bytes(4, "little") + tail[-4:])
 
 
 def _annotate(footer: bytes, field: Field) -> bytes:
     """The schema comes first in a footer and ids are unique in it, so the first match is the field's own element."""
-    name = field.name.encode()
-    element = _NAME + _varint(len(name)) + name + _TWO_CHILDREN + _FIELD_ID + _varint(field.id * 2)
+    name, kind = field.name.encode(), str(field.type)
+    element = _NAME + _varint(len(name)) + name + _BEFORE_ID[kind] + _varint(field.id * 2)
     if element + _STOP not in footer:
         raise UnsupportedFeature(
-            f"Column {field.name!r} is a variant, which cannot be written with this version of pyarrow. "
+            f"Column {field.name!r} is a {kind}, which cannot be written with this version of pyarrow. "
             "Nothing was committed. Write and compact this table with Spark."
         )
-    return footer.replace(element + _STOP, element + _VARIANT + _STOP, 1)
+    return footer.replace(element + _STOP, element + _ANNOTATIONS[kind] + _STOP, 1)
 
 
 def _varint(number: int) -> bytes:
