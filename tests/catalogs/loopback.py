@@ -128,13 +128,15 @@ class _Handler(BaseHTTPRequestHandler):
 class Proxy(Server):
     """Passes requests on unchanged, Host included, so that their signatures hold."""
 
-    def __init__(self, upstream):
-        super().__init__()
+    def __init__(self, upstream, tls=None):
+        super().__init__(tls)
         self._upstream = urlsplit(upstream).netloc
-        self.before = lambda request: None
+        self.before = self.refuses = lambda request: None
 
     def respond(self, request):
         self.before(request)
+        if self.refuses(request):
+            return 403, b"", {}
         request.headers.pop("expect", None)
         with contextlib.closing(http.client.HTTPConnection(self._upstream)) as connection:
             connection.request(request.method, request.target, request.body, request.headers)

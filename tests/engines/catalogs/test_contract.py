@@ -3,6 +3,7 @@
 import pytest
 
 from iceberg_orchestrate import load_catalog
+from iceberg_orchestrate.steps.doctor import examine
 from tests.catalogs import contract
 
 
@@ -24,6 +25,13 @@ def catalog(request, tmp_path):
 @pytest.fixture
 def appends():
     return 10
+
+
+def test_the_doctor_finds_nothing_wrong(catalog):
+    before = catalog.list_namespaces()
+    found = {verdict.check: verdict.outcome for verdict in examine(catalog, None) if verdict.outcome != "ok"}
+    assert found == ({} if contract.has_transactions(catalog) else {"two tables": "limited"})
+    assert catalog.list_namespaces() == before
 
 
 class TestContract(contract.SingleWriter, contract.OwnCatalog, contract.Races, contract.MoreRaces):
