@@ -29,6 +29,7 @@ from ..write.data_files import Layout
 from .compaction_plan import CompactionOptions, CompactionUnit, choose_groups, into_units
 from .compaction_units import CompactedUnit, RewrittenGroup, delete_name, run_unit
 from .results import Figures, MaintenanceResult, Progress
+from .statistics import carry_statistics
 
 # Runs units somewhere else, and gives their results in any order.
 Executor: TypeAlias = Callable[[Handle, Sequence[CompactionUnit]], Iterable[CompactedUnit]]
@@ -157,7 +158,9 @@ def commit_units(
             skipped_files=sum(unit.unit.file_count for unit in done) - len(decided.inputs),
         )
 
-    return commit(handle, operation, scratch, done[0].unit.table_uuid if done else None).result
+    committed = commit(handle, operation, scratch, done[0].unit.table_uuid if done else None)
+    carry_statistics(handle, committed.state.metadata, committed.result.snapshot_ids)
+    return committed.result
 
 
 class _Decision(NamedTuple):

@@ -1,8 +1,9 @@
-"""Expiry: Java's retention rules, plus our leases. It commits first, and only then deletes."""
+"""Expiry: Java's retention rules, plus our leases and what Flink needs. It commits, and only then deletes."""
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -19,8 +20,10 @@ from ..spec.leases import leases_of
 from ..spec.metadata import MAIN, Snapshot, TableMetadata, now_ms, to_ms
 from ..spec.updates import Update, remove_ref, remove_snapshots
 from ..storage.state import TableState
+from .flink import holds_of, spent_manifests
 from .reachability import only_reached_by
 from .results import Figures, MaintenanceResult, Progress
+from .statistics import carried_statistics, carry_statistics
 
 MAX_AGE_PROPERTY = "history.expire.max-snapshot-age-ms"
 MIN_SNAPSHOTS_PROPERTY = "history.expire.min-snapshots-to-keep"
@@ -46,6 +49,12 @@ def require_gc(state: TableState, action: str) -> None:
 class Expiry:
     snapshots: tuple[Snapshot, ...]
     refs: tuple[str, ...]
+    held_back: tuple[str, ...] = ()  # for each branch that keeps more than its retention, the reason
+
+    def heirs(self, metadata: TableMetadata) -> list[int]:
+        """The snapshots that stay, and lose their parent."""
+        expired = {snapshot.id for snapshot in self.snapshots}
+        return [s.id for s in metadata.snapshots.values() if s.parent_id in expired and s.id not in expired]
 
     def updates(self, metadata: TableMetadata) -> list[Update]:
         updates = [remove_ref(name) for name in self.refs]
@@ -72,11 +81,29 @@ def choose_expired(metadata: TableMetadata, older_than: timedelta | datetime | N
         now - metadata.number(MAX_AGE_PROPERTY, 5 * 86_400_000) if older_than is None else cutoff_ms(older_than, now)
     )
     least = retain_last or metadata.number(MIN_SNAPSHOTS_PROPERTY, 1)
+    holds = holds_of(metadata, now)
+    expiry = _past_retention(metadata, now, cutoff, least, {hold.branch: hold.depth for hold in holds})
+    if not holds:
+        return expiry
+    unheld, reasons = _past_retention(metadata, now, cutoff, least, {}), []
+    spared = {snapshot.id for snapshot in unheld.snapshots}
+    for hold in holds:
+        needed = {s.id for s in itertools.islice(ancestry(metadata, metadata.head(hold.branch)), hold.depth)}
+        if count := len(needed if hold.branch in unheld.refs else needed & spared):
+            reasons.append(hold.describe(metadata, count))
+        spared -= needed
+    return replace(expiry, held_back=tuple(reasons))
+
+
+def _past_retention(metadata: TableMetadata, now: int, cutoff: int, least: int, held: Mapping[str, int]) -> Expiry:
+    """`held` has the branches that must stay, each with the number of its snapshots that must."""
     max_ref_age = metadata.number("history.expire.max-ref-age-ms", 2**63)
     refs = {
         name: ref
         for name, ref in metadata.refs.items()
-        if name == MAIN or now - metadata.snapshots[ref.snapshot_id].timestamp_ms <= (ref.max_ref_age_ms or max_ref_age)
+        if name == MAIN
+        or name in held
+        or now - metadata.snapshots[ref.snapshot_id].timestamp_ms <= (ref.max_ref_age_ms or max_ref_age)
     }
     leased = {ref.snapshot_id for ref in leases_of(metadata).values()}
     kept = {ref.snapshot_id for ref in refs.values()}
@@ -86,7 +113,7 @@ def choose_expired(metadata: TableMetadata, older_than: timedelta | datetime | N
         on_a_ref.update(snapshot.id for snapshot in history)
         young = cutoff if ref.max_snapshot_age_ms is None else now - ref.max_snapshot_age_ms
         leased_depth = max((depth + 1 for depth, snapshot in enumerate(history) if snapshot.id in leased), default=0)
-        count = max(ref.min_snapshots_to_keep or least, leased_depth)
+        count = max(ref.min_snapshots_to_keep or least, leased_depth, held.get(name, 0))
         for depth, snapshot in enumerate(history):
             if depth >= count and snapshot.timestamp_ms < young:
                 break
@@ -100,22 +127,32 @@ def choose_expired(metadata: TableMetadata, older_than: timedelta | datetime | N
 def reclaimable(state: TableState, expiry: Expiry) -> dict[str, int]:
     if not expiry.snapshots:
         return {}
-    return only_reached_by(state.after(expiry.updates(state.metadata)), expiry.snapshots, state.metadata)
+    carried = carried_statistics(state.metadata, expiry.heirs(state.metadata))
+    return _freed(state.after([*carried, *expiry.updates(state.metadata)]), expiry.snapshots, state.metadata)
+
+
+def _freed(state: TableState, expired: Sequence[Snapshot], earlier: TableMetadata) -> dict[str, int]:
+    return spent_manifests(state, expired) | only_reached_by(state, expired, earlier)
 
 
 def expire_snapshots(
     handle: Handle, older_than: timedelta | datetime | None, retain_last: int | None, dry_run: bool, progress: Progress
 ) -> MaintenanceResult:
-    def operation(attempt: Attempt) -> tuple[Expiry, TableState, Figures, dict[str, int]]:
+    def operation(attempt: Attempt, statistics_first: bool) -> tuple[Expiry, TableState, Figures, dict[str, int], bool]:
         state = attempt.base
         require_gc(state, "expiry")
         expiry = choose_expired(state.metadata, older_than, retain_last)
-        if not dry_run:
-            attempt.apply(expiry.updates(state.metadata))
-        return expiry, state, Figures.of(state), reclaimable(state, expiry) if dry_run else {}
+        if dry_run:
+            return expiry, state, Figures.of(state), reclaimable(state, expiry), False
+        waits = statistics_first and bool(carried_statistics(state.metadata, expiry.heirs(state.metadata)))
+        attempt.apply(() if waits else expiry.updates(state.metadata))
+        return expiry, state, Figures.of(state), {}, waits
 
     progress("choosing snapshots", 0, 1)
-    expiry, base, before, doomed = commit(handle, operation).result
+    expiry, base, before, doomed, waits = commit(handle, lambda attempt: operation(attempt, True)).result
+    if waits:
+        carry_statistics(handle, base.metadata, expiry.heirs(base.metadata))
+        expiry, base, before, doomed, _ = commit(handle, lambda attempt: operation(attempt, False)).result
     progress("choosing snapshots", 1, 1)
     failed: list[str] = []
     if expiry.snapshots and not dry_run:
@@ -134,6 +171,7 @@ def expire_snapshots(
         failed_deletes=len(failed),
         paths=tuple(deleted),
         dropped_refs=len(expiry.refs),
+        held_back=expiry.held_back,
     )
 
 
@@ -144,7 +182,7 @@ def _unreachable_now(handle: Handle, base: TableState, expiry: Expiry) -> dict[s
         if state.metadata.uuid != base.metadata.uuid:
             return {}
         gone = [snapshot for snapshot in expiry.snapshots if snapshot.id not in state.metadata.snapshots]
-        return only_reached_by(state, gone, base.metadata)
+        return _freed(state, gone, base.metadata)
 
     try:
         return handle.read(judge)

@@ -13,6 +13,7 @@ from ..commit.snapshots import new_snapshot_id, stage_snapshot
 from ..run import Run
 from ..storage.manifest_reader import read_manifest_list
 from .results import Figures, MaintenanceResult, Progress
+from .statistics import carry_statistics
 
 
 def rewrite_manifests(
@@ -41,4 +42,6 @@ def rewrite_manifests(
         progress("rewriting manifests", replaced, replaced)
         return replace(result, after=after, added_files=after.manifests - before.manifests + replaced)
 
-    return commit(handle, operation).result
+    committed = commit(handle, operation)
+    carry_statistics(handle, committed.state.metadata, committed.result.snapshot_ids)
+    return committed.result

@@ -16,6 +16,7 @@ from ..storage.locations import Location, parse_location
 from ..storage.metadata_files import metadata_folder, read_metadata
 from ..storage.state import TableState
 from .expiry import cutoff_ms, require_gc
+from .flink import uncommitted_files
 from .reachability import every_file
 from .results import Figures, MaintenanceResult, Progress
 
@@ -42,10 +43,11 @@ def remove_orphan_files(
     # List first and load after: then whatever was committed before the listing ended is known to be in use.
     listing = listed_from.storage.list_files(listed_from.metadata.location)
     progress("listing files", 1, 1)
+    awaited = uncommitted_files(listed_from, listing, now)
     state, used, figures = handle.read(lambda state: (state, every_file(state), Figures.of(state)))
     if state.metadata.uuid != listed_from.metadata.uuid:
         raise UnsafeOperation(f"{state.name} was dropped and made anew while its files were listed. Run this again.")
-    strays = _unreferenced(state, listing, [*used, f"{metadata_folder(state.metadata)}/version-hint.text"])
+    strays = _unreferenced(state, listing, [*used, *awaited, f"{metadata_folder(state.metadata)}/version-hint.text"])
     spared = _other_tables_metadata(state, strays)
     orphans = {
         file.location: file.size_bytes

@@ -64,6 +64,7 @@ class MaintenanceResult:
     failed_deletes: int = 0
     paths: tuple[str, ...] = ()  # of the deleted files
     dropped_refs: int = 0  # tags and branches that were past their age
+    held_back: tuple[str, ...] = ()  # why expiry kept more than retention asks for: a Flink job needs it
 
     @property
     def snapshot_id(self) -> int | None:
@@ -89,7 +90,7 @@ class MaintenanceResult:
         """Plain values, with snapshot ids as text and without the paths."""
         document = asdict(replace(self, paths=())) | {"snapshot_ids": [str(number) for number in self.snapshot_ids]}
         del document["paths"]
-        return document
+        return document | {"held_back": list(self.held_back)}
 
     def __str__(self) -> str:
         before, after = self.before, self.after
@@ -101,9 +102,9 @@ class MaintenanceResult:
             "expire_snapshots": f"{before.snapshots:,} snapshots -> {after.snapshots:,}, {deleted}"
             + f", {self.dropped_refs:,} aged tag(s) or branch(es) dropped" * bool(self.dropped_refs),
         }.get(self.action, deleted)
-        return (
-            f"{self.table}: {self.action}{' (dry run)' * self.dry_run}: {outcome if self.changed else 'nothing to do'}"
-        )
+        outcome = outcome if self.changed else "nothing to do"
+        line = f"{self.table}: {self.action}{' (dry run)' * self.dry_run}: {outcome}"
+        return f"{line}. {' '.join(self.held_back)}" if self.held_back else line
 
 
 def human_bytes(size: float) -> str:

@@ -9,11 +9,12 @@ from ..catalog.base import Handle
 from ..commit.scratch import Scratch
 from ..run import Run
 from ..spec.expressions import Expression
+from ..spec.metadata import TableMetadata
 from ..storage.state import TableState
 from .compaction import Executor, candidates, compact, plan
 from .compaction_plan import CompactionUnit, into_units
 from .compaction_units import run_unit
-from .expiry import expire_snapshots
+from .expiry import choose_expired, expire_snapshots
 from .health import Health, assess, compaction_options
 from .manifests import rewrite_manifests
 from .orphans import remove_orphan_files
@@ -86,19 +87,28 @@ def maintain(
     may_compact: bool = True,
 ) -> MaintenanceReport:
     """Rewrites come first, so that expiry can free what they replace, and orphan removal last."""
-    metadata, first = handle.read(lambda state: (state.metadata, assess(state, given)))
+
+    def survey(state: TableState) -> tuple[TableMetadata, Health]:
+        return state.metadata, assess(state, given)
+
+    metadata, first = handle.read(survey)
     policy, health = given.for_table(metadata.properties), first
     actions: list[MaintenanceResult] = []
     if not policy.enabled:
         return MaintenanceReport(handle.name, first)
 
-    def record(result: MaintenanceResult) -> Health:
+    def record(result: MaintenanceResult) -> tuple[TableMetadata, Health]:
         actions.append(result)
-        return handle.read(lambda state: assess(state, given)) if result.snapshot_ids else health
+        return handle.read(survey) if result.snapshot_ids else (metadata, health)
+
+    def is_held_back() -> bool:
+        """Then expiry runs even if it can remove nothing, so that its result says why."""
+        expiry = choose_expired(metadata, policy.older_than, policy.retain_last)
+        return bool(expiry.held_back) and metadata.flag("gc.enabled", True)
 
     if may_compact and policy.compact and health.calls_for("compact"):
         options = compaction_options(policy)
-        health = record(
+        metadata, health = record(
             compact(
                 handle,
                 None,
@@ -111,8 +121,8 @@ def maintain(
             )
         )
     if health.calls_for("rewrite_manifests"):
-        health = record(rewrite_manifests(handle, "main", dry_run, run, progress))
-    if policy.expire and health.calls_for("expire_snapshots"):
+        metadata, health = record(rewrite_manifests(handle, "main", dry_run, run, progress))
+    if policy.expire and (health.calls_for("expire_snapshots") or is_held_back()):
         record(expire_snapshots(handle, policy.older_than, policy.retain_last, dry_run, progress))
     if policy.remove_orphans and metadata.flag("gc.enabled", True):
         record(remove_orphan_files(handle, policy.orphans_older_than, False, dry_run, progress))

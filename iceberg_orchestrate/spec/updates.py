@@ -56,6 +56,11 @@ def remove_snapshots(ids: Iterable[int]) -> Update:
     return {"action": "remove-snapshots", "snapshot-ids": sorted(ids)}
 
 
+def set_statistics(file: Json) -> Update:
+    """The protocol has deprecated the outer id, which Java still sends and older servers require."""
+    return {"action": "set-statistics", "snapshot-id": file["snapshot-id"], "statistics": file}
+
+
 def upgrade_format(version: int) -> Update:
     return {"action": "upgrade-format-version", "format-version": version}
 
@@ -174,6 +179,9 @@ def _apply(document: Json, update: Update, last_added: dict[str, int]) -> None:
             document["refs"] = {name: ref for name, ref in document["refs"].items() if name != update["ref-name"]}
         case "remove-snapshots":
             _remove_snapshots(document, set(update["snapshot-ids"]))
+        case "set-statistics":
+            others = (file for file in document.get("statistics") or () if file["snapshot-id"] != update["snapshot-id"])
+            document["statistics"] = [*others, update["statistics"]]
         case "set-properties":
             document["properties"] = (document.get("properties") or {}) | update["updates"]
         case "remove-properties":
@@ -235,10 +243,12 @@ def took_effect(base: TableMetadata, updates: Sequence[Update], current: TableMe
     wanted = apply_updates(base, updates)
     properties = {key for update in updates for key in update.get("updates") or update.get("removals") or ()}
     removed = {number for update in updates for number in update.get("snapshot-ids", ())}
+    described = {file["snapshot-id"] for file in current.entries("statistics")}
     return (
         all(current.refs.get(u["ref-name"]) == wanted.refs.get(u["ref-name"]) for u in updates if "ref-name" in u)
         and all(current.properties.get(key) == wanted.properties.get(key) for key in properties)
         and removed.isdisjoint(current.snapshots)
+        and all(update["snapshot-id"] in described for update in updates if "statistics" in update)
         and all(
             getattr(wanted, part) in (getattr(base, part), getattr(current, part))
             for part in ("schema", "spec", "sort_order", "format_version")
