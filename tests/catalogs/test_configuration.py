@@ -82,3 +82,19 @@ def test_a_missing_extra_is_named(monkeypatch):
     ]:
         with pytest.raises(MissingExtra, match=rf"iceberg-orchestrate\[{extra}\]"):
             load_catalog("lake", **properties).list_namespaces()
+
+
+@pytest.mark.parametrize(
+    ("named", "backend"), [("hadoop.HadoopCatalog", "HadoopBackend"), ("aws.glue.GlueCatalog", "BridgeBackend")]
+)
+def test_a_java_class_names_the_type(tmp_path, named, backend):
+    catalog = load_catalog(warehouse=tmp_path, **{"catalog-impl": f"org.apache.iceberg.{named}"})
+    assert type(catalog._backend).__name__ == backend
+
+
+def test_an_unknown_java_class_is_not_replaced_by_the_embedded_catalog(tmp_path, caplog):
+    own = {"catalog-impl": "org.example.OwnCatalog", "warehouse": tmp_path}
+    with pytest.raises(ConfigurationError, match="org.example.OwnCatalog, a Java class"):
+        load_catalog(**own)
+    assert load_catalog(uri="sqlite://", **own).list_namespaces() == []
+    assert "org.example.OwnCatalog is not used" in caplog.text

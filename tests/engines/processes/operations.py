@@ -6,6 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from iceberg_orchestrate import Run
+from iceberg_orchestrate.api.catalog import Catalog
 from iceberg_orchestrate.steps.step import Step
 from iceberg_orchestrate.storage.cache import clear_caches
 from iceberg_orchestrate.storage.locations import local_path
@@ -64,6 +65,15 @@ def retake(catalog, _):
     Step(lambda: outputs, commits_together=False).commit([(outputs[0], [{"day": 2, "n": 2}])], after="retry")
 
 
+def on_a_plain_catalog(catalog, _):
+    """The audit has no branch, and the write key goes into the ledger."""
+    backend = catalog._backend
+    plain = type(backend)(
+        backend.name, backend.properties | {"orchestrate.refs": "false", "orchestrate.history": "false"}
+    )
+    Catalog(plain).table("db.t").upsert([{"day": 3, "n": 1}], on=["n"], run=RUN, audit=lambda _: True)
+
+
 def undo(_, table):
     if table.snapshot().summary.get("orchestrate.run-id") == "last":
         table.undo("last")
@@ -84,6 +94,7 @@ OPERATIONS = {
     "fold_tries": lambda _, t: t.publish("shared"),
     "restage": lambda _, t: t.append(NEW, run=replace(STAGING, generation=1), branch="staged"),
     "audit_beside_a_rival": audit_beside_a_rival,
+    "on_a_plain_catalog": on_a_plain_catalog,
     "checkpoint": next_page,
     "two_tables": lambda c, t: two_tables(c, t, run=RUN),
     "two_audited_tables": two_audited_tables_and_a_checkpoint,

@@ -6,6 +6,7 @@ import sys
 import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 import aiohttp
 import httpx
@@ -119,11 +120,11 @@ def test_a_sas_token_that_ends_in_mid_file_and_outranks_the_environment(azurite,
     monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", connection_string(f"http://127.0.0.1:{servers.free_port()}"))
     with Proxy(azurite, tls) as proxy:
         revoked = []
-        proxy.refuses = lambda request: any(end in request.target for end in revoked)
+        proxy.refuses = lambda request: request.query["sig"] in revoked
         settings = {"adls.account-host": f"{proxy.uri.removeprefix('https://')}/{ACCOUNT}"}
-        revoke = lambda login: revoked.append(next(iter(login.values())).partition("&")[0])  # noqa: E731
+        revoke = lambda login: revoked.append(dict(parse_qsl(*login.values()))["sig"])  # noqa: E731
         require_open_files_go_on(f"{AZURE}/{unique()}", settings, logins(), revoke)
-    assert all(end.startswith("se=") for end in revoked)
+    assert len({request.query["sig"] for request in proxy.requests}) >= 7
 
 
 @pytest.mark.parametrize(
