@@ -56,23 +56,22 @@ def airflow_database():
 
 
 @pytest.fixture(autouse=True)
-def gaps_of_airflow_3_0(monkeypatch):
-    """It does not tell a failure callback what was raised, and its `dag.test()` leaves a sensor's start as text."""
-    if AIRFLOW_VERSION == (3, 0):
-        from airflow.sdk.execution_time import task_runner
+def gaps_of_early_airflow_3(monkeypatch):
+    """A failure callback is not told what was raised, and `dag.test()` leaves a sensor's start as text."""
+    if AIRFLOW_VERSION not in ((3, 0), (3, 1)):
+        return
+    from airflow.sdk.execution_time import task_runner
 
-        first_poke = task_runner.RuntimeTaskInstance.get_first_reschedule_date
+    finalize, first_poke = task_runner.finalize, task_runner.RuntimeTaskInstance.get_first_reschedule_date
 
-        def parsed(ti, context):
-            return (start := first_poke(ti, context)) and datetime.fromisoformat(str(start))
+    def with_exception(ti, state, context, log, error):
+        finalize(ti, state, {**context, "exception": error}, log, error)
 
-        monkeypatch.setattr(task_runner.RuntimeTaskInstance, "get_first_reschedule_date", parsed)
-        finalize = task_runner.finalize
+    def parsed(ti, context):
+        return (start := first_poke(ti, context)) and datetime.fromisoformat(str(start))
 
-        def with_exception(ti, state, context, log, error):
-            finalize(ti, state, {**context, "exception": error}, log, error)
-
-        monkeypatch.setattr(task_runner, "finalize", with_exception)
+    monkeypatch.setattr(task_runner, "finalize", with_exception)
+    monkeypatch.setattr(task_runner.RuntimeTaskInstance, "get_first_reschedule_date", parsed)
 
 
 @pytest.fixture(autouse=True)
