@@ -55,7 +55,7 @@ def _tick(cron: CronPartitions, key: str, known: datetime | None) -> datetime:
     with contextlib.suppress(ValueError):
         written = datetime.strptime(key, cron.key_format)
         for zone in (cron.timezone, pendulum.UTC):
-            tick = cron.at_or_after(pendulum.instance(written, tz=zone))
+            tick = cron.at_or_after(pendulum.instance(written, tz=zone).in_timezone("UTC"))  # as the scheduler does
             if cron.key_of(tick) == key and key not in map(cron.key_of, (cron.before(tick), cron.after(tick))):
                 return tick
     raise InvalidArgument(

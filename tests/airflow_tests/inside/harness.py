@@ -58,7 +58,7 @@ def airflow_database():
 @pytest.fixture(autouse=True)
 def gaps_of_early_airflow_3(monkeypatch):
     """A failure callback is not told what was raised, and `dag.test()` leaves a sensor's start as text."""
-    if AIRFLOW_VERSION not in ((3, 0), (3, 1)):
+    if not (3, 0) <= AIRFLOW_VERSION < (3, 3):
         return
     from airflow.sdk.execution_time import task_runner
 
