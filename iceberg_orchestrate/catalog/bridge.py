@@ -210,6 +210,11 @@ class BridgeBackend(Backend):
         cause = redact(f"{type(error).__name__}: {error}", self.properties).rstrip(".")
         if isinstance(error, NotImplementedError):
             return UnsupportedFeature(f"PyIceberg cannot do this in catalog {self.name!r} ({cause}). Use Spark for it.")
+        if type(error).__name__ == "InvalidOperationException":  # Hive's, from its checks before any change
+            return CatalogError(
+                f"Catalog {self.name!r} refused a change to {dotted(identifier)!r} ({cause}). For a change of columns, "
+                "set hive.metastore.disallow.incompatible.col.type.changes=false in the metastore."
+            )
         answer = getattr(error, "response", None)  # botocore's
         status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) if isinstance(answer, dict) else 0
         refusals = (ValueError, theirs.CommitFailedException, theirs.BadRequestError, theirs.ForbiddenError)

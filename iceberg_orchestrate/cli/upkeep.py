@@ -183,7 +183,7 @@ def _planned(plan: MaintenanceReport) -> list[str]:
         findings = [f for f in plan.health.findings if f.action == action.action] if plan.health else []
         if action.dropped_refs or not action.changed:
             lines += [f"{plan.table}: {finding.message}" for finding in findings]
-        lines += [str(action)] * action.changed
+        lines += [str(action)] * bool(action.changed or action.held_back)
     return lines
 
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
+from ..catalog.abilities import require_history
 from ..catalog.base import Handle
 from ..errors import CorruptFile, MissingFile, Remedy, Setting, UnsafeOperation, UnsupportedFeature
 from ..spec.metadata import now_ms
@@ -38,6 +39,8 @@ def remove_orphan_files(
             ),
         )
     listed_from = handle.load()
+    # Its other branches and commits have files here that this one does not show.
+    require_history(listed_from, "orphan removal", "Use the catalog's own garbage collection.")
     require_gc(listed_from, "orphan removal")
     progress("listing files", 0, 1)
     # List first and load after: then whatever was committed before the listing ended is known to be in use.

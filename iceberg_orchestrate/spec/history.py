@@ -127,4 +127,17 @@ def snapshot_as_of(metadata: TableMetadata, moment: datetime) -> Snapshot:
         logger.warning("%s", problem)
     if current[-1]["snapshot-id"] not in metadata.snapshots:
         raise HistoryExpired(f"The snapshot that was current at {moment.isoformat()} was expired. Choose a later time.")
-    return metadata.snapshots[current[-1]["snapshot-id"]]
+    found = metadata.snapshots[current[-1]["snapshot-id"]]
+    following = metadata.snapshots.get(log[len(current)]["snapshot-id"]) if len(current) < len(log) else None
+    if following and limit > current[-1]["timestamp-ms"] and _was_cut_off(metadata, following, found):
+        raise HistoryExpired(
+            f"Snapshots from around {moment.isoformat()} were expired, so it is not known which was current then. "
+            "Choose a later time, or read by tag or snapshot id."
+        )
+    return found
+
+
+def _was_cut_off(metadata: TableMetadata, later: Snapshot, earlier: Snapshot) -> bool:
+    """PyIceberg's expiry takes entries out of the middle of the log. All that shows it is a parent id that is gone."""
+    *_, oldest = ancestry(metadata, later)
+    return oldest.position > earlier.position and oldest.parent_id is None and not is_first(metadata, oldest)

@@ -21,7 +21,7 @@ from tests.catalogs.hosted import Nessie, without_refs
 from tests.catalogs.loopback import HANG_UP, error
 from tests.catalogs.test_rest import QUICK, TABLE, table_on
 from tests.core.faults import just_before_commit
-from tests.support import files_on_disk, metadata_of, pyiceberg_rows, rows, unreferenced_files
+from tests.support import NOW, files_on_disk, metadata_of, pyiceberg_rows, rows, unreferenced_files
 
 pytestmark = pytest.mark.usefixtures("clock")
 
@@ -116,6 +116,7 @@ def test_what_needs_history_is_refused_by_name(nessie):
         "a rollback": lambda: table.rollback(first),
         "undoing a run": lambda: table.undo("b"),
         "reading only what is new": consumer.poll,
+        "orphan removal": lambda: table.remove_orphan_files(NOW, allow_recent=True),
     }
     for name, action in refused.items():
         with pytest.raises(UnsupportedFeature, match=f"keeps no history.*{name} cannot work"):

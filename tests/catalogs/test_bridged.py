@@ -3,6 +3,8 @@
 import json
 import logging
 import pickle
+import time
+from datetime import UTC, datetime
 
 import pytest
 from pyiceberg.catalog.rest.auth import AuthManager
@@ -10,11 +12,11 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import CommitFailedException, WaitingForLockException
 
 from iceberg_orchestrate import load_catalog
-from iceberg_orchestrate.errors import CatalogError, CommitConflict
+from iceberg_orchestrate.errors import CatalogError, CommitConflict, HistoryExpired
 from iceberg_orchestrate.storage.files import Storage
 from tests.catalogs.contract import SCHEMA, some
 from tests.catalogs.test_rest import QUICK, key_for, table_on
-from tests.support import files_on_disk, rows
+from tests.support import NOW, files_on_disk, rows
 
 REST = {"py-catalog-impl": "pyiceberg.catalog.rest.RestCatalog", "type": "rest"}  # Airflow always sets a type
 
@@ -24,6 +26,10 @@ def table(tmp_path):
     place = {"uri": f"sqlite:///{tmp_path}/catalog.db", "warehouse": f"file://{tmp_path}/warehouse"}
     catalog = load_catalog("lake", **place, **{"py-catalog-impl": "pyiceberg.catalog.sql.SqlCatalog"})
     return catalog.create_table("db.t", SCHEMA, properties=QUICK)
+
+
+class InvalidOperationException(Exception):
+    """Hive's own needs Thrift."""
 
 
 def fail_commits(monkeypatch, times, cause):
@@ -62,6 +68,30 @@ def test_hive_gets_quick_looks_at_its_lock_and_few_warnings(monkeypatch, caplog)
     for _ in range(20):
         logging.getLogger("pyiceberg.catalog.hive").warning("Wait on lock for db.t")
     assert len(caplog.records) == 1
+
+
+def test_hives_refusal_of_a_change_of_columns_names_its_setting(table, monkeypatch):
+    def refuse(*_):
+        raise InvalidOperationException("The following columns have types incompatible with the existing columns")
+
+    monkeypatch.setattr(SqlCatalog, "commit_table", refuse)
+    with pytest.raises(CatalogError, match="types incompatible.*disallow.incompatible.col.type.changes=false"):
+        table.drop_column("id")
+
+
+def test_time_travel_into_the_gap_that_pyicebergs_expiry_leaves(table):
+    moments = []
+    for number in range(4):
+        table.append(some(number))
+        if number == 0:
+            table.create_tag("first")
+        time.sleep(0.003)
+        moments.append(datetime.now(UTC))
+        time.sleep(0.003)
+    table.expire_snapshots(NOW, retain_last=2)
+    with pytest.raises(HistoryExpired, match="not known which was current"):
+        table.scan(as_of=moments[1])
+    assert [table.scan(as_of=moment).count() for moment in moments[2:]] == [3, 4]
 
 
 class Scoped(AuthManager):
