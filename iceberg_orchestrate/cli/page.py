@@ -119,6 +119,8 @@ def _section(index: int, found: Survey, commands: Commands) -> Html:
         tag("div.finding", [tag("p", finding.message) for finding in group], _command(command))
         for command, group in commands.grouped(health).items()
     ]
+    if health.ignored_properties:
+        findings.append(tag("p.quiet", f"Properties that are ignored here: {', '.join(health.ignored_properties)}."))
     if not found.commits:
         never = tag("p.quiet", "The table has never been written.")
         return tag("section", title, never, findings, id=f"table-{index}")

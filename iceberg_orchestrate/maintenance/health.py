@@ -15,6 +15,8 @@ from ..commit.manifest_layout import scattered
 from ..errors import UnsupportedFeature
 from ..scan.planning import FileTask, plan_files
 from ..spec.history import changes_rows, clock_problem, snapshots_after
+from ..spec.ignored_properties import ignored_properties, unmet_demands
+from ..spec.java_rules import name_clashes
 from ..spec.leases import leases_of, parse_lease_name
 from ..spec.metadata import TableMetadata, now_ms
 from ..spec.row_counts import rows_changed
@@ -82,6 +84,7 @@ class Health:
     consumers: tuple[ConsumerLag, ...]
     findings: tuple[Finding, ...]
     branches: tuple[BranchStatus, ...] = ()
+    ignored_properties: tuple[str, ...] = ()  # the standard ones. Those that matter are findings too
 
     @property
     def healthy(self) -> bool:
@@ -99,7 +102,8 @@ class Health:
             for group in (self.consumers, self.branches)
         )
         findings = [{key: value for key, value in vars(f).items() if key != "policy"} for f in self.findings]
-        lists = {"consumers": consumers, "findings": findings, "branches": branches}
+        lists: dict[str, Any] = {"consumers": consumers, "findings": findings, "branches": branches}
+        lists["ignored_properties"] = list(self.ignored_properties)
         return asdict(self) | {"healthy": self.healthy} | lists
 
 
@@ -130,6 +134,8 @@ def assess(state: TableState, given: MaintenancePolicy) -> Health:
         findings.append(_metadata_finding(metadata, metadata_bytes, given))
     if problem := clock_problem(metadata):
         findings.append(Finding("clock", problem, ""))
+    findings += [Finding("ignored_property", message, "set_properties") for message in unmet_demands(metadata)]
+    findings += [_name_finding(*clash) for clash in name_clashes(metadata.schema, metadata.specs.values()).items()]
     consumers, branches = consumer_lags(metadata, policy), branch_statuses(metadata, policy)
     findings += [_lease_finding(lag, consumers, policy) for lag in consumers if lag.stale]
     findings += [_branch_finding(b, policy) for b in branches if b.stale and not (expires and b.name in expiry.refs)]
@@ -146,6 +152,7 @@ def assess(state: TableState, given: MaintenancePolicy) -> Health:
         consumers=consumers,
         findings=tuple(findings),
         branches=branches,
+        ignored_properties=ignored_properties(metadata),
     )
 
 
@@ -243,6 +250,14 @@ def _metadata_finding(metadata: TableMetadata, size: int, given: MaintenancePoli
     return (
         _for_maintain(finding, "expire_snapshots", shorter, metadata) if metadata.flag("gc.enabled", True) else finding
     )
+
+
+def _name_finding(column: str, source: str) -> Finding:
+    message = (
+        f"The column {column!r} has the name of a partition field on {source!r}, so Spark, Trino and Flink cannot "
+        "load the table. Rename the column."
+    )
+    return Finding("column_name", message, "rename_column")
 
 
 def _lease_finding(lag: ConsumerLag, everyone: Sequence[ConsumerLag], policy: MaintenancePolicy) -> Finding:

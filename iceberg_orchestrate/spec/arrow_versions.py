@@ -11,6 +11,7 @@ import pyarrow as pa
 from ..errors import UnsupportedFeature
 
 ARROW = int(pa.__version__.partition(".")[0])
+PAGE_ROW_LIMIT_FROM, BLOOM_FILTERS_FROM = 23, 24
 
 
 def newer_arrow_needed(cause: str, version: int) -> UnsupportedFeature:

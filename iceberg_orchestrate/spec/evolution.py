@@ -106,7 +106,10 @@ def files_fit(written: Fields, target: Fields, format_version: int) -> bool:
         elif have.id != wanted.id or (wanted.required and not have.required):
             return False
         elif isinstance(have.type, Primitive) or type(have.type) is not type(wanted.type):
-            if have.type != wanted.type and not can_promote(have.type, wanted.type, format_version):
+            # Java cannot read dates as timestamps.
+            if have.type != wanted.type and (
+                have.type == DATE or not can_promote(have.type, wanted.type, format_version)
+            ):
                 return False
         elif not files_fit(children(have.type), children(wanted.type), format_version):
             return False
@@ -170,13 +173,16 @@ def widen_column(metadata: TableMetadata, name: str, kind: str | pa.DataType) ->
     if old != new and not can_promote(old, new, version):
         raise SchemaMismatch(
             f"Column {name!r} cannot change from {old} to {new}: Iceberg widens int to long, float to double, a "
-            "decimal's precision and, in format 3, date to timestamp. Add a new column instead."
+            "decimal's precision and, in format 3, a date that no file holds to timestamp. Add a new column instead."
         )
     fields = (f for spec in metadata.specs.values() for f in spec.fields if f.source_id == column.id)
     if old == DATE != new and any(f.transform.name in ("identity", "bucket") for f in fields):
         raise SchemaMismatch(f"Widening {name!r} would change its partition values. Add a new column instead.")
     ids = itertools.chain([column.id], itertools.count(metadata.last_column_id + 1))
-    return _edit(metadata.schema, column, lambda f: with_fresh_ids((replace(f, type=new),), ids)[0])
+    extras = dict(column.field.extras)
+    if old == DATE != new:  # Java cannot load a timestamp whose default is spelt as a date
+        extras |= {key: f"{extras[key]}T00:00:00" for key in ("initial-default", "write-default") if extras.get(key)}
+    return _edit(metadata.schema, column, lambda f: with_fresh_ids((replace(f, type=new, extras=extras),), ids)[0])
 
 
 def make_optional(metadata: TableMetadata, name: str) -> Schema:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -167,7 +167,7 @@ def build_spec(
         chosen = known.get((column.id, transform))
         if chosen is None:
             suffix = {"identity": "", "truncate": "_trunc", "void": "_null"}.get(transform.name, f"_{transform.name}")
-            name = _free_name(column.name + suffix, lambda n: n in taken or (bool(suffix) and n in schema.by_name))  # noqa: B023
+            name = _free_name(column.name + suffix, taken | (schema.by_name.keys() - {column.name}))
             last_id += 1
             chosen = known[column.id, transform] = PartitionField(column.id, last_id, name, transform)
             taken.add(name)
@@ -209,9 +209,9 @@ def _is_temporal(f: PartitionField) -> bool:
     return f.transform.name in ("year", "month", "day", "hour")
 
 
-def _free_name(wanted: str, is_taken: Callable[[str], bool]) -> str:
+def _free_name(wanted: str, taken: set[str]) -> str:
     name, count = wanted, 1
-    while is_taken(name):
+    while name in taken:
         count += 1
         name = f"{wanted}_{count}"
     return name

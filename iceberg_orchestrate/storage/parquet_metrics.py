@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from ..errors import ConfigurationError
 from ..kernels.arrays import values_of
+from ..spec.column_properties import METRICS, STATISTICS
 from ..spec.manifests import DataFile
 from ..spec.metadata import TableMetadata
 from ..spec.transforms import after_prefix
@@ -45,6 +46,8 @@ def leaves_of(metadata: TableMetadata, fields: tuple[Field, ...]) -> tuple[Leaf,
         kind = column.field.type
         if isinstance(kind, Primitive) and kind.name != "unknown":
             start, mode = leaves[-1].chunks.stop if leaves else 0, _metrics_mode(metadata, column, len(leaves))
+            if not metadata.flag(STATISTICS + column.name, True):  # bounds would give away what the footer leaves out
+                mode = min(mode, _COUNTS)
             measured = mode != _NONE and kind.name not in OPAQUE and not column.repeated
             leaves.append(
                 Leaf(column, column.id, kind, mode, range(start, start + 1 + (kind.name == "variant")), measured)
@@ -58,7 +61,7 @@ def _metrics_mode(metadata: TableMetadata, column: Column, index: int) -> int:
     default = properties.get("write.metadata.metrics.default", "truncate(16)" if inferred else "none")
     if default in ("none", "counts") and any(f.source_id == column.id for f in metadata.sort_order.fields):
         default = "truncate(16)"
-    mode = properties.get(f"write.metadata.metrics.column.{column.name}", default).strip().lower()
+    mode = properties.get(METRICS + column.name, default).strip().lower()
     length = mode.removeprefix("truncate(").removesuffix(")")
     if mode.startswith("truncate(") and length.isdecimal() and int(length) > 0:
         return int(length)

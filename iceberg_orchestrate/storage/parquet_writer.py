@@ -15,14 +15,16 @@ from ..errors import ConfigurationError, did_you_mean
 from ..kernels.arrays import nested, single, unnest, values_of
 from ..kernels.sizes import slices
 from ..spec.arrow_types import arrow_children, arrow_schema
-from ..spec.arrow_versions import ARROW, newer_arrow_needed
+from ..spec.arrow_versions import ARROW, PAGE_ROW_LIMIT_FROM, newer_arrow_needed
+from ..spec.column_properties import DICTIONARY, STATISTICS
 from ..spec.manifests import DataFile
 from ..spec.metadata import TableMetadata
 from ..spec.partitioning import Partition
-from ..spec.types import OPAQUE, Column, Field, List, Map
+from ..spec.types import OPAQUE, Field
 from .batches import rows_within
 from .files import Storage
 from .parquet_annotations import AnnotatingSink, lacks_annotation
+from .parquet_columns import BloomFilter, bloom_filters, path_in_file, positive_property
 from .parquet_metrics import Leaf, Metrics, leaves_of
 
 _CODECS = {"zstd": "zstd", "gzip": "gzip", "snappy": "snappy", "brotli": "brotli", "lz4_raw": "lz4", "lz4": "lz4"}
@@ -41,6 +43,8 @@ class ParquetFormat:
     schema: pa.Schema
     leaves: tuple[Leaf, ...]
     options: dict[str, Any]
+    bloom_filters: tuple[BloomFilter, ...]
+    has_dictionary: dict[int, bool]  # by field id, where a property says
     _dictionaries: dict[int, list[str]] = field(default_factory=dict)
 
     @staticmethod
@@ -63,24 +67,35 @@ class ParquetFormat:
         }
         if ARROW >= 17:  # before that a decimal is stored as bytes, which every reader takes too
             options["store_decimal_as_integer"] = True
+        if ARROW >= PAGE_ROW_LIMIT_FROM:
+            options["max_rows_per_page"] = positive_property(metadata, "write.parquet.page-row-limit", 20_000)
         # Java orders UUIDs as signed numbers, and would skip row groups that hold a match by Parquet's own statistics.
-        if any(leaf.kind.name == "uuid" for leaf in leaves):
-            options["write_statistics"] = [_path_in_file(leaf.column) for leaf in leaves if leaf.kind.name != "uuid"]
-        return ParquetFormat(arrow_schema(fields, for_file=True), leaves, options)
+        described = [
+            leaf for leaf in leaves if leaf.kind.name != "uuid" and metadata.flag(STATISTICS + leaf.column.name, True)
+        ]
+        if len(described) < len(leaves):
+            options["write_statistics"] = [path_in_file(leaf.column) for leaf in described]
+        keys = {leaf.id: DICTIONARY + leaf.column.name for leaf in leaves}
+        stated = {number: metadata.flag(key, True) for number, key in keys.items() if key in metadata.properties}
+        return ParquetFormat(
+            arrow_schema(fields, for_file=True), leaves, options, bloom_filters(metadata, leaves), stated
+        )
 
     def dictionary_columns(self, rows: pa.Table) -> bool | list[str]:
         """Arrow keeps a dictionary even where it only adds time and bytes. A sample decides, once for each size."""
-        if rows.num_rows < _TINY_FILE_ROWS:
+        is_tiny, is_small = rows.num_rows < _TINY_FILE_ROWS, rows.num_rows < _SMALL_FILE_ROWS
+        if is_tiny and not self.has_dictionary:
             return True
-        is_small = rows.num_rows < _SMALL_FILE_ROWS
-        size_class = rows.num_rows.bit_length() // 2 if is_small else -1
+        size_class = 0 if is_tiny else rows.num_rows.bit_length() // 2 if is_small else -1
         if size_class not in self._dictionaries:
             sample = next(slices(rows.slice(0, _SAMPLE_ROWS), _SAMPLE_BYTES))
-            self._dictionaries[size_class] = [
-                _path_in_file(leaf.column)
-                for leaf in self.leaves
-                if not leaf.measured or _suits_dictionary(values_of(sample, leaf.column), is_small)
-            ]
+
+            def gets_one(leaf: Leaf) -> bool:
+                if leaf.id in self.has_dictionary:
+                    return self.has_dictionary[leaf.id]
+                return is_tiny or not leaf.measured or _suits_dictionary(values_of(sample, leaf.column), is_small)
+
+            self._dictionaries[size_class] = [path_in_file(leaf.column) for leaf in self.leaves if gets_one(leaf)]
         return self._dictionaries[size_class]
 
 
@@ -101,6 +116,8 @@ def write_parquet(
         "use_dictionary": form.dictionary_columns(first[0]),
         "write_batch_size": min(_VALUES_PER_CHECK, rows_within(_SAMPLE_BYTES, row_bytes)),
     }
+    if form.bloom_filters:  # no later row group is much longer than the first
+        options["bloom_filter_options"] = {each.path: each.option(first[0].num_rows) for each in form.bloom_filters}
     unannotated = [leaf.column.field for leaf in form.leaves if lacks_annotation(leaf.column.field)]
     with storage.open_output(location) as sink:
         annotated = AnnotatingSink(sink, unannotated) if unannotated else None
@@ -130,11 +147,6 @@ def _suits_dictionary(sample: pa.Array, is_small_file: bool) -> bool:
     # Rising ids and times share their high bytes, which the codec sees only in plain values.
     numbers = sample.drop_null().to_numpy()
     return bool((numbers[1:] < numbers[:-1]).any())
-
-
-def _path_in_file(column: Column) -> str:
-    steps: dict[type, str] = {List: ".list", Map: ".key_value"}
-    return ".".join(f.name + steps.get(type(f.type), "") for f in column.trail)
 
 
 def _as_written(rows: pa.Table, schema: pa.Schema) -> pa.Table:

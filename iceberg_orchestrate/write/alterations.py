@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ..errors import InvalidArgument, Remedy, Setting
 from ..spec import evolution
+from ..spec.java_rules import require_loadable
 from ..spec.metadata import FORMAT_VERSIONS, TableMetadata, as_properties
 from ..spec.partitioning import as_list, build_sort_order, build_spec, keep_v1_positions
 from ..spec.types import Schema
@@ -23,6 +24,7 @@ def partitioning_updates(metadata: TableMetadata, partition_by: Sequence[str]) -
     spec = build_spec(as_list(partition_by), metadata.schema, earlier, metadata.last_partition_id)
     if metadata.format_version == 1:
         spec = keep_v1_positions(spec, metadata.spec, metadata.last_partition_id)
+    require_loadable(metadata, metadata.schema, spec)
     return change_spec(metadata, spec)
 
 

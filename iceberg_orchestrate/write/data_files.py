@@ -4,32 +4,38 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import logging
 import math
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from urllib.parse import quote_plus
 
 import numpy as np
 import pyarrow as pa
 
 from ..commit.scratch import Scratch
-from ..errors import ConfigurationError, UnsupportedFeature
+from ..errors import UnsupportedFeature
 from ..kernels.arrays import values_of
 from ..kernels.row_keys import partitions_of, transformed
 from ..spec.arrow_types import arrow_schema
+from ..spec.ignored_properties import unmet_demands
 from ..spec.manifests import DataFile
 from ..spec.metadata import TableMetadata
 from ..spec.partitioning import Partition
 from ..spec.transforms import VOID
 from ..spec.types import LINEAGE_FIELDS, Field
-from ..storage.metadata_files import data_folder
+from ..storage.data_locations import data_location
 from ..storage.parallel import cpu_count, in_parallel
+from ..storage.parquet_columns import positive_property
 from ..storage.parquet_writer import ParquetFormat, write_parquet
 from ..storage.state import TableState
 from .chunks import pieces
 from .ordering import Ordering, Sorted
 from .shuffle import Shuffle
+
+logger = logging.getLogger(__name__)
 
 MEMORY_PROPERTY = "orchestrate.write.memory-bytes"
 TARGET_SIZE_PROPERTY = "write.target-file-size-bytes"
@@ -40,7 +46,7 @@ _FOLDER_NAME_LIMIT = 200  # file systems allow 255 bytes; readers take partition
 
 
 def target_file_bytes(metadata: TableMetadata) -> int:
-    return _positive(metadata, TARGET_SIZE_PROPERTY, 512 << 20)
+    return positive_property(metadata, TARGET_SIZE_PROPERTY, 512 << 20)
 
 
 def rewritten_fields(metadata: TableMetadata) -> tuple[Field, ...]:
@@ -77,6 +83,8 @@ class Layout:
         for f in metadata.spec.fields:
             if f.transform != VOID and f.source_id not in metadata.schema.by_id:
                 raise UnsupportedFeature(f"The column of partition field {f.name!r} is gone. Call set_partitioning().")
+        for message in unmet_demands(metadata):
+            warn_once(metadata.uuid, f"{state.name}: {message}")
         fields = fields or metadata.schema.fields
         ordering = Sorted.of(metadata.sort_order, metadata.schema)
         return Layout(
@@ -87,7 +95,7 @@ class Layout:
             ordering,
             metadata.sort_order.id if ordering else 0,
             target_file_bytes(metadata),
-            _positive(metadata, MEMORY_PROPERTY, 256 << 20),
+            positive_property(metadata, MEMORY_PROPERTY, 256 << 20),
             state.storage.data_threads(metadata.location),
         )
 
@@ -165,15 +173,15 @@ def _split(metadata: TableMetadata, rows: pa.Table) -> list[tuple[Partition, pa.
 def _roll(layout: Layout, partition: Partition, tables: Iterable[pa.Table]) -> list[DataFile]:
     metadata = layout.state.metadata
     # A row group is no larger on disk than in memory, so a file ends within a quarter of its target.
-    configured = _positive(metadata, "write.parquet.row-group-size-bytes", 128 << 20)
+    configured = positive_property(metadata, "write.parquet.row-group-size-bytes", 128 << 20)
     group_bytes = max(min(configured, layout.target_bytes // 4, layout.memory_bytes // 2), 1 << 12)
-    groups = pieces(tables, group_bytes, _positive(metadata, "write.parquet.row-group-limit", 1 << 20))
+    groups = pieces(tables, group_bytes, positive_property(metadata, "write.parquet.row-group-limit", 1 << 20))
     values = metadata.describe_partition(metadata.spec.id, partition)
     folders = [f"{quote_plus(name)}={quote_plus(text)}"[:_FOLDER_NAME_LIMIT] for name, text in values.items()]
-    folder = "/".join([data_folder(metadata), *folders])
     files = []
     while first := list(itertools.islice(groups, 1)):
-        location = layout.scratch.add(f"{folder}/00000-0-{layout.write_id}-{next(layout.numbers):05d}.parquet")
+        name = f"00000-0-{layout.write_id}-{next(layout.numbers):05d}.parquet"
+        location = layout.scratch.add(data_location(metadata, name, folders))
         rest = itertools.chain(map(list.pop, [first]), groups)  # popped, so that it is freed once written
         full_at = layout.target_bytes * 9 // 10
         file = write_parquet(layout.state.storage, location, layout.form, rest, full_at, metadata.spec.id, partition)
@@ -181,7 +189,7 @@ def _roll(layout: Layout, partition: Partition, tables: Iterable[pa.Table]) -> l
     return files
 
 
-def _positive(metadata: TableMetadata, key: str, default: int) -> int:
-    if (value := metadata.number(key, default)) < 1:
-        raise ConfigurationError(f"The property {key} is {value}. Set it to a positive number, or remove it.")
-    return value
+@lru_cache(maxsize=256)
+def warn_once(_table_uuid: str | None, message: str) -> None:
+    """Once for each table in a process, since every attempt and every file of a write comes to the same point."""
+    logger.warning("%s", message)

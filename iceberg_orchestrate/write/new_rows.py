@@ -18,8 +18,10 @@ from ..scan.planning import FileTask
 from ..scan.reading import read_tasks
 from ..spec.arrow_types import arrow_schema, require_distinct_names
 from ..spec.binding import bind, columns_of
+from ..spec.column_properties import follow_columns
 from ..spec.evolution import files_fit, merge, with_current_names
 from ..spec.expressions import TRUE, Expression
+from ..spec.java_rules import require_loadable, require_no_stored_dates, risks_for_older_java
 from ..spec.manifests import ADDED, DataFile, Entry
 from ..spec.metadata import TableMetadata
 from ..spec.name_mapping import follow_schema
@@ -27,7 +29,7 @@ from ..spec.types import Column, Schema
 from ..spec.updates import Update, change_properties, change_schema
 from ..storage.state import TableState
 from .conform import conform
-from .data_files import Layout, write_files
+from .data_files import Layout, warn_once, write_files
 from .gaps import NullColumns, has_defaults, warn_of_null_columns, with_defaults
 from .patches import Patch, is_in_memory, patches_of
 from .sources import RemoteRows
@@ -45,7 +47,16 @@ class Conversion:
 
 def schema_updates(metadata: TableMetadata, schema: Schema) -> list[Update]:
     updates = change_schema(metadata, schema)
-    return updates + change_properties(metadata, follow_schema(metadata.properties, schema)) if updates else []
+    if not updates:
+        return []
+    require_loadable(metadata, schema)
+    require_no_stored_dates(metadata, schema)
+    for message in risks_for_older_java(metadata, schema):
+        warn_once(metadata.uuid, message)
+    properties = metadata.properties
+    return updates + change_properties(
+        metadata, follow_columns(properties, metadata.schema, schema) | follow_schema(properties, schema)
+    )
 
 
 def evolution_for(metadata: TableMetadata, incoming: pa.Schema, conversion: Conversion) -> list[Update]:

@@ -22,7 +22,7 @@ from ..spec.manifests import DataFile
 from ..spec.metadata import TableMetadata
 from ..spec.row_counts import RowCounts
 from ..spec.types import ROW_POSITION
-from ..storage.metadata_files import data_folder
+from ..storage.data_locations import data_location
 from ..storage.parallel import in_parallel
 from ..storage.puffin import write_deletion_vectors
 from ..storage.state import TableState
@@ -101,7 +101,7 @@ def remove_rows(
             partial.append(_Partial(task, gone, survivors))
     by_vectors, written = uses_vectors(metadata, mode_property), []
     if partial and by_vectors:
-        location = scratch.add(f"{data_folder(metadata)}/00000-0-{uuid.uuid4()}-00001-deletes.puffin")
+        location = scratch.add(data_location(metadata, f"00000-0-{uuid.uuid4()}-00001-deletes.puffin"))
         vectors = write_deletion_vectors(state.storage, location, [(part.task.file, part.gone) for part in partial])
         written = [[vector] for vector in vectors]
     elif partial:

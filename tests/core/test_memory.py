@@ -246,7 +246,7 @@ def test_data_that_hides_its_size_is_converted_in_parts(kind):
     shared = as_dictionary()[:1000]
     column = {
         "dictionary": lambda: shared,
-        "view": lambda: pa.concat_arrays([plain.chunk(1).cast(pa.string_view())] * 10),
+        "view": lambda: pa.concat_arrays([pa.array(plain.chunk(1).to_pylist(), pa.string_view())] * 10),
         "large": lambda: pa.concat_arrays(plain.cast(pa.large_string()).chunks),
         "runs": lambda: pa.RunEndEncodedArray.from_arrays([1000], plain.chunk(1)[:1]),
         "in a list": lambda: pa.ListArray.from_arrays(np.arange(1001), shared),

@@ -178,3 +178,15 @@ def test_another_file_does_not(files):
     other = files.save(column("25/04/2024"), "a.csv")
     with pytest.raises(Exception, match="b.csv, line 2.*date_order"):
         files.load([other, files.save(column("03/04/2024"), "b.csv")])
+
+
+@pytest.mark.parametrize("zone", [None, "UTC"])
+@pytest.mark.parametrize(
+    "text", ["9999-12-31", "1500-01-01T00:00:00Z", "Dec 31, 9999", "2262-04-11 23:47:16.854775808"]
+)
+def test_a_time_beyond_nanoseconds_does_not_wrap_round(files, text, zone):
+    assert "can hold" in files.refusal(column(text), {"v": pa.timestamp("ns", zone)}, timezone="UTC")
+
+
+def test_a_zone_does_not_wrap_the_first_nanoseconds_round(files):
+    files.refusal(column("1677-09-21 01:00"), {"v": pa.timestamp("ns", "UTC")}, timezone="Asia/Tokyo")

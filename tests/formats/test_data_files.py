@@ -4,6 +4,7 @@ import json
 import shutil
 import struct
 import uuid
+from contextlib import nullcontext
 from datetime import UTC, datetime, time
 from decimal import Decimal
 
@@ -14,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from iceberg_orchestrate import UnsupportedFeature, col
-from iceberg_orchestrate.spec.arrow_versions import UUID
+from iceberg_orchestrate.spec.arrow_versions import ARROW, UUID
 from iceberg_orchestrate.spec.manifests import EQUALITY_DELETES
 from iceberg_orchestrate.storage.locations import local_path
 from tests.formats.foreign_files import add_file
@@ -23,6 +24,7 @@ from tests.support import (
     NOW,
     duckdb_connection,
     duckdb_query,
+    files_on_disk,
     needs_arrow,
     pyiceberg_catalog,
     pyiceberg_rows,
@@ -206,3 +208,18 @@ def test_no_statistic_on_uuids_misleads_a_reader_that_orders_them_as_signed(cata
     assert partitioned.inspect.manifests()["partition_summaries"].to_pylist() == [None]
     metrics = partitioned.inspect.files()["readable_metrics"].to_pylist()
     assert sorted(file["key"]["lower_bound"] for file in metrics) == [low, high]
+
+
+@pytest.mark.parametrize("short", ["", "a"])
+def test_text_too_long_for_parquets_statistics_is_still_found(catalog, short):
+    table = catalog.create_table("db.t", pa.schema({"s": pa.string()}))
+    table.append({"s": [short, "z" * 5000]})
+    assert table.scan("s > 'y'").count() == duckdb_query(table, "SELECT * FROM t WHERE s > 'y'").num_rows == 1
+
+
+def test_a_variant_is_written_or_else_refused_before_any_file(catalog):
+    table = catalog.create_table("db.t", pa.schema({"id": pa.int64()}), format_version=3)
+    table.add_column("v", "variant")
+    with pytest.raises(UnsupportedFeature, match="'v' is a variant.*pyarrow 21") if ARROW < 21 else nullcontext():
+        table.append([{"id": 1}])
+    assert len(files_on_disk(table, ".parquet")) == (ARROW >= 21)

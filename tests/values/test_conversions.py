@@ -145,7 +145,7 @@ def test_an_extension_type_that_is_only_named_in_metadata_is_refused(catalog, ne
 @pytest.mark.parametrize(
     "expression",
     [
-        f"{{'a': [{2**128 - 7}::UHUGEINT]}}",
+        f"{{'a': ['{2**128 - 7}'::UHUGEINT]}}",
         f"{2**127 - 1}::HUGEINT",
         "[5::VARINT]",
         "map(['a'], ['12:00:00+05'::TIMETZ])",
@@ -161,6 +161,7 @@ def test_what_duckdb_exports_as_another_value_is_refused(catalog, expression):
     assert catalog.list_tables() == []
 
 
+@pytest.mark.skipif(duckdb.__version__.startswith("1.1."), reason="it exports a UHUGEINT as bytes, which are refused")
 def test_duckdbs_widest_integers_are_written_where_they_fit(catalog):
     query = f"SELECT [{10**38 - 1}::UHUGEINT]::UHUGEINT[1] AS c, -5::HUGEINT AS d"
     table = write(catalog, {"table": "db.t"}, duckdb.sql(query)).table

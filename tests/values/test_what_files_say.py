@@ -1,5 +1,6 @@
 """A file's footer and its folders are part of its data."""
 
+import uuid
 from datetime import date, datetime
 from pathlib import Path
 
@@ -143,3 +144,10 @@ def test_the_command_warns_of_a_column_that_it_leaves_null(cli, catalog):
     save("a.csv", "id\n1\n")
     for flags in ("--dry-run", ""):
         assert cli(f"load db.t a.csv {flags}").err.count("Warning: db.t: this write has only nulls for 'v'") == 1
+
+
+def test_uuids_and_json_in_parquet_keep_their_meaning(tmp_path):
+    key = uuid.UUID(int=2**127)
+    query = f"SELECT 1 AS n, '{key}'::UUID AS id, [{{'id': id}}] AS ids, '[1]'::JSON AS doc"
+    duckdb.sql(query).write_parquet(f"{tmp_path}/f.parquet")
+    assert rows(loaded(tmp_path / "f.parquet")) == [(1, key, [{"id": key}], "[1]")]

@@ -2,6 +2,7 @@
 # Builds .engines/arrow-NN for each arrow-NN.txt: this checkout on the libraries that a managed Airflow pins.
 # Run it from the project's root.
 set -eu
+tests/engines/spark/install.sh
 here=tests/wide/old_libraries
 for pins in $here/arrow-*.txt; do
   target=.engines/$(basename $pins .txt)

@@ -26,7 +26,13 @@ class Remote:
         self._number = number
 
     def __getattr__(self, name):
-        return _ask(getattr, self, name)
+        found = _ask(getattr, self, name, NotImplemented)
+        if found is NotImplemented:
+            raise AttributeError(name)
+        return found
+
+    def __str__(self):
+        return _ask(str, self)
 
     def __call__(self, *arguments, **options):
         return _ask(operator.call, self, *arguments, **options)
