@@ -24,8 +24,8 @@ def keeps_history(state: TableState) -> bool:
 
 
 def keeps_refs(state: TableState) -> bool:
-    """Whether the table can have tags, and branches other than main."""
-    return _declared(state, REFS, default=not _is_nessie(state))
+    """Whether the table can have tags, and branches other than main. Each would be a second snapshot."""
+    return keeps_history(state) and _declared(state, REFS, default=True)
 
 
 def takes_leases(state: TableState) -> bool:

@@ -175,10 +175,8 @@ class BridgeBackend(Backend):
 
     def _grant(self, table: Any) -> Grant:
         """PyIceberg mixes what a server vends into the properties that it was given."""
-        found = {key: value for key, value in table.io.properties.items() if key.startswith(_VENDED)}
-        is_vended = any(self.properties.get(key) != value for key, value in found.items())
-        own = {key for key, value in found.items() if self.properties.get(key) == value and "token" in key}
-        return Grant.from_json({"config": {key: found[key] for key in found.keys() - own} if is_vended else {}})
+        found = ((key, value) for key, value in table.io.properties.items() if key.startswith(_VENDED))
+        return Grant.from_json({"config": {key: value for key, value in found if self.properties.get(key) != value}})
 
     def _renew(self, identifier: Identifier, old: Grant) -> Grant:
         try:

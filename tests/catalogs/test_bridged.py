@@ -124,3 +124,7 @@ def test_vended_credentials_are_renewed_also_in_a_worker(server, clock):
     clock.now += 3500
     assert key_for(storage) == f"until-{int(clock.now + 3600)}"
     assert not storage._properties_for("s3://b/t/f")["s3.session-token"]
+    server.with_table = lambda: {"config": {"s3.region": "eu-west-1"}}
+    own = {"s3.access-key-id": "mine", "s3.session-token": "my own"}
+    storage = load_catalog("lake", uri=server.uri, **REST, **own).table("db.t")._handle.load().storage
+    assert storage._properties_for("s3://b/t/f").items() >= (own | {"s3.region": "eu-west-1"}).items()

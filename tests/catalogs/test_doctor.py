@@ -11,7 +11,7 @@ from iceberg_orchestrate.spec.metadata import TableMetadata, now_ms
 from iceberg_orchestrate.steps import probes
 from iceberg_orchestrate.steps.doctor import examine
 from tests.catalogs.contract import SCHEMA, some
-from tests.catalogs.hosted import Nessie, one_snapshot_each
+from tests.catalogs.hosted import Nessie, one_snapshot_each, without_refs
 from tests.catalogs.loopback import error
 from tests.support import rows
 
@@ -57,8 +57,14 @@ def test_nessie(tmp_path, says_so):
     with Nessie(f"file://{tmp_path}/w", says_so) as server:
         found = findings(uri=server.uri)
     assert list(found) == ["history", "tags", "branches", "two tables"]
-    assert ("Set orchestrate.refs=false" in found["tags"] and "must be 'main'" in found["tags"]) is not says_so
+    assert "set orchestrate.history=false" in found["history"]
     assert (server.tables, files_in(tmp_path / "w")) == ({}, [])
+
+
+def test_a_catalog_without_refs(server):
+    server.quirk, server.config["endpoints"] = without_refs, ["GET /v1/{prefix}/namespaces"]
+    found = findings(uri=server.uri, code=0)
+    assert "Set orchestrate.refs=false" in found["tags"] and "must be 'main'" in found["branches"]
 
 
 def test_unity(server):

@@ -1,7 +1,6 @@
 """What Airflow's database holds for us: its triggers, and the state of an asset's watcher."""
 
 import json
-from unittest import mock
 
 from iceberg_orchestrate.airflow import IcebergSnapshotSensor, asset_trigger, iceberg_asset
 from iceberg_orchestrate.airflow.announcements import TableAddress, announcement_label
@@ -15,8 +14,8 @@ def saved_state(catalog, schema, rows):
     """The watcher has seen one commit, whose task was still running. A second commit follows."""
     table = catalog.create_table(ADDRESS.table, schema)
     table.append(rows, run=Run("r1", job="dag", labels=announcement_label({ADDRESS: ("load", -1)})))
-    with mock.patch.multiple(asset_trigger, iceberg_catalog=lambda _: catalog, task_state=lambda *_: "running"):
-        events, state = asset_trigger._Commits(ADDRESS, 1, None)._poll({"cursor": None, "promised": []})
+    events, cursor, promised = asset_trigger._look(ADDRESS, None, True, (), table)
+    state = {"cursor": cursor, "promised": list(promised.values())}
     assert not events and state["promised"]
     table.append(rows, run=Run("r2"))
     wanted = IcebergSnapshotSensor(task_id="wait", table=ADDRESS.table, run_id="r2")._wanted({})

@@ -1,6 +1,6 @@
 """A small warehouse as one version stored it, in a zip file. Its paths are in fsspec's memory://, so it works anywhere.
 
-A new stored format gets a new file, and the old ones stay: python -m tests.compatibility.stored format-4.zip
+A new stored format gets a new file, and the old ones stay: python -m tests.compatibility.stored format-5.zip
 """
 
 import contextlib
@@ -24,7 +24,7 @@ from iceberg_orchestrate.storage.cache import clear_caches
 from tests.steps import output, write
 
 FOLDER = Path(__file__).parent
-FORMATS = ["format-1.zip", "format-2.zip", "format-3.zip"]
+FORMATS = ["format-1.zip", "format-2.zip", "format-3.zip", "format-4.zip"]
 WAREHOUSE = "memory://stored"
 SCHEMA = pa.schema([("day", pa.date32()), ("n", pa.int64())])
 
@@ -85,6 +85,15 @@ def save_steps(catalog):
         write(catalog, {"table": name, "branch": "pr", "is_draft": True, "evolve_schema": True}, [{"score": "high"}])
 
 
+def save_written_keys(folder):
+    """What format 4 added, for catalogs without history."""
+    catalog = load_catalog("lake", **properties(folder), **{"orchestrate.history": False})
+    table = catalog.create_table("db.no_history", SCHEMA)
+    for day in (1, 2):
+        table.append(row(day, day), run=run_of(day))
+    table.expire_snapshots(older_than=table.snapshot().committed_at)
+
+
 def save(archive, folder):
     os.environ["AIRFLOW_HOME"] = str(folder / "airflow")  # importing Airflow writes there
     from tests.compatibility.airflow_state import saved_state
@@ -105,6 +114,7 @@ def save(archive, folder):
     source.append(row(3, 3), run=run_of(3))
     save_branches(catalog)
     save_steps(catalog)
+    save_written_keys(folder)
     with (
         zipfile.ZipFile(archive, "x", zipfile.ZIP_DEFLATED) as out,
         contextlib.closing(sqlite3.connect(folder / "stored.db")) as db,

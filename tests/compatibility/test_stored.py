@@ -59,6 +59,14 @@ def test_checkpoints_and_drafts_mean_what_they_did(archive, tmp_path):
             assert rows(table.scan("score > 0"), "score") == [0.5]
 
 
+@pytest.mark.parametrize("archive", FORMATS[3:])
+def test_written_keys_still_stop_a_retry(archive, tmp_path):
+    with restored(archive, tmp_path) as (catalog, _):
+        table = catalog.load_table("db.no_history")
+        assert table.inspect.snapshots().num_rows == 1
+        assert table.append(row(1, 1), run=run_of(1)).skipped
+
+
 def test_sensors_go_on_from_their_cursors(stored, tmp_path):
     """Airflow's triggers are in tests/airflow_tests/inside/check_stored.py."""
     catalog, cursors = stored
