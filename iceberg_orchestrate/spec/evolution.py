@@ -188,7 +188,9 @@ def widen_column(metadata: TableMetadata, name: str, kind: str | pa.DataType) ->
 def make_optional(metadata: TableMetadata, name: str) -> Schema:
     column = metadata.schema.column(name)
     is_key = len(column.trail) > 1 and isinstance(column.trail[-2].type, Map) and column.field.name == "key"
-    if is_key or column.id in metadata.schema.identifier_ids:
+    # Java cannot load a table whose identifier lies in an optional struct.
+    identifying = {f.id for number in metadata.schema.identifier_ids for f in metadata.schema.by_id[number].trail}
+    if is_key or column.id in identifying:
         raise SchemaMismatch(f"{name!r} is a map key or part of the table's identifier, so it has to stay required.")
     return _edit(metadata.schema, column, lambda f: replace(f, required=False))
 

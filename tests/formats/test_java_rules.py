@@ -63,6 +63,14 @@ def test_a_table_that_has_such_a_name_is_reported_and_can_be_mended(table, edite
     assert table.health().healthy
 
 
+def test_the_struct_round_an_identifier_stays_required(catalog, edited):
+    schema = pa.schema([pa.field("s", pa.struct([pa.field("id", pa.int64(), False)]), False)])
+    table = catalog.create_table("db.t", schema)
+    table = edited(table, lambda document: document["schemas"][0].update({"identifier-field-ids": [2]}))
+    with pytest.raises(SchemaMismatch, match="'s' is .* identifier"):
+        table.make_optional("s")
+
+
 def test_a_date_is_widened_only_while_no_snapshot_can_hold_one(table):
     table.add_column("d", "date")
     table.append([ROW | {"d": NOON.date()}])
