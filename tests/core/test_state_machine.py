@@ -59,7 +59,9 @@ WRITES = st.fixed_dictionaries(
         "branch": BRANCHES,
         "steps": st.one_of(*[STEPS.map(lambda step: [step])] * 2, st.lists(STEPS, min_size=1, max_size=3)),
         "keyed": st.sampled_from([False, True, "next step"]),
-        "audit": st.sampled_from([None, None, None, "pass", "pass", "fail"]),
+        "audit": st.sampled_from(
+            [None, None, None, None, "pass", "pass", "fail", "pass without a branch", "fail without a branch"]
+        ),
         # For a write without a key: whether it moves a checkpoint, and shares its commit with a second table.
         "extras": st.sets(st.sampled_from(["checkpoint", "twin"])),
     }
@@ -105,6 +107,7 @@ class Tables(RuleBasedStateMachine):
         self.table = self.catalog.create_table("db.t", schema, spec, properties=properties, format_version=version)
         self.ledger = self.catalog.create_table("db.ledger", pa.schema([("v", pa.int64()), ("weight", pa.int64())]))
         self.twin = self.catalog.create_table("db.twin", pa.schema([("v", pa.int64())]), properties=properties)
+        self.without_refs = load_catalog("model", **self.catalog._backend.properties, **{"orchestrate.refs": False})
         self.in_twin = set()
         self.serial, self.spec = itertools.count(), spec
         self.extra = {}  # the model's name for a column that comes and goes, and the table's
@@ -207,6 +210,8 @@ class Tables(RuleBasedStateMachine):
     def commit_write(self, branch, steps, run, on_rerun, audit, trouble, extras=()):
         steps, makers = zip(*(self.step_of(*step) for step in steps), strict=True)
         write, audited, number = Write(list(steps), run, on_rerun), [], next(self.serial)
+        catalog = self.without_refs if audit and "without" in audit and branch == MAIN else self.catalog
+        audit, table = audit and audit.split()[0], catalog.table("db.t")
         write.checkpoint, mark = number if "checkpoint" in extras else None, self.table.checkpoint("c", branch=branch)
 
         def check(staged):
@@ -218,12 +223,12 @@ class Tables(RuleBasedStateMachine):
             options |= {"on_rerun": on_rerun} if write.appends else {}
             options |= {"consumed": mark.advanced_to(number)} if "checkpoint" in extras else {}
             if "twin" in extras:
-                with self.catalog.transaction(**options | {"audit": {"db.t": options["audit"]}}) as changes:
+                with catalog.transaction(**options | {"audit": {"db.t": options["audit"]}}) as changes:
                     changes.table("db.twin").append([{"v": number}])
                     return [make(changes.table("db.t")) for make in makers]
             if len(makers) == 1:
-                return makers[0](self.table, **options)
-            with self.table.transaction(**options) as changes:
+                return makers[0](table, **options)
+            with table.transaction(**options) as changes:
                 for make in makers:
                     make(changes)
             return None
