@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from ..spec.arrow_types import arrow_children, arrow_type, is_list, member_names
 from ..spec.types import Column, Field, List, Map, Primitive, Struct, Type
 from ..spec.values import from_json
-from .sizes import fits_one_array
+from .sizes import elements_of, fits_one_array, list_lengths
 
 Indices = npt.NDArray[np.int64]
 Absent = dict[tuple[str, ...], npt.NDArray[np.bool_]]  # for a column's path, the rows that do not give its value
@@ -114,10 +114,7 @@ def unnest(array: pa.Array) -> tuple[Indices, list[pa.Array]]:
         entries = pa.struct([array.type.key_field, array.type.item_field])
         offsets, (pairs,) = unnest(array.view(pa.list_(pa.field("entries", entries, False))))
         return offsets, list(pairs.flatten())
-    is_view = isinstance(array, pa.ListViewArray | pa.LargeListViewArray)  # which an old Arrow cannot measure
-    sizes = pc.if_else(array.is_valid(), array.sizes, None) if is_view else pc.list_value_length(array)
-    lengths = sizes.fill_null(0).to_numpy()
-    return np.concatenate([[0], np.cumsum(lengths)]), [array.flatten()]
+    return np.concatenate([[0], np.cumsum(list_lengths(array))]), [elements_of(array)]
 
 
 def nested(of: Type | pa.DataType, members: Sequence[pa.Array], offsets: Indices | None, nulls: pa.Array) -> pa.Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -62,7 +63,19 @@ def members_of(array: pa.Array) -> list[pa.Array]:
     if pa.types.is_map(array.type):
         first, last = (array.offsets[0].as_py(), array.offsets[-1].as_py()) if len(array) else (0, 0)
         return members_of(array.values.slice(first, last - first))
-    return [array.flatten()] if is_list(array.type) else []
+    return [elements_of(array)] if is_list(array.type) else []
+
+
+def elements_of(lists: pa.Array) -> pa.Array:
+    """Where there are none, Arrow's `flatten` builds an empty array, which it cannot do for a struct with a UUID."""
+    return lists.values.slice(0, 0) if lists.null_count and not list_lengths(lists).any() else lists.flatten()
+
+
+def list_lengths(lists: pa.Array) -> npt.NDArray[np.int64]:
+    """A null has none."""
+    is_view = isinstance(lists, pa.ListViewArray | pa.LargeListViewArray)  # which an old Arrow cannot measure
+    sizes = pc.if_else(lists.is_valid(), lists.sizes, None) if is_view else pc.list_value_length(lists)
+    return np.asarray(sizes.fill_null(0), np.int64)
 
 
 def leaf_arrays(array: pa.Array) -> list[pa.Array]:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import ConfigurationError, did_you_mean
-from ..kernels.arrays import nested, single, unnest, values_of
+from ..kernels.arrays import nested, unnest, values_of
 from ..kernels.sizes import slices
 from ..spec.arrow_types import arrow_children, arrow_schema
 from ..spec.arrow_versions import ARROW, PAGE_ROW_LIMIT_FROM, newer_arrow_needed
@@ -150,18 +150,32 @@ def _suits_dictionary(sample: pa.Array, is_small_file: bool) -> bool:
 
 
 def _as_written(rows: pa.Table, schema: pa.Schema) -> pa.Table:
-    """Annotate spatial columns, and leave out fields of type unknown."""
+    """Annotate spatial columns, leave out fields of type unknown, and unmark the nulls of required fields.
 
-    def convert(array: pa.Array, kind: pa.DataType) -> pa.Array:
-        if array.type == kind:
+    A required field is null where its struct is. Nothing is stored for it there, but Arrow 22 to 24 refuses the mark.
+    """
+
+    def convert(array: pa.Array, wanted: pa.Field) -> pa.Array:
+        kind, unmark = wanted.type, not wanted.nullable and array.null_count
+        if array.type == kind and not unmark and not _has_required_member(kind):
             return array
         if isinstance(kind, pa.BaseExtensionType):
-            return pa.ExtensionArray.from_storage(kind, array)
-        inner = arrow_children(kind)
+            storage = array.storage if isinstance(array, pa.ExtensionArray) else array
+            return pa.ExtensionArray.from_storage(kind, convert(storage, wanted.with_type(kind.storage_type)))
+        if not (inner := arrow_children(kind)):
+            return pa.Array.from_buffers(kind, len(array), [None, *array.buffers()[1:]], 0, array.offset)
         is_struct = pa.types.is_struct(kind)
         offsets, members = (None, [array.field(f.name) for f in inner]) if is_struct else unnest(array)
-        return nested(kind, [convert(m, f.type) for m, f in zip(members, inner, strict=True)], offsets, array.is_null())
+        nulls = pa.repeat(False, len(array)) if unmark else array.is_null()
+        return nested(kind, [convert(m, f) for m, f in zip(members, inner, strict=True)], offsets, nulls)
 
-    if rows.schema.equals(schema):
+    if rows.schema.equals(schema) and not any(map(_has_required_member, schema.types)):
         return rows
-    return pa.Table.from_arrays([convert(single(rows.column(f.name)), f.type) for f in schema], schema=schema)
+    columns = [pa.chunked_array([convert(chunk, f) for chunk in rows.column(f.name).chunks], f.type) for f in schema]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def _has_required_member(kind: pa.DataType) -> bool:
+    return any(
+        (pa.types.is_struct(kind) and not f.nullable) or _has_required_member(f.type) for f in arrow_children(kind)
+    )

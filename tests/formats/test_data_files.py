@@ -223,3 +223,23 @@ def test_a_variant_is_written_or_else_refused_before_any_file(catalog):
     with pytest.raises(UnsupportedFeature, match="'v' is a variant.*pyarrow 21") if ARROW < 21 else nullcontext():
         table.append([{"id": 1}])
     assert len(files_on_disk(table, ".parquet")) == (ARROW >= 21)
+
+
+def test_required_fields_of_a_null_struct_are_written_as_nothing(catalog):
+    def struct_of(**kinds):
+        return pa.struct([pa.field(name, kind, False) for name, kind in kinds.items()])
+
+    kind = struct_of(
+        n=pa.int64(), text=pa.string(), key=UUID, tags=pa.list_(pa.int32()), inner=struct_of(ok=pa.bool_())
+    )
+    table = catalog.create_table("db.t", pa.schema({"id": pa.int64(), "s": kind, "many": pa.list_(kind)}))
+    value = {"n": 7, "text": "x", "key": uuid.UUID(int=1), "tags": [1], "inner": {"ok": True}}
+    table.append([{"id": 0}, {"id": 1}, {"id": 2, "s": value, "many": [None, value]}, {"id": 3}])
+    table.append([{"id": 4}, {"id": 5, "many": []}])
+    table.delete("id = 0")
+    table.compact(min_input_files=2)
+    assert rows(table) == [(1, None, None), (2, value, [None, value]), (3, None, None), (4, None, None), (5, None, [])]
+    judged = duckdb_query(table, "SELECT id, s.n, s.inner.ok, many[2].text FROM t WHERE s IS NOT NULL")
+    assert rows(judged) == [(2, 7, True, "x")]
+    bounds = table.inspect.files()["readable_metrics"][0]["s.n"]
+    assert (bounds["lower_bound"].as_py(), bounds["upper_bound"].as_py()) == (7, 7)

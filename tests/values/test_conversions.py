@@ -2,6 +2,7 @@
 
 import enum
 import math
+import re
 import uuid
 from collections import namedtuple
 from datetime import UTC, date, datetime, time, timedelta
@@ -156,12 +157,14 @@ def test_an_extension_type_that_is_only_named_in_metadata_is_refused(catalog, ne
     ],
 )
 def test_what_duckdb_exports_as_another_value_is_refused(catalog, expression):
-    with pytest.raises(SchemaMismatch, match="Column 'odd'"):
+    with pytest.raises(SchemaMismatch, match=r"Column 'odd(\.a\.element)?'"):
         write(catalog, {"table": "db.t"}, duckdb.sql(f"SELECT 1 AS id, {expression} AS odd"))
     assert catalog.list_tables() == []
 
 
-@pytest.mark.skipif(duckdb.__version__.startswith("1.1."), reason="it exports a UHUGEINT as bytes, which are refused")
+@pytest.mark.skipif(
+    re.match(r"1\.[1-4]\.", duckdb.__version__) is not None, reason="DuckDB before 1.5 exports a UHUGEINT as bytes"
+)
 def test_duckdbs_widest_integers_are_written_where_they_fit(catalog):
     query = f"SELECT [{10**38 - 1}::UHUGEINT]::UHUGEINT[1] AS c, -5::HUGEINT AS d"
     table = write(catalog, {"table": "db.t"}, duckdb.sql(query)).table
