@@ -209,7 +209,7 @@ class IcebergWriteOperator(CommitOperator):
         return run if self.write_key is None else replace(run, key=str(self.write_key))
 
     def _check_mapped(self, context: Any, to: Output) -> None:
-        from ..steps.retries import history_of
+        from ..steps.retries import history_for
 
         is_keyed_by_index = self.write_key is None and self.on_rerun != "append"
         if self.consumes is not None:
@@ -219,7 +219,8 @@ class IcebergWriteOperator(CommitOperator):
             problem = "overwrites the same rows, so only the last would remain. Give each its own where= or table=."
             mapped.require_own_share(self, ("table", "branch", "where", "parameters"), problem)
         elif to.chosen.appends and is_keyed_by_index and context["dag_run"].clear_number and to.run:
-            mapped.require_same_input(history_of(to, to.load()), to.run, self.task_id)
+            history = history_for(to, "clearing a mapped append", "Give each item a write_key that names it.")
+            mapped.require_same_input(history, to.run, self.task_id)
 
     def _produce(self, context: Any, catalog: Catalog, step: Step, batches: Mapping[str, Batch | None]) -> list[Any]:
         from . import sources

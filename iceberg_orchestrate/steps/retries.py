@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..catalog.abilities import require_history
 from ..commit.attempt import Attempt
 from ..commit.checkpoints import carries_checkpoint
 from ..commit.loop import commit
@@ -24,6 +25,13 @@ from .output import Output
 def history_of(to: Output, state: TableState | None) -> list[Snapshot]:
     """The snapshots that a write to the output would build on, newest first."""
     return list(ancestry(state.metadata, write_base(state.metadata, to.branch))) if state else []
+
+
+def history_for(to: Output, feature: str, instead: str) -> list[Snapshot]:
+    """The same, for a guard that would let wrong rows pass if it saw only the current snapshot."""
+    if state := to.load():
+        require_history(state, feature, instead)
+    return history_of(to, state)
 
 
 def tries_of(to: Output, state: TableState | None) -> list[Snapshot]:

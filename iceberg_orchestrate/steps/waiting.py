@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
 from ..api.table import Table
+from ..catalog.abilities import keeps_history
 from ..consume.watcher import TableEvent
 from ..errors import HistoryExpired, InvalidArgument, NoSuchTable
 from ..run import JOB, RUN_ID, STEP
@@ -25,6 +27,8 @@ from ..spec.history import (
 from ..spec.metadata import MAIN, Snapshot, TableMetadata, to_ms
 from ..storage.state import TableState
 from .slices import Windows
+
+logger = logging.getLogger("iceberg_orchestrate")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +62,12 @@ class Awaited:
         names_writer = any(name is not None for name in (self.run_id, self.job, self.step))
         if start is None and not names_writer:  # only the rows count, however old the commit that brought them
             return TableEvent(state.name, self.branch, head.id, "")
+        if (names_writer or where is not None) and not keeps_history(state):
+            logger.warning(
+                "The catalog of %s shows only the current snapshot, so the awaited commit is missed if another follows "
+                "it between two looks. Wait for its rows instead, with no writer and no `after`.",
+                state.name,
+            )
         counts = self._is_by_writer if names_writer else changes_rows
         found = [
             snapshot

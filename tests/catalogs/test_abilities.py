@@ -16,6 +16,7 @@ from iceberg_orchestrate.errors import (
     HistoryExpired,
     UnsupportedFeature,
 )
+from iceberg_orchestrate.steps.waiting import Awaited
 from tests.catalogs.contract import SCHEMA, some
 from tests.catalogs.hosted import Nessie, without_refs
 from tests.catalogs.loopback import HANG_UP, error
@@ -105,6 +106,14 @@ def test_checkpoints_and_watchers_work_without_history(nessie):
     assert poll.event.snapshot_id == table.snapshot().id
     table.compact()
     assert table.watcher().poll(poll.cursor).event is None
+
+
+def test_a_sensor_that_could_miss_its_commit_says_so(nessie, caplog):
+    table = table_on(nessie)
+    for name in "ab":
+        table.append(some(1), run=Run(name))
+    assert Awaited().find(table) and not caplog.text
+    assert Awaited(run_id="b").find(table) and "the awaited commit is missed" in caplog.text
 
 
 def test_what_needs_history_is_refused_by_name(nessie):

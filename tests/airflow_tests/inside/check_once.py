@@ -7,7 +7,7 @@ from airflow.models import DagRun
 from airflow.utils.session import create_session
 from sqlalchemy import text
 
-from iceberg_orchestrate import AlreadyWritten, ConsumerGap, HistoryExpired, InvalidArgument
+from iceberg_orchestrate import AlreadyWritten, ConsumerGap, HistoryExpired, InvalidArgument, UnsupportedFeature
 from iceberg_orchestrate.airflow import IcebergWriteOperator, iceberg_asset
 from iceberg_orchestrate.airflow.compat import AIRFLOW_3, task
 from iceberg_orchestrate.commit.loop import commit
@@ -151,6 +151,16 @@ def test_mapped_tasks_write_once_each_even_when_a_clear_changes_the_list(catalog
     assert "write_key" in done.error("by_index", AlreadyWritten)
     assert judged(catalog.load_table("db.by_index")) == [2, 3]
     assert judged(catalog.load_table("db.by_name")) == [1, 2, 3]
+
+
+def test_without_history_a_cleared_mapped_append_needs_a_write_key(catalog):
+    table = catalog.create_table("db.t", IDS, properties={"orchestrate.history": False})
+    with new_dag() as dag:
+        task.iceberg(table="db.t", task_id="load")(lambda item: [{"id": item}]).expand(item=[1])
+    done = run(dag)
+    done.clear()
+    assert "Give each item a write_key" in done.error("load", UnsupportedFeature)
+    assert judged(table) == [1]
 
 
 def test_mapped_overwrites_may_not_erase_each_other(catalog):
