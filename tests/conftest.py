@@ -6,7 +6,10 @@ import pytest
 from iceberg_orchestrate import load_catalog
 
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
-os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# No library asks a cloud's metadata address for a login, or Google for the kind of a bucket.
+os.environ["AWS_EC2_METADATA_DISABLED"] = os.environ["NO_GCE_CHECK"] = "true"
+os.environ["AZURE_TOKEN_CREDENTIALS"] = "EnvironmentCredential"
+os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
 
 
 @pytest.fixture(autouse=True)

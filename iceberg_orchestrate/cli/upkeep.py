@@ -135,6 +135,8 @@ def _advice(health: Health, commands: Commands) -> Iterator[str]:
     for command, findings in commands.grouped(health).items():
         yield from (f"{health.table}: {finding.message}" for finding in findings)
         yield from [f"  {command}"] if command else ()
+    if health.ignored_properties:
+        yield f"{health.table}: Note: these properties are ignored: {', '.join(health.ignored_properties)}."
     for branch in health.branches:
         if branch.kind in BRANCH_KINDS and not branch.stale:
             about = f"{BRANCH_KINDS[branch.kind]}; idle for {span(branch.seconds_idle)}"

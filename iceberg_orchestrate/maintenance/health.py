@@ -131,7 +131,8 @@ def assess(state: TableState, given: MaintenancePolicy) -> Health:
     findings = [_for_maintain(finding, finding.action, given, metadata) for finding in findings]
     metadata_bytes = len(orjson.dumps(metadata.document))
     if metadata_bytes > _LARGE_METADATA_BYTES:
-        findings.append(_metadata_finding(metadata, metadata_bytes, given))
+        large = _metadata_finding(metadata, metadata_bytes, given)
+        findings.append(replace(large, message=" ".join([large.message, *expiry.held_back])))
     if problem := clock_problem(metadata):
         findings.append(Finding("clock", problem, ""))
     findings += [Finding("ignored_property", message, "set_properties") for message in unmet_demands(metadata)]

@@ -50,6 +50,7 @@ def plan_files(state: TableState, snapshot: Snapshot | None, bound: Bound = ALWA
 
 
 def manifests_for(state: TableState, snapshot: Snapshot | None, bound: Bound) -> Sequence[Manifest]:
+    state.storage.require_client_planning()
     judge = cache(lambda spec_id: judge_manifests(bound, state.metadata.specs[spec_id]))
     manifests = read_manifest_list(state, snapshot)
     return manifests if bound is ALWAYS else [m for m in manifests if judge(m.spec_id)(m) != NONE]

@@ -31,7 +31,8 @@ _PINS = {
 }
 _NEEDS = {
     "add-schema": ("assert-last-assigned-field-id", "assert-current-schema-id"),
-    "set-current-schema": ("assert-current-schema-id",),
+    # A partition field that came between may have the name of one of the columns, which Java cannot load.
+    "set-current-schema": ("assert-current-schema-id", "assert-last-assigned-partition-id"),
     "add-spec": ("assert-last-assigned-partition-id", "assert-current-schema-id", "assert-default-spec-id"),
     "set-default-spec": ("assert-default-spec-id",),
     "add-sort-order": ("assert-current-schema-id", "assert-default-sort-order-id"),

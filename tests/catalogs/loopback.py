@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import json
-import os
 import ssl
 import subprocess
 import threading
@@ -18,10 +17,6 @@ from iceberg_orchestrate.spec.metadata import new_table_metadata
 from iceberg_orchestrate.spec.partitioning import PartitionSpec, SortOrder
 from iceberg_orchestrate.spec.types import Schema
 from iceberg_orchestrate.spec.updates import apply_updates, check_requirements
-
-# The default login chains of Azure and Google would ask the cloud's metadata address.
-os.environ |= {"AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential", "NO_GCE_CHECK": "true"}
-os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"  # which would ask Google for the bucket's kind
 
 HANG_UP, STALL = "hang up", "stall"  # answers: close the connection, or hold it until the client gives up
 

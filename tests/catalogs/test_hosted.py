@@ -13,6 +13,7 @@ from iceberg_orchestrate.errors import (
     CommitConflict,
     CommitUnknown,
     NoSuchNamespace,
+    SchemaMismatch,
     UnsupportedFeature,
 )
 from tests.catalogs.contract import SCHEMA, some
@@ -121,6 +122,19 @@ def test_409s_between_real_races_do_not_add_up_to_a_refusal(server):
     assert rows(table, "id") == [1, 10, 11, 12]
 
 
+def test_a_partition_field_that_comes_between_keeps_a_column_from_its_name(server):
+    table = table_on(server)
+
+    def overtaken(request):
+        table.set_partitioning(["bucket(4, id)"])
+        return server.respond(request)
+
+    server.fail("POST", TABLE, overtaken)
+    with pytest.raises(SchemaMismatch, match="id_bucket"):
+        table.add_column("id_bucket", "string")
+    assert table.schema.names == ["id", "region"]
+
+
 def test_each_removal_has_one_snapshot(server):
     table = table_on(server)
     for number in range(4):
@@ -200,7 +214,8 @@ def test_a_table_that_only_the_server_may_plan_is_not_read(server, where):
     server.with_table = lambda: {"config": {"scan-planning-mode": "server"} if where == "table" else {}}
     server.config["overrides"] = {"scan-planning-mode": "server"} if where == "catalog" else {}
     table = load_catalog("lake", uri=server.uri).load_table("db.t")
-    for read in (table.scan().to_arrow, table.changes().appended().to_arrow, lambda: table.delete("id = 1")):
+    scan = table.scan()
+    for read in (scan.to_arrow, scan.plan_files, table.changes().appended().to_arrow, lambda: table.delete("true")):
         with pytest.raises(UnsupportedFeature, match="server-side scan planning"):
             read()
     assert table.append(some(3)).added_rows == 1

@@ -84,7 +84,8 @@ def test_our_maintenance_on_sparks_table(spark, lake, name, version):
 
     table.drop_tag("audited")
     table.expire_snapshots(NOW)
-    assert not any(os.path.exists(local_path(path)) for path in statistics)
+    # The table's statistics were carried over to the compacted snapshot, and the partitions' were not.
+    assert [os.path.exists(local_path(path)) for path in statistics] == [True, False]
     assert without_checksums(unreferenced_files(table)) == set()
     spark.sql(f"INSERT INTO {name} VALUES (8, 0)")
     assert len(agreed(spark, table)) == 8
