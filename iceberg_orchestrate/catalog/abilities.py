@@ -13,14 +13,23 @@ from ..storage.state import TableState
 HISTORY = "orchestrate.history"
 REFS = "orchestrate.refs"
 LEASES = "orchestrate.leases"
-# The table property that stands in for history. commit/key_ledger.py keeps it.
-LEDGER = "orchestrate.written-keys"
 
 
 def keeps_history(state: TableState) -> bool:
     """False if the catalog shows only the current snapshot."""
-    was_found_out = LEDGER in state.metadata.properties and len(state.metadata.snapshots) <= 1
-    return _declared(state, HISTORY, default=not (_is_nessie(state) or was_found_out))
+    return _declared(state, HISTORY, default=not _is_nessie(state))
+
+
+def may_hide_history(state: TableState) -> bool:
+    """True also while nothing shows that a server keeps it: before a second write, and after PyIceberg's expiry."""
+    snapshots = state.metadata.snapshots
+    shows_no_past = len(snapshots) <= 1 and all(snapshot.parent_id is None for snapshot in snapshots.values())
+    return not keeps_history(state) or (shows_no_past and state.storage.properties.get("uri", "").startswith("http"))
+
+
+def is_known_to_hide_history(state: TableState) -> bool:
+    """For every table of the catalog, whoever has written it."""
+    return state.storage.properties.get(HISTORY, str(not _is_nessie(state))).strip().lower() == "false"
 
 
 def keeps_refs(state: TableState) -> bool:

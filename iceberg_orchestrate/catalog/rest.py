@@ -101,6 +101,9 @@ class RestBackend(Backend):
             self.client.wait(reply, 1)
             said = self.client.quoted(reply)
             raise Busy(f"Catalog {self.name!r} is too busy for a commit to {base.name} ({said}). Try again.")
+        if reply.status == 403:
+            denial = self._failure(reply, "commit to", base.identifier)
+            raise Refused(str(denial), words=self.client.quoted(reply))
         if reply.status not in (400, 409, 422):
             return reply
         # A server checks only the requirements, and calls a stale sequence number or row id a bad request.

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ..catalog.abilities import LEDGER
 from ..spec.metadata import TableMetadata
 from .expired_keys import EXPIRED_KEYS
+from .key_ledger import LEDGER
 from .outcome import RECEIPT_PREFIX
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, TypeVar
 
-from ..catalog.abilities import require_able
+from ..catalog.abilities import HISTORY, require_able
 from ..catalog.base import MAX_REREADS, Handle, TableCommit
 from ..catalog.refusals import Busy, Refused
 from ..errors import (
@@ -102,9 +102,10 @@ def _with_ledger_begun(table: _Table, attempt: Attempt, answer: TableState) -> T
     if not key_ledger.lost_its_history(attempt, answer):
         return answer
     try:
-        commit(table.handle, partial(key_ledger.enter, seen=attempt.metadata), table_uuid=table.uuid)
+        commit(table.handle, partial(key_ledger.mark_without_history, attempt.metadata), table_uuid=table.uuid)
+        logger.warning("The catalog of %s keeps no history. Set %s=false on it, for all tables.", answer.name, HISTORY)
     except IcebergError as error:
-        logger.warning("The catalog of %s keeps no history, and its write keys were not saved. %s", answer.name, error)
+        logger.warning("The catalog of %s keeps no history, and the table was not marked so. %s", answer.name, error)
     return answer
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import orjson
 
+from ..catalog.abilities import keeps_history
 from ..errors import AlreadyWritten, HistoryExpired, Remedy, Setting
 from ..run import GENERATION, ON_RERUN_KEY, REPLACES, WRITE_KEY, WRITE_MODE, Run
 from ..spec.history import ancestry
@@ -88,8 +89,9 @@ def require_history_since_first_attempt(state: TableState, oldest: Snapshot, run
 def _require_known_since_first_attempt(state: TableState, since_ms: int, run: Run) -> None:
     key, started = run.write_key, run.first_attempt_at
     if started and since_ms >= to_ms(started, "first_attempt_at"):
+        gone = "expired" if keeps_history(state) else "hidden by its catalog, which keeps no history,"
         raise HistoryExpired(
-            f"Snapshots of {state.name} were expired after {key!r} was first tried, at {started.isoformat()}, so it is "
+            f"Snapshots of {state.name} were {gone} after {key!r} was first tried, at {started.isoformat()}, so it is "
             "not known whether its rows were written. Look for them in the table; if they are missing, write them "
             "under a new run."
         )

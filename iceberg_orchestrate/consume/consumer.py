@@ -207,7 +207,11 @@ def poll(
         try:
             return poll_as(consumer, metadata)
         except Refused as refusal:  # without a lease an expiry can cause a gap, which is an error and never a wrong row
-            logger.warning("Consumer %r goes on without a lease. %s", consumer.name, refusal)
+            logger.warning(
+                "Consumer %r goes on without a lease, since the catalog refused one on %s (%s). Allow it, or set "
+                "%s=false.",
+                *(consumer.name, consumer._source.name, refusal.words, LEASES),
+            )
             return poll_as(replace(consumer, _holds_lease=False), metadata)
 
     # Source and target are loaded one after the other, so a twin's commit in between can look like a gap.

@@ -9,6 +9,8 @@ from .metadata import TableMetadata
 from .partitioning import PartitionSpec
 from .types import DATE, Schema
 
+STRICT = "orchestrate.keep-older-java"
+
 
 def name_clashes(schema: Schema, specs: Iterable[PartitionSpec]) -> dict[str, str]:
     """For each column that has the name of another column's partition field, the name of that other column.
@@ -41,8 +43,8 @@ def risks_for_older_java(metadata: TableMetadata, schema: Schema) -> list[str]:
     for f in (f for spec in metadata.specs.values() for f in spec.fields if f.source_id not in schema.by_id):
         if f.source_id in before.by_id:
             messages.append(
-                f"The table was once partitioned by {before.by_id[f.source_id].name!r}. Without that column, engines "
-                "on an Iceberg library before 1.12 may fail to read it. Check yours."
+                f"The table was once partitioned by {before.by_id[f.source_id].name!r}. Without that column, Trino 476 "
+                "and other engines on an Iceberg library before 1.12 cannot read it, and adding it again does not help."
             )
         if f.name in schema.by_name and (f.name not in before.by_name or f.source_id in before.by_id):
             messages.append(
@@ -50,6 +52,12 @@ def risks_for_older_java(metadata: TableMetadata, schema: Schema) -> list[str]:
                 "before 1.11 cannot load the table. If you use one, rename the column."
             )
     return messages
+
+
+def require_no_risk_if_strict(metadata: TableMetadata, risks: list[str]) -> None:
+    """Such a change is right for a table that only newer engines read, so it is refused only on request."""
+    if risks and metadata.flag(STRICT, False):
+        raise SchemaMismatch(f"{risks[0]} Nothing was changed, since {STRICT} is true. Keep the columns as they are.")
 
 
 def require_no_stored_dates(metadata: TableMetadata, schema: Schema) -> None:

@@ -164,10 +164,14 @@ def _history(trial: Trial) -> None:
         if sorted(table.scan(snapshot_id=earlier.id).to_arrow()["id"].to_pylist()) != ids:
             raise Broken("An earlier snapshot came back with other rows. Do not use time travel or incremental inputs.")
         return
+    if not abilities.is_known_to_hide_history(table._handle.load()):
+        raise Broken(
+            f"The catalog shows only the current snapshot, and does not say so. Set {abilities.HISTORY}=false on it. "
+            "Until then, orphan removal can delete files that its hidden snapshots need."
+        )
     raise Limited(
         "The catalog shows only the current snapshot. Incremental inputs, rollback, undo and orphan removal are "
-        f"refused, and a table property remembers the last 500 runs. Unless the catalog is Nessie, which says so "
-        f"itself, set {abilities.HISTORY}=false."
+        "refused, and a table property remembers the last 500 runs."
     )
 
 

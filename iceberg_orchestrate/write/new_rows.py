@@ -21,7 +21,13 @@ from ..spec.binding import bind, columns_of
 from ..spec.column_properties import follow_columns
 from ..spec.evolution import files_fit, merge, with_current_names
 from ..spec.expressions import TRUE, Expression
-from ..spec.java_rules import require_loadable, require_no_stored_dates, risks_for_older_java
+from ..spec.java_rules import (
+    STRICT,
+    require_loadable,
+    require_no_risk_if_strict,
+    require_no_stored_dates,
+    risks_for_older_java,
+)
 from ..spec.manifests import ADDED, DataFile, Entry
 from ..spec.metadata import TableMetadata
 from ..spec.name_mapping import follow_schema
@@ -51,8 +57,9 @@ def schema_updates(metadata: TableMetadata, schema: Schema) -> list[Update]:
         return []
     require_loadable(metadata, schema)
     require_no_stored_dates(metadata, schema)
-    for message in risks_for_older_java(metadata, schema):
-        warn_once(metadata.uuid, message)
+    require_no_risk_if_strict(metadata, risks := risks_for_older_java(metadata, schema))
+    for message in risks:
+        warn_once(metadata.uuid, f"{message} The table property {STRICT}=true refuses such changes.")
     properties = metadata.properties
     return updates + change_properties(
         metadata, follow_columns(properties, metadata.schema, schema) | follow_schema(properties, schema)

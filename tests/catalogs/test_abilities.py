@@ -16,6 +16,7 @@ from iceberg_orchestrate.errors import (
     HistoryExpired,
     UnsupportedFeature,
 )
+from iceberg_orchestrate.spec.metadata import TableMetadata
 from iceberg_orchestrate.steps.waiting import Awaited
 from tests.catalogs.contract import SCHEMA, some
 from tests.catalogs.hosted import Nessie, without_refs
@@ -71,8 +72,6 @@ def test_a_retry_from_before_what_the_ledger_knows_is_refused(nessie, monkeypatc
 @pytest.mark.parametrize("seed", range(3))
 def test_lost_answers_rivals_and_retries_give_each_row_once(nessie, seed):
     draw, table, written = random.Random(seed), table_on(nessie), set()
-    table.append(some(-1))
-    table.append(some(-2))
 
     def rival_then(answer):
         def fault(request):
@@ -91,7 +90,51 @@ def test_lost_answers_rivals_and_retries_give_each_row_once(nessie, seed):
             pytest.fail("A receipt tells whether the commit landed.")
         written.add(number)
         nessie._faults.clear()
-        assert rows(table, "id") == sorted({-2, -1, *written})
+        assert rows(table, "id") == sorted(written)
+
+
+def by_another_engine(server, **changed):
+    """It moves main, and leaves the properties as they are."""
+    metadata = server.tables["db", "t"][0]
+    head = metadata.head().document | changed
+    refs = {"main": {"snapshot-id": head["snapshot-id"], "type": "branch"}}
+    server._store(("db", "t"), TableMetadata(metadata.document | {"snapshots": [head], "refs": refs}))
+
+
+def test_a_first_write_is_remembered_before_the_catalog_is_found_out(nessie):
+    table = table_on(nessie)
+    table.append(some(1), run=Run("first"))
+    by_another_engine(nessie, **{"snapshot-id": 7, "sequence-number": 2, "summary": {"operation": "append"}})
+    assert table.append(some(1), run=Run("first")).skipped
+
+
+def test_a_write_that_another_engine_has_rolled_back_is_made_again(nessie):
+    table = table_on(nessie)
+    table.append(some(1))
+    first = table.snapshot().document
+    table.append(some(2), run=Run("undone"))
+    by_another_engine(nessie, **first)
+    table.append(some(3))
+    assert not table.append(some(2), run=Run("undone")).skipped
+    assert rows(table, "id") == [1, 2, 3]
+
+
+def test_a_catalog_that_shows_its_history_is_left_with_no_ledger(server):
+    table = table_on(server)
+    first = table.append(some(1), run=Run("a")).snapshot_id
+    table.append(some(2), run=Run("b"))
+    table.rollback(first)
+    assert not any("written-keys" in key or "history" in key for key in metadata_of(table).properties)
+    table.expire_snapshots(NOW)
+    assert not table.append(some(2), run=Run("b")).skipped
+
+
+def test_a_consumer_that_may_not_write_to_its_source(server, caplog):
+    source = table_on(server)
+    source.append(some(1))
+    server.fail("POST", TABLE, error(403, "Forbidden", "read-only user"))
+    assert rows(source.consumer("copy", "db.copy").poll(), "id") == [1]
+    assert "read-only user). Allow it, or set orchestrate.leases=false" in caplog.text
 
 
 def test_checkpoints_and_watchers_work_without_history(nessie):
@@ -112,6 +155,7 @@ def test_a_sensor_that_could_miss_its_commit_says_so(nessie, caplog):
     table = table_on(nessie)
     for name in "ab":
         table.append(some(1), run=Run(name))
+    caplog.clear()
     assert Awaited().find(table) and not caplog.text
     assert Awaited(run_id="b").find(table) and "the awaited commit is missed" in caplog.text
 

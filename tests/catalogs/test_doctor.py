@@ -55,9 +55,10 @@ def test_hadoop(tmp_path):
 @pytest.mark.parametrize("says_so", [True, False])
 def test_nessie(tmp_path, says_so):
     with Nessie(f"file://{tmp_path}/w", says_so) as server:
-        found = findings(uri=server.uri)
+        found = findings(uri=server.uri, code=0 if says_so else 8)
+        assert findings(uri=server.uri, **{"orchestrate.history": False})["history"].startswith("limited")
     assert list(found) == ["history", "tags", "branches", "two tables"]
-    assert "set orchestrate.history=false" in found["history"]
+    assert ("Set orchestrate.history=false" in found["history"]) is not says_so
     assert (server.tables, files_in(tmp_path / "w")) == ({}, [])
 
 

@@ -85,10 +85,9 @@ def save_steps(catalog):
         write(catalog, {"table": name, "branch": "pr", "is_draft": True, "evolve_schema": True}, [{"score": "high"}])
 
 
-def save_written_keys(folder):
+def save_written_keys(catalog):
     """What format 4 added, for catalogs without history."""
-    catalog = load_catalog("lake", **properties(folder), **{"orchestrate.history": False})
-    table = catalog.create_table("db.no_history", SCHEMA)
+    table = catalog.create_table("db.no_history", SCHEMA, properties={"orchestrate.history": False})
     for day in (1, 2):
         table.append(row(day, day), run=run_of(day))
     table.expire_snapshots(older_than=table.snapshot().committed_at)
@@ -114,7 +113,7 @@ def save(archive, folder):
     source.append(row(3, 3), run=run_of(3))
     save_branches(catalog)
     save_steps(catalog)
-    save_written_keys(folder)
+    save_written_keys(catalog)
     with (
         zipfile.ZipFile(archive, "x", zipfile.ZIP_DEFLATED) as out,
         contextlib.closing(sqlite3.connect(folder / "stored.db")) as db,

@@ -3,7 +3,7 @@
 import pytest
 from trino.exceptions import TrinoQueryError
 
-from iceberg_orchestrate import MaintenancePolicy
+from iceberg_orchestrate import MaintenancePolicy, SchemaMismatch
 from tests.support import NOW, files_on_disk, metadata_of, rows
 from tests.wide.jobs import SCHEMA, as_values, data, run_main_jobs
 
@@ -80,6 +80,20 @@ def test_distinct_counts_outlive_maintenance(lake, trino):
         trino(f"ALTER TABLE {name} EXECUTE {procedure}")
     assert len(metadata_of(table).snapshots) == 1
     assert distinct_counts(trino, name) == counts and len(files_on_disk(table, ".stats")) == 1
+
+
+def test_a_former_partition_column_is_kept_on_request_since_trino_needs_it(lake, trino, caplog):
+    table = lake.create_table("db.former", SCHEMA, ["day"], properties={"orchestrate.keep-older-java": True})
+    table.append(data((1, 1, "a")))
+    table.set_partitioning([])
+    with pytest.raises(SchemaMismatch, match="once partitioned by 'day'.*Nothing was changed"):
+        table.drop_column("day")
+    assert trino("SELECT id FROM db.former") == [(1,)]
+    table.set_properties({"orchestrate.keep-older-java": False})
+    table.drop_column("day")
+    assert "Trino 476" in caplog.text
+    with pytest.raises(TrinoQueryError):
+        trino("SELECT id FROM db.former")
 
 
 def test_deletion_vectors_fail_in_trino_until_they_are_compacted(lake, trino):
