@@ -223,7 +223,6 @@ class CronPartitions:
     key_format: str
     key_of: Callable[[datetime], str]
     before: Callable[[datetime], datetime]
-    at_or_after: Callable[[datetime], datetime]
     after: Callable[[datetime], datetime]
 
 
@@ -234,5 +233,5 @@ def cron_partitions(timetable: Any) -> CronPartitions | None:
     from airflow.serialization.encoders import coerce_to_core_timetable
 
     core = coerce_to_core_timetable(timetable)
-    names = ("_timezone", "_key_format", "_format_key", "_get_prev", "_align_to_next", "_get_next")
+    names = ("_timezone", "_key_format", "_format_key", "_get_prev", "_get_next")
     return CronPartitions(*(getattr(core, name) for name in names))

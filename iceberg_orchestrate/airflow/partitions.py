@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import pendulum
@@ -44,24 +44,43 @@ def partition_window(context: Any, key: str) -> tuple[datetime, datetime]:
     """Two keys of a DAG never share a moment, since each run deletes what is in its window."""
     if cron := cron_partitions(context["dag"].timetable):
         start = _tick(cron, key, context.get("partition_date"))
+        if (local := start.astimezone(cron.timezone).strftime(cron.key_format)) != key:
+            logger.warning(
+                "This Airflow writes partition keys in UTC, so %r is the run of %s. A DAG that is partitioned on this "
+                "one takes the key for a local time, and may replace another day. Use UTC, or Airflow 3.3.",
+                key,
+                local,
+            )
         return start.astimezone(cron.timezone), cron.after(start).astimezone(cron.timezone)
     return _spelled_window(key, context["dag"].timezone)
 
 
 def _tick(cron: CronPartitions, key: str, known: datetime | None) -> datetime:
     """The moment of the schedule that has this key. Airflow 3.2 writes keys in UTC, and 3.3 in the schedule's zone."""
-    if known is not None and cron.at_or_after(known) == known and cron.key_of(known) == key:
-        return known
+    guesses = [] if known is None else [known]
     with contextlib.suppress(ValueError):
         written = datetime.strptime(key, cron.key_format)
-        for zone in (cron.timezone, pendulum.UTC):
-            tick = cron.at_or_after(pendulum.instance(written, tz=zone).in_timezone("UTC"))  # as the scheduler does
-            if cron.key_of(tick) == key and key not in map(cron.key_of, (cron.before(tick), cron.after(tick))):
-                return tick
+        guesses += [pendulum.instance(written, tz=zone).in_timezone("UTC") for zone in (cron.timezone, pendulum.UTC)]
+    ticks = {tick for guess in guesses for tick in _ticks_around(cron, guess) if cron.key_of(tick) == key}
+    if known is not None and known in ticks:
+        return known
+    if len(ticks) == 1:
+        return ticks.pop()
     raise InvalidArgument(
         f"time_column needs the run's partition, and {key!r} is not the key of exactly one run of the DAG's schedule. "
-        f"Give a key in the format {cron.key_format!r} that is, or {_OTHER_WAY}."
+        f"Give a key in the format {cron.key_format!r} that is, choose a key_format that tells the runs apart, or "
+        f"{_OTHER_WAY}."
     )
+
+
+def _ticks_around(cron: CronPartitions, moment: datetime) -> list[datetime]:
+    """Forward, as the scheduler goes: where the clocks change, a step back can stand still, or find no run."""
+    for _ in range(3):
+        moment = earlier if (earlier := cron.before(moment)) < moment else cron.before(moment - timedelta(hours=2))
+    ticks = [moment]
+    for _ in range(6):
+        ticks.append(cron.after(ticks[-1]))
+    return ticks[1:]
 
 
 def _spelled_window(key: str, zone: Any) -> tuple[datetime, datetime]:

@@ -48,11 +48,14 @@ def map_index_of(context: Any) -> int:
 
 
 def run_of(context: Any, *, partition: str | None = None, labels: Mapping[str, str] | None = None) -> Run:
-    """Its key is the DAG, the run, the task and the map index, whatever the partition."""
+    """Its key is the DAG, the run, the task and the map index, whatever the partition.
+
+    A window outranks the partition's key, which two runs can share: checkpoints are kept by `partition`.
+    """
     ti, index = context["ti"], map_index_of(context)
     step = ti.task_id if index < 0 else f"{ti.task_id}[{index}]"
     run = Run(ti.run_id, orchestrator=ORCHESTRATOR, job=ti.dag_id, step=step, url=log_url(ti))
-    return replace(run, key=run.write_key, partition=partition_key(context) or partition, labels=labels or {})
+    return replace(run, key=run.write_key, partition=partition or partition_key(context), labels=labels or {})
 
 
 def data_interval(context: Any) -> tuple[datetime, datetime]:

@@ -17,7 +17,7 @@ from ..run import GENERATION, WRITE_KEY, WRITE_MODE
 from ..spec.history import ancestry, is_first
 from ..spec.metadata import MAIN, Snapshot, TableMetadata
 from ..spec.types import Json
-from ..spec.updates import change_properties
+from ..spec.updates import change_properties, remove_ref
 from ..storage.state import TableState
 from .attempt import Attempt
 
@@ -29,7 +29,8 @@ _KEPT = 500
 def keep_ledger(attempt: Attempt) -> None:
     """Call it once the attempt has all its updates."""
     base = attempt.base
-    if not may_hide_history(base):  # a rollback would leave the ledger wrong
+    empties_main = remove_ref(MAIN) in attempt.updates
+    if empties_main or not may_hide_history(base):  # a rollback would leave the ledger wrong
         attempt.apply(change_properties(attempt.metadata, {LEDGER: None}))
     elif any(not keeps_history(base) or WRITE_KEY in snapshot.summary for snapshot in _snapshots_added(attempt)):
         _enter(attempt, attempt.metadata)

@@ -65,7 +65,7 @@ def pandas_frame(table: pa.Table) -> Any:
         if pa.types.is_nested(column.type)
         else column.to_pandas(types_mapper=nullable.get)
         for name, column in zip(table.column_names, table.columns, strict=True)
-        if _nests_null_long(column) or (column.null_count and column.type in nullable)
+        if _nests_null_long(column) or _nests_uuid(column.type) or (column.null_count and column.type in nullable)
     }
     frame = table.drop_columns(list(special)).to_pandas()
     for name, series in special.items():
@@ -89,6 +89,11 @@ def _uuids_as_bytes(field: pa.Field) -> pa.Field:
     if pa.types.is_struct(kind):
         return field.with_type(pa.struct(map(_uuids_as_bytes, kind)))
     return field.with_type(kind.storage_type) if is_uuid(kind) else field
+
+
+def _nests_uuid(kind: pa.DataType) -> bool:
+    """Arrow cannot convert one inside a list."""
+    return bool(pa.types.is_nested(kind)) and "arrow.uuid" in str(kind)
 
 
 def _nests_null_long(column: pa.ChunkedArray) -> bool:

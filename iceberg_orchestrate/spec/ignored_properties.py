@@ -7,6 +7,7 @@ import pyarrow as pa
 from .arrow_versions import ARROW, BLOOM_FILTERS_FROM, PAGE_ROW_LIMIT_FROM
 from .column_properties import BLOOM_FILTER
 from .metadata import TableMetadata
+from .types import OPAQUE, Primitive
 
 _ANY_VALUE = (
     *("read.split.", "read.parquet.", "read.orc.", "read.data-planning-mode", "read.delete-planning-mode"),
@@ -60,6 +61,10 @@ def unmet_demands(metadata: TableMetadata) -> list[str]:
         if key in properties and "write.data.path" not in properties:
             messages.append(f"The property {key} is deprecated and ignored. Set write.data.path instead.")
     filters = [key for key in sorted(properties) if key.startswith(BLOOM_FILTER) and metadata.flag(key, False)]
+    for key in filters:
+        column = metadata.schema.by_name.get(key.removeprefix(BLOOM_FILTER))
+        if column is None or not isinstance(kind := column.field.type, Primitive) or kind.name in {"boolean", *OPAQUE}:
+            messages.append(f"The property {key} names no column that can have a bloom filter. Correct or remove it.")
     if filters and ARROW < BLOOM_FILTERS_FROM:
         messages.append(
             f"Files written or compacted here get no bloom filter, although {', '.join(filters)} asks for one: that "

@@ -129,6 +129,13 @@ def test_a_catalog_that_shows_its_history_is_left_with_no_ledger(server):
     assert not table.append(some(2), run=Run("b")).skipped
 
 
+def test_undoing_the_only_write_ends_the_ledger(server):
+    table = table_on(server)
+    table.append(some(1), run=Run("a"))
+    table.undo("a")
+    assert not any("written-keys" in key for key in metadata_of(table).properties)
+
+
 def test_a_consumer_that_may_not_write_to_its_source(server, caplog):
     source = table_on(server)
     source.append(some(1))

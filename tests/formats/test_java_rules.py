@@ -90,3 +90,12 @@ def test_dates_that_were_written_during_the_widening_are_written_again(table):
     (task,) = pyiceberg_table(table).scan().plan_files()
     assert len(task.file.upper_bounds[pyiceberg_table(table).schema().find_field("d").field_id]) == 8
     assert rows(table, "d") == [datetime(2026, 5, 1)]
+
+
+def test_a_table_can_refuse_what_only_newer_java_reads(table):
+    table.set_properties({"orchestrate.keep-older-java": True})
+    table.set_partitioning(["v"])
+    table.set_partitioning([])
+    with pytest.raises(SchemaMismatch, match="once partitioned by 'v'.*Nothing was changed"):
+        table.drop_column("v")
+    assert "v" in table.schema.names

@@ -78,7 +78,8 @@ def test_bloom_filters_outlive_compaction_and_keep_to_their_size(catalog):
     assert max(sizes.values()) < 4096 + 64  # with its header
     probe = "SELECT bloom_filter_excludes FROM parquet_bloom_probe(?, 'id', ?::BIGINT)"
     assert [duckdb_connection().execute(probe, [only_path(table), n]).fetchone()[0] for n in (7, 777)] == [False, True]
-    assert not [finding for finding in table.health().findings if finding.kind == "ignored_property"]
+    (unmet,) = [finding for finding in table.health().findings if finding.kind == "ignored_property"]
+    assert "column.gone names no column" in unmet.message
     table.set_properties({"write.parquet.bloom-filter-fpp.column.id": "1%"})
     with pytest.raises(ConfigurationError, match="fpp.column.id is '1%'"):
         table.append(NESTED)
@@ -147,3 +148,11 @@ def test_health_names_what_is_ignored_and_finds_fault_only_where_it_matters(cata
     table.append(NESTED)
     (finding,) = table.health().findings
     assert "write.location-provider.impl" in finding.message and caplog.text.count(finding.message) == 1
+
+
+@pytest.mark.parametrize("name", ["idd", "flag", "point"])
+def test_a_bloom_filter_that_no_column_can_have_is_a_finding(catalog, name):
+    schema = pa.schema({"id": pa.int64(), "flag": pa.bool_(), "point": pa.struct({"x": pa.int64()})})
+    key = f"write.parquet.bloom-filter-enabled.column.{name}"
+    findings = catalog.create_table("db.asked", schema, properties={key: True}).health().findings
+    assert f"{key} names no column" in findings[0].message

@@ -1,6 +1,7 @@
 """Values that depend on the year, on a neighbouring row, or on what was read before."""
 
 import gc
+import uuid
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
@@ -93,3 +94,9 @@ def test_refusals_give_advice_that_works(catalog):
     with pytest.raises(SchemaMismatch, match="'u'.*evolve_schema=True"):
         table.append({"id": [1], "u": ["x"]})
     assert table.append({"id": [1], "u": ["x"]}, evolve_schema=True).added_rows == 1
+
+
+def test_uuids_inside_a_list_reach_pandas(catalog):
+    table, value = catalog.create_table("db.t", [{"name": "ids", "type": "list<uuid>"}]), uuid.uuid4()
+    table.append([{"ids": [value]}, {"ids": None}])
+    assert table.scan().to_pandas()["ids"].tolist() == [[value], None]

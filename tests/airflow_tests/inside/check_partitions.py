@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from types import SimpleNamespace
+from unittest import mock
 
 import pendulum
 import pyarrow as pa
@@ -67,7 +68,8 @@ def test_a_run_replaces_its_partition_and_leaves_its_commit_to_the_watcher(catal
     assert judged(table, "id") == [0, 3, 9]
     assert judged(catalog.load_table("db.keys")) == ["2026-03-01T06:00:00"]
     assert ANNOUNCED_BY not in table.snapshot().summary
-    assert table.snapshot().summary["orchestrate.partition"] == "2026-03-01T06:00:00"
+    assert table.snapshot().summary["orchestrate.partition"] == "2026-03-01T06:00:00+00:00/2026-03-02T06:00:00+00:00"
+    assert catalog.load_table("db.keys").snapshot().summary["orchestrate.partition"] == "2026-03-01T06:00:00"
 
 
 @pytest.mark.parametrize(
@@ -77,6 +79,9 @@ def test_a_run_replaces_its_partition_and_leaves_its_commit_to_the_watcher(catal
         ("0 0 * * *", {"key_format": "%Y-%m-%d"}, (10, 23)),
         ("0 6 * * 1-5", {"key_format": "%Y%m%d", "run_offset": -1}, (3, 26)),
         ("0 0 15 * *", {"key_format": "%Y-%m"}, (1, 1)),
+        ("30 2 * * *", {}, (3, 26)),
+        ("0 2 * * *", {}, (3, 26)),
+        ("30 2 * * *", {}, (10, 22)),
         ("0 * * * *", {}, (3, 29)),
         ("0 * * * *", {}, (10, 25)),
     ],
@@ -112,6 +117,13 @@ def test_the_windows_of_a_schedule_are_from_each_of_its_partitions_to_the_next(c
 def test_any_other_key_stands_for_the_time_that_it_spells(key, start, hours):
     first = datetime(*start, tzinfo=UTC)
     assert window(PartitionedAssetTimetable(assets=Asset("up")), key) == [first, first + timedelta(hours=hours)]
+
+
+def test_a_key_in_utc_that_names_another_local_day_comes_with_a_warning():
+    schedule = CronPartitionTimetable("0 0 * * *", timezone=BERLIN, key_format="%Y-%m-%d")
+    with mock.patch("iceberg_orchestrate.airflow.partitions.logger") as logger:
+        start, _ = window(schedule, "2026-03-10")
+    assert (start.day, logger.warning.called) == ((9, False) if AIRFLOW_VERSION >= (3, 3) else (10, True))
 
 
 def test_a_key_that_is_not_one_span_of_time_is_refused():

@@ -1,10 +1,13 @@
 """Trino on loopback, which shares a PostgreSQL catalog with this library."""
 
 import tempfile
+import time
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 import trino as client
+from trino.exceptions import TrinoQueryError
 
 from iceberg_orchestrate import load_catalog
 from tests.engines import servers
@@ -58,4 +61,23 @@ def trino(lake):
         command = [*java, "-Dconfig=etc/config.properties", "-cp", f"{server}/lib/*", "io.trino.server.TrinoServer"]
         with servers._running(command, folder, lambda: "SERVER STARTED" in Path(folder, "server.log").read_text()):
             connection = client.dbapi.connect(host="127.0.0.1", port=port, user="test", catalog="lake")
-            yield lambda sql: [tuple(row) for row in connection.cursor().execute(sql).fetchall()]
+
+            def query(sql):
+                return [tuple(row) for row in connection.cursor().execute(sql).fetchall()]
+
+            lake.create_table("db.ready", pa.schema({"id": pa.int64()})).append([{"id": 1}])
+            _wait_for_its_worker(query)
+            yield query
+
+
+def _wait_for_its_worker(query):
+    """The server takes queries some seconds before it has found itself as a node that can run them."""
+    for _ in range(120):
+        try:
+            query("SELECT id FROM db.ready")
+            return
+        except TrinoQueryError as error:
+            if error.error_name != "NO_NODES_AVAILABLE":
+                raise
+            time.sleep(0.5)
+    raise RuntimeError("Trino has found no node to run queries on.")
