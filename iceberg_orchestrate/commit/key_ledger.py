@@ -84,11 +84,15 @@ def _snapshots_added(attempt: Attempt) -> list[Snapshot]:
 
 
 def _stored(metadata: TableMetadata) -> Json | None:
-    """Without the writes that are newer than main's head, which another engine has rolled back."""
+    """Without the writes that are newer than main's head, which another engine has rolled back.
+
+    By sequence number, since a later writer's clock may be behind.
+    """
     if LEDGER not in metadata.properties:
         return None
     ledger, head = orjson.loads(metadata.properties[LEDGER]), metadata.head()
-    return {**ledger, "writes": [write for write in ledger["writes"] if head and write["ms"] <= head.timestamp_ms]}
+    writes = [write for write in ledger["writes"] if head and write["sequence-number"] <= head.sequence_number]
+    return {**ledger, "writes": writes}
 
 
 def _entry(snapshot: Snapshot) -> dict[str, Any]:
@@ -97,6 +101,7 @@ def _entry(snapshot: Snapshot) -> dict[str, Any]:
     return names | {
         "mode": summary.get(WRITE_MODE, "append"),
         "snapshot-id": str(snapshot.id),
+        "sequence-number": snapshot.sequence_number,
         "ms": snapshot.timestamp_ms,
     }
 

@@ -104,7 +104,8 @@ def by_another_engine(server, **changed):
 def test_a_first_write_is_remembered_before_the_catalog_is_found_out(nessie):
     table = table_on(nessie)
     table.append(some(1), run=Run("first"))
-    by_another_engine(nessie, **{"snapshot-id": 7, "sequence-number": 2, "summary": {"operation": "append"}})
+    with_a_slow_clock = {"timestamp-ms": table.snapshot().timestamp_ms - 30_000, "summary": {"operation": "append"}}
+    by_another_engine(nessie, **{"snapshot-id": 7, "sequence-number": 2}, **with_a_slow_clock)
     assert table.append(some(1), run=Run("first")).skipped
 
 

@@ -57,6 +57,7 @@ def test_one_writer(catalog):
 
 def test_the_doctor_finds_the_lost_commits(catalog):
     verdicts = {verdict.check: verdict for verdict in examine(catalog, None)}
-    assert [check for check, verdict in verdicts.items() if verdict.outcome == "failed"] == ["races"], verdicts
+    lacking = {check: verdict.outcome for check, verdict in verdicts.items() if verdict.outcome != "ok"}
+    assert lacking == {"races": "failed", "two tables": "limited"}, verdicts
     assert "simultaneous commits, and lost" in verdicts["races"].found
     assert not any("doctor" in name for name in catalog.list_namespaces())

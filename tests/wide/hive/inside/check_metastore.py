@@ -8,6 +8,7 @@ from hive_metastore.ttypes import LockComponent, LockLevel, LockRequest, LockSta
 from pyiceberg.catalog.hive import _HiveClient
 
 from iceberg_orchestrate import Run, load_catalog
+from iceberg_orchestrate.steps.doctor import examine
 from tests.core.test_statistics import check_that_statistics_last
 from tests.support import process_context, snapshots_of
 from tests.wide.jobs import SCHEMA, as_values, data, run_main_jobs
@@ -66,3 +67,8 @@ def test_a_write_waits_for_the_lock_of_another_client(settings, lake, spark):
     assert write.result().added_rows == 1
     spark("INSERT INTO db.locked VALUES (2, 1, 'b')")  # so we have left no lock behind
     assert sorted(spark("SELECT id FROM db.locked")) == [(1,), (2,)]
+
+
+def test_the_doctor_misses_only_commits_to_two_tables(lake):
+    lacking = [verdict for verdict in examine(lake, None) if verdict.outcome != "ok"]
+    assert [(verdict.check, verdict.outcome) for verdict in lacking] == [("two tables", "limited")], lacking
