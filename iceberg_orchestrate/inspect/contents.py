@@ -146,8 +146,19 @@ class _PartitionShape(NamedTuple):
         return tuple(str(v) if kind.name == "string" and v is not None else v for v, (_, kind) in pairs)
 
     def column(self, partitions: Sequence[Partition]) -> pa.Array:
-        arrays = [from_stored([p[index] for p in partitions], kind) for index, (_, kind) in enumerate(self.members)]
+        arrays = [
+            _partition_values([p[index] for p in partitions], kind) for index, (_, kind) in enumerate(self.members)
+        ]
         return pa.StructArray.from_arrays(arrays, [name for name, _ in self.members])
+
+
+def _partition_values(values: Sequence[Any], kind: Primitive) -> pa.Array:
+    """Truncation rounds down, so -9.99 may be filed under -10.00, which has more digits than its column."""
+    if kind.name == "decimal":
+        digits = max((value.adjusted() + 1 + kind.scale for value in values if value), default=0)
+        if digits > kind.precision:
+            return pa.array(values, (pa.decimal128 if digits <= 38 else pa.decimal256)(digits, kind.scale))
+    return from_stored(values, kind)
 
 
 def _readable_metrics(metadata: TableMetadata, live: Sequence[DataFile]) -> pa.Array:

@@ -106,3 +106,13 @@ def test_runs_name_each_writer(catalog):
         ("spark", None, None, "r3", None, None, None, 1),
         (None, None, None, None, None, None, None, 1),
     ]
+
+
+@pytest.mark.parametrize("precision", [3, 38])
+def test_a_truncated_decimal_may_have_more_digits_than_its_column(catalog, precision):
+    lowest, filed_under = Decimal(f"-{'9' * (precision - 2)}.99"), Decimal(f"-1e{precision - 2}")
+    data = pa.table({"d": pa.array([lowest, None], pa.decimal128(precision, 2))})
+    table = catalog.create_table("db.t", data.schema, partition_by=["truncate(10, d)"])
+    table.append(data)
+    for listing in (table.inspect.files(), table.inspect.partitions()):
+        assert {partition["d_trunc"] for partition in listing["partition"].to_pylist()} == {filed_under, None}
