@@ -19,7 +19,7 @@ from iceberg_orchestrate.airflow import (
     iceberg_asset,
     polling,
 )
-from tests.airflow_tests.inside.harness import dies_on_try, new_dag, run
+from tests.airflow_tests.inside.harness import dies_on_try, live_as_triggerer, new_dag, run
 
 IDS = pa.schema([("id", pa.int64())])
 
@@ -75,7 +75,7 @@ def triggerer(monkeypatch):
         await manager.stop_all()
         return events
 
-    return lambda events_are_stored=True: asyncio.run(asyncio.wait_for(live(events_are_stored), 120))
+    return lambda events_are_stored=True: live_as_triggerer(live(events_are_stored))
 
 
 def test_names_and_uris():

@@ -1,11 +1,11 @@
 """Triggers that an earlier version left in Airflow's database carry on."""
 
-import asyncio
 import pydoc
 
 import pytest
 
 from tests.airflow_tests.inside.check_assets import Store
+from tests.airflow_tests.inside.harness import live_as_triggerer
 from tests.compatibility.stored import FORMATS, properties, restored
 
 
@@ -18,7 +18,7 @@ def first_events(serialized, count, store=None):
         events = trigger.run()
         return [(await anext(events)).payload for _ in range(count)]
 
-    return asyncio.run(asyncio.wait_for(listen(), 120))
+    return live_as_triggerer(listen())
 
 
 @pytest.mark.parametrize("archive", FORMATS)

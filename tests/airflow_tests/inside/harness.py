@@ -1,5 +1,6 @@
 """A pytest plugin: real Airflow in this process, 2.10 or later, driven by `dag.test()`."""
 
+import asyncio
 import functools
 import gc
 import itertools
@@ -196,3 +197,18 @@ def dies_on_try(*numbers, then=lambda: None):
 def judged(table, columns="*"):
     """The table's rows as DuckDB reads them."""
     return rows(duckdb_query(table, f"SELECT {columns} FROM t"))
+
+
+def live_as_triggerer(coroutine):
+    """Runs a trigger beside tasks. A real triggerer's threads end with its process, so these must end here.
+
+    `dag.test()` keeps its channel in a global that each request takes away and puts back. A request from a thread
+    that outlived the loop would take it from the next task.
+    """
+    earlier = set(threading.enumerate())
+    try:
+        return asyncio.run(asyncio.wait_for(coroutine, 120))
+    finally:
+        for thread in set(threading.enumerate()) - earlier:
+            if thread.name == "iceberg-poll":
+                thread.join(60)
