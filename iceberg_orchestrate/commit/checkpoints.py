@@ -20,9 +20,12 @@ from ..spec.updates import Update, change_properties
 
 WATERMARK_PREFIX = "orchestrate.watermark."
 CHECKPOINT_PREFIX = "orchestrate.checkpoint."
+# What a merge remembers. It goes with branches and rollbacks as the others do, but says nothing of what a run has read.
+MEMORY_PREFIX = "orchestrate.remembered."
 REBUILD = Remedy("Rebuild the target: run once with {}, which overwrites it.", Setting("full_refresh", True))
 
-_PREFIXES = (WATERMARK_PREFIX, CHECKPOINT_PREFIX)
+_POSITIONS = (WATERMARK_PREFIX, CHECKPOINT_PREFIX)
+_PREFIXES = (*_POSITIONS, MEMORY_PREFIX)
 _LOST: Json = {"lost": True}
 _CLEARED: Json = {"cleared": True}
 _NEVER_SET: Json = _CLEARED | {"written-at": [0, 0]}
@@ -75,7 +78,8 @@ def keys_in(snapshot: Snapshot) -> list[str]:
 
 
 def carries_checkpoint(snapshot: Snapshot) -> bool:
-    return bool(keys_in(snapshot))
+    """Whether it moves a position: a watermark, or a user's checkpoint."""
+    return any(key.startswith(_POSITIONS) for key in snapshot.summary)
 
 
 def state_of(document: Json | None) -> Json | None:
@@ -98,9 +102,31 @@ def stored_document(metadata: TableMetadata, branch: str, key: str, *, lenient: 
     return document
 
 
+def document_at(metadata: TableMetadata, branch: str, head: Snapshot | None, key: str) -> Json | None:
+    """At a snapshot that the branch has, or had. One that is lost says so: see `is_lost`."""
+    return _resolve(metadata, branch if branch in metadata.refs else MAIN, head, key)
+
+
+def is_lost(document: Json | None) -> bool:
+    return document == _LOST
+
+
 def mirrored_states(metadata: TableMetadata, branch: str) -> dict[str, Json]:
+    """The positions that a branch keeps."""
     mirrors = _mirrors(metadata, branch if branch in metadata.refs else MAIN)
-    return {key: state for key, document in mirrors.items() if (state := state_of(document))}
+    return {key: state for key, d in mirrors.items() if key.startswith(_POSITIONS) and (state := state_of(d))}
+
+
+def memory_keys(metadata: TableMetadata) -> list[str]:
+    """Of any branch."""
+    return sorted({name.partition("@")[0] for name in metadata.properties if name.startswith(MEMORY_PREFIX)})
+
+
+def remembered_states(metadata: TableMetadata) -> list[Json]:
+    """Every state of a merge's memory that a branch has, or that a rollback could bring back."""
+    holders = (metadata.properties, *(snapshot.summary for snapshot in metadata.snapshots.values()))
+    texts = {text for holder in holders for name, text in holder.items() if name.startswith(MEMORY_PREFIX)}
+    return [state for text in texts if (state := state_of(orjson.loads(text)))]
 
 
 def mirror_snapshot(metadata: TableMetadata, branch: str, snapshot: Snapshot) -> list[Update]:

@@ -53,7 +53,7 @@ class KeyIndex:
         self._steps: list[tuple[pa.Array, pa.Array]] = []
         codes = np.zeros(len(keys[0]), np.int64)
         for key in keys:
-            values = pc.dictionary_encode(_comparable(key), null_encoding="encode")
+            values = pc.dictionary_encode(comparable(key), null_encoding="encode")
             pairs = pa.array(codes * len(values.dictionary) + values.indices.to_numpy()).dictionary_encode()
             codes = pairs.indices.to_numpy().astype(np.int64)
             self._steps.append((values.dictionary, pairs.dictionary))
@@ -65,7 +65,7 @@ class KeyIndex:
         rows = np.arange(len(keys[0]))
         codes = np.zeros(len(rows), np.int64)
         for key, (values, pairs) in zip(keys, self._steps, strict=True):
-            candidates = _comparable(key if len(rows) == len(key) else key.take(rows))
+            candidates = comparable(key if len(rows) == len(key) else key.take(rows))
             hit, code = _lookup(candidates, values)
             paired, codes = _lookup(pa.array(codes[hit] * len(values) + code), pairs)
             rows = rows[hit][paired]
@@ -78,7 +78,7 @@ def _lookup(values: pa.Array, among: pa.Array) -> tuple[Indices, Indices]:
     return hit, found[hit].astype(np.int64)
 
 
-def _comparable(column: pa.Array) -> pa.Array:
+def comparable(column: pa.Array) -> pa.Array:
     """Hashing sees bits, so make -0.0 and 0.0 one value, and all NaNs another."""
     array = stored(column)
     if not pa.types.is_floating(array.type):
@@ -131,7 +131,7 @@ def _hash_longs(numbers: Indices) -> Indices:
 
 def partitions_of(columns: Sequence[pa.Array]) -> tuple[Indices, list[Partition]]:
     """The distinct tuples in transformed columns, and for each row the index of its tuple."""
-    columns = [_comparable(column) for column in columns]
+    columns = [comparable(column) for column in columns]
     codes, count = dense_codes(columns)
     first = first_rows(codes, count)
     values = ([v if v == v else NAN for v in column.take(first).to_pylist()] for column in columns)

@@ -26,12 +26,12 @@ from ..spec.metadata import TableMetadata
 from ..spec.partitioning import Partition
 from ..spec.transforms import VOID
 from ..spec.types import LINEAGE_FIELDS, Field
+from ..storage.chunks import pieces
 from ..storage.data_locations import data_location
 from ..storage.parallel import cpu_count, in_parallel
 from ..storage.parquet_columns import positive_property
 from ..storage.parquet_writer import ParquetFormat, write_parquet
 from ..storage.state import TableState
-from .chunks import pieces
 from .ordering import Ordering, Sorted
 from .shuffle import Shuffle
 

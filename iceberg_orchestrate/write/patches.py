@@ -22,7 +22,7 @@ from ..kernels.pandas_index import PandasIndex, range_column, warn_of_dropped_in
 from ..scan.rows import Rows
 from ..spec.arrow_types import arrow_schema, require_distinct_names, require_known_meaning
 from ..spec.types import Schema, Struct
-from .chunks import convertible
+from ..storage.chunks import convertible
 from .frames import arrow_column, pandas_columns, require_exportable, require_true_export
 from .objects import Target, by_key, name_of, note_absent
 from .python_kinds import is_instance

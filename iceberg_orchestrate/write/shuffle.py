@@ -7,21 +7,17 @@ in files of full size, however its rows were spread over the input.
 from __future__ import annotations
 
 import itertools
-import os
-import tempfile
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ..errors import StorageError
 from ..kernels.sizes import ONE_ARRAY_BYTES, fits_one_array
 from ..spec.partitioning import Partition
+from ..storage.chunks import drained, pieces, weight
 from ..storage.parallel import cpu_count, in_parallel
-from .chunks import drained, pieces, weight
+from ..storage.spill import Block, SpillFile
 from .ordering import Ordering
 
 Splitter = Callable[[pa.Table], list[tuple[Partition, pa.Table]]]
@@ -32,25 +28,17 @@ _STEP_BYTES = 4 << 20  # the most that a merge takes of a run at once
 _PIECE_BYTES = ONE_ARRAY_BYTES // 8  # fits one array even as a list of booleans
 
 
-class _Block(NamedTuple):
-    offset: int
-    length: int
-    plain_length: int
-
-
 class Shuffle:
     def __init__(self, schema: pa.Schema, ordering: Ordering | None, memory_bytes: int) -> None:
         self._schema, self._ordering, self._memory_bytes = schema, ordering, memory_bytes
         self._held: dict[Partition, list[pa.Table]] = defaultdict(list)
-        self._runs: dict[Partition, list[list[_Block]]] = defaultdict(list)
-        self._file: IO[bytes] | None = None
-        self._lock = threading.Lock()
+        self._runs: dict[Partition, list[list[Block]]] = defaultdict(list)
+        self._file = SpillFile()
         # A merge holds about two blocks of each run.
         self._block_bytes = min(max(memory_bytes // 512, 1 << 14), _STEP_BYTES)
 
     def close(self) -> None:
-        if self._file:
-            self._file.close()
+        self._file.close()
 
     def fill(self, tables: Iterable[pa.Table], split: Splitter, hold_all: bool) -> list[Partition]:
         """Take in all rows, and return their partitions. `hold_all` is for rows that are in memory anyway."""
@@ -76,7 +64,7 @@ class Shuffle:
             return (self._read(block) for run in runs for block in run)
         # A block is at least one row, so with very wide rows or very many runs, some runs are merged beforehand.
         while (count := self._mergeable(runs)) < len(runs):
-            runs = [*runs[count:], self._write(self._encoded(self._merge(runs[:count])))]
+            runs = [*runs[count:], self._write(self._merge(runs[:count]))]
         return self._merge(runs)
 
     def _sorted(self, rows: pa.Table) -> Iterator[pa.Table]:
@@ -88,18 +76,18 @@ class Shuffle:
         parts = (part.take(ordering.indices(part)) for part in pieces([rows], _PIECE_BYTES))
         return _merged([pieces([part], _STEP_BYTES) for part in parts], ordering)
 
-    def _mergeable(self, runs: list[list[_Block]]) -> int:
+    def _mergeable(self, runs: list[list[Block]]) -> int:
         """How many of the first runs one merge has room for."""
         room = min(max(self._memory_bytes // 2, _FEW_BYTES), ONE_ARRAY_BYTES // 2)
         needed = np.cumsum([max(block.plain_length for block in run) for run in runs])
         return max(2, int(np.searchsorted(needed, room, side="right")))
 
-    def _merge(self, runs: list[list[_Block]]) -> Iterator[pa.Table]:
+    def _merge(self, runs: list[list[Block]]) -> Iterator[pa.Table]:
         assert self._ordering
         # A step of the merge may pass on only what it holds of one run, so it takes several blocks if there is room.
         share = min(max(self._memory_bytes // 8, _FEW_BYTES) // len(runs), _STEP_BYTES)
 
-        def steps(run: list[_Block]) -> Iterator[pa.Table]:
+        def steps(run: list[Block]) -> Iterator[pa.Table]:
             places = np.cumsum([block.plain_length for block in run]) // max(share, 1)
             for _, blocks in itertools.groupby(zip(places, run, strict=True), key=lambda pair: pair[0]):
                 yield pa.concat_tables([self._read(block) for _, block in blocks])
@@ -107,41 +95,18 @@ class Shuffle:
         return _merged(list(map(steps, runs)), self._ordering)
 
     def _spill(self) -> None:
-        def encode(partition: Partition) -> tuple[Partition, list[tuple[pa.Buffer, int]]]:
-            return partition, list(self._encoded(self._sorted(drained(self._held[partition]))))
+        def write(partition: Partition) -> tuple[Partition, list[Block]]:
+            return partition, self._write(self._sorted(drained(self._held[partition])))
 
-        for partition, blocks in in_parallel(encode, list(self._held), cpu_count()):
-            self._runs[partition].append(self._write(blocks))
+        for partition, run in in_parallel(write, list(self._held), cpu_count()):
+            self._runs[partition].append(run)
         self._held.clear()
 
-    def _encoded(self, tables: Iterable[pa.Table]) -> Iterator[tuple[pa.Buffer, int]]:
-        """Compressed blocks, each with its plain length."""
-        blocks = pieces(tables, self._block_bytes)
-        plain = (batch.serialize() for rows in blocks for batch in rows.combine_chunks().to_batches())
-        return ((pa.compress(buffer, "lz4"), buffer.size) for buffer in plain)
+    def _write(self, tables: Iterable[pa.Table]) -> list[Block]:
+        return [block for rows in pieces(tables, self._block_bytes) for block in self._file.write_rows(rows)]
 
-    def _write(self, blocks: Iterable[tuple[pa.Buffer, int]]) -> list[_Block]:
-        run = []
-        try:
-            self._file = self._file or tempfile.TemporaryFile(prefix="iceberg-spill-")  # noqa: SIM115
-            for data, plain_length in blocks:
-                with self._lock:
-                    run.append(_Block(self._file.seek(0, os.SEEK_END), data.size, plain_length))
-                    self._file.write(data)
-            self._file.flush()
-        except OSError as error:
-            raise StorageError(
-                f"Could not spill rows to {tempfile.gettempdir()}: {error}. Free space there, or set TMPDIR."
-            ) from None
-        return run
-
-    def _read(self, block: _Block) -> pa.Table:
-        assert self._file
-        with self._lock:
-            self._file.seek(block.offset)
-            data = self._file.read(block.length)
-        plain = pa.decompress(data, block.plain_length, "lz4")
-        return pa.Table.from_batches([pa.ipc.read_record_batch(plain, self._schema)])
+    def _read(self, block: Block) -> pa.Table:
+        return self._file.read_rows(block, self._schema)
 
 
 def _joined_if_few(rows: pa.Table) -> pa.Table:

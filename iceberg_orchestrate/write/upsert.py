@@ -26,9 +26,9 @@ from ..spec.expressions import Expression
 from ..spec.metadata import Snapshot
 from ..spec.row_counts import RowCounts
 from ..spec.types import LAST_UPDATED, OPAQUE, ROW_POSITION, Column, Field, Primitive, Schema
+from ..storage.chunks import weight
 from ..storage.parallel import in_parallel
 from ..storage.state import TableState
-from .chunks import weight
 from .data_files import Layout, rewritten_fields, write_files
 from .kept_values import GivenRows
 from .new_rows import describe_row

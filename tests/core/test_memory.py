@@ -16,9 +16,9 @@ import pytest
 
 from iceberg_orchestrate import load_catalog
 from iceberg_orchestrate.files import read_files
+from iceberg_orchestrate.storage.chunks import convertible
 from iceberg_orchestrate.storage.locations import local_path
 from iceberg_orchestrate.storage.parquet_reader import ParquetRows
-from iceberg_orchestrate.write.chunks import convertible
 from tests.formats.foreign_files import add_file
 from tests.support import process_context
 
