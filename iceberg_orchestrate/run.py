@@ -26,7 +26,8 @@ ON_RERUN_KEY = "orchestrate.on-rerun"
 REPLACES = "orchestrate.replaces"
 
 # What a step may choose. They are here so that --help and the parsing of a DAG can have them without Arrow.
-MODES = ("append", "overwrite", "overwrite_partitions", "upsert")
+MODES = ("append", "overwrite", "overwrite_partitions", "upsert", "merge")
+MERGE_OPTIONS = ("order_by", "delete_when", "exclude", "delete_missing", "history", "track")
 READS = ("rows", "changelog", "partitions")
 MATCH_OUTSIDE = ("warn", "allow", "error")
 ON_RERUN = ("skip", "append", "error")

@@ -244,9 +244,65 @@ class Table(Alterations, Upkeep):
         evolve_schema: bool = False,
         timezone: str | None = None,
     ) -> WriteResult:
-        """Update the rows whose key is in the data, and insert the rest. The data is held in memory."""
+        """Update the rows whose key is in the data, and insert the rest."""
         with self._transaction("upsert", run, branch, "skip", consumed, audit) as write:
             write.upsert(data, on, update=update, insert=insert, evolve_schema=evolve_schema, timezone=timezone)
+        return write.result
+
+    def merge(
+        self,
+        data: Any,
+        on: str | Sequence[str] | None = None,
+        *,
+        order_by: str | Sequence[str] | None = None,
+        delete_when: str | Expression | None = None,
+        exclude: str | Sequence[str] | None = None,
+        delete_missing: bool | str | Expression = False,
+        history: bool = False,
+        track: str | Sequence[str] | None = None,
+        run: Run | None = None,
+        branch: str = MAIN,
+        consumed: Consumed = None,
+        audit: Audit = None,
+        evolve_schema: bool = False,
+        timezone: str | None = None,
+    ) -> WriteResult:
+        """Apply changes by the key `on`, in one snapshot. The outcome does not depend on the order they come in.
+
+        For each key, the row with the greatest `order_by` wins. Rows that pass `delete_when` delete their key.
+        `exclude` names columns of the data that are not stored. `delete_missing` deletes the table's rows, or those
+        that pass a filter, whose key is not in the data. `history` keeps every version of a row, between `valid_from`
+        and `valid_to`; `track` names the columns whose change opens a version.
+        """
+        with self._transaction("merge", run, branch, "skip", consumed, audit) as write:
+            write.merge(
+                data,
+                on,
+                order_by=order_by,
+                delete_when=delete_when,
+                exclude=exclude,
+                delete_missing=delete_missing,
+                history=history,
+                track=track,
+                evolve_schema=evolve_schema,
+                timezone=timezone,
+            )
+        return write.result
+
+    def update(
+        self,
+        values: Mapping[str, Any],
+        where: str | Expression,
+        *,
+        run: Run | None = None,
+        branch: str = MAIN,
+        consumed: Consumed = None,
+        audit: Audit = None,
+        timezone: str | None = None,
+    ) -> WriteResult:
+        """Set columns to these values, in the rows that pass the filter. A struct's field is named like "a.b"."""
+        with self._transaction("update", run, branch, "skip", consumed, audit) as write:
+            write.update(values, where, timezone=timezone)
         return write.result
 
     def delete(

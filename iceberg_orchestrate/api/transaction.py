@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from types import TracebackType
 from typing import Any
 
@@ -13,9 +14,9 @@ from ..commit.checkpoints import key_after
 from ..errors import InvalidArgument, Remedy
 from ..run import Run
 from ..spec.expressions import Expression
-from ..spec.partitioning import as_list
 from ..write.alterations import Alterations
 from ..write.audit import Check
+from ..write.merge.rules import Rules
 from ..write.new_rows import Conversion, first_schema
 from ..write.pending import REPLACE_SCHEMA, PendingWrite, as_consumed, commit_pending
 from ..write.results import WriteResult
@@ -84,7 +85,30 @@ class Transaction(Alterations):
         timezone: str | None = None,
     ) -> None:
         """Update the rows whose key is in the data, and insert the rest."""
-        self._pending.upsert(data, as_list(on), update, insert, Conversion(evolve_schema, timezone))
+        rules = partial(Rules.of, on, update=update, insert=insert)
+        self._pending.merge(data, rules, Conversion(evolve_schema, timezone))
+
+    def merge(
+        self,
+        data: Any,
+        on: str | Sequence[str] | None = None,
+        *,
+        order_by: str | Sequence[str] | None = None,
+        delete_when: str | Expression | None = None,
+        exclude: str | Sequence[str] | None = None,
+        delete_missing: bool | str | Expression = False,
+        history: bool = False,
+        track: str | Sequence[str] | None = None,
+        evolve_schema: bool = False,
+        timezone: str | None = None,
+    ) -> None:
+        """Apply changes by key, as `Table.merge` does."""
+        rules = partial(Rules.of, on, order_by, delete_when, exclude, delete_missing, history, track)
+        self._pending.merge(data, rules, Conversion(evolve_schema, timezone))
+
+    def update(self, values: Mapping[str, Any], where: str | Expression, *, timezone: str | None = None) -> None:
+        """Set columns to these values, in the rows that pass the filter."""
+        self._pending.update(values, where, timezone)
 
     def delete(self, where: str | Expression) -> None:
         """Delete the rows that pass the filter."""

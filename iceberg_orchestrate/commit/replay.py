@@ -23,7 +23,7 @@ from ..storage.manifest_reader import live_entries, read_manifest_list
 from ..storage.state import TableState
 from .attempt import Attempt
 from .change import Change, ReadSet
-from .checkpoints import keys_in, mirror_snapshot, same, state_of, stored_document
+from .checkpoints import MEMORY_PREFIX, keys_in, mirror_snapshot, same, state_of, stored_document
 from .snapshots import new_snapshot_id, stage_snapshot
 from .staged import SOURCE_SNAPSHOT, origin_of
 
@@ -156,11 +156,18 @@ def _folded_tags(state: TableState, staged: Sequence[Snapshot], is_last: bool) -
     return RowCounts(added, final.updated, added - gain).tags() | {FILTER: filter_to_text(_filter_of(state, staged))}
 
 
-def _require_checkpoints(attempt: Attempt, onto: str, staged: Snapshot) -> None:
+def moved_checkpoint(attempt: Attempt, onto: str, staged: Snapshot) -> str | None:
+    """The key of one that the snapshot has read, and that has another value on `onto`."""
     for key in keys_in(staged):
         previous = orjson.loads(staged.summary[key])["previous"]
         if not same(state_of(stored_document(attempt.metadata, onto, key)), previous):
-            raise CommitConflict(
-                f"The consumer or checkpoint {key} has also advanced on {onto!r}. "
-                "Drop the staging branch, and stage again."
-            )
+            return key
+    return None
+
+
+def _require_checkpoints(attempt: Attempt, onto: str, staged: Snapshot) -> None:
+    if key := moved_checkpoint(attempt, onto, staged):
+        what = (
+            "What merges remember of deletes" if key.startswith(MEMORY_PREFIX) else f"The consumer or checkpoint {key}"
+        )
+        raise CommitConflict(f"{what} has also advanced on {onto!r}. Drop the staging branch, and stage again.")

@@ -20,8 +20,8 @@ from ..spec.leases import leases_of
 from ..spec.metadata import MAIN, Snapshot, TableMetadata
 from .attempt import Attempt
 from .change import Change
-from .checkpoints import carries_checkpoint, mirror_updates
-from .replay import Replayer
+from .checkpoints import carries_checkpoint, keys_in, mirror_updates
+from .replay import Replayer, moved_checkpoint
 from .rerun import generations_of
 from .snapshots import move_branch, new_snapshot_id, stage_snapshot, write_base
 from .staged import AUDIT_BRANCH_PREFIX, Divergence, commits_in, is_write, origin_of, origins
@@ -62,13 +62,19 @@ def _carry_over(attempt: Attempt, onto: str, replayer: Replayer, snapshots: Sequ
     for commit in commits_in(snapshots):
         summary, head = commit[0].summary, write_base(attempt.metadata, onto)
         with contextlib.suppress(HistoryExpired):  # what it was staged on is gone, so it may not fit
-            if AWAITS not in summary and not replayer.is_disturbed(attempt.state, head, commit):
+            still_fits = AWAITS not in summary and not _has_other_memory(attempt, onto, commit)
+            if still_fits and not replayer.is_disturbed(attempt.state, head, commit):
                 replayer.replay(attempt, onto, commit)
                 continue
         key = _key_of(commit[0])
         logger.warning("The write %r to %s has to be run again before its branch is published.", key, attempt.base.name)
         writer = {tag: value for tag, value in summary.items() if tag in (RUN_ID, ORCHESTRATOR, JOB, STEP)}
         stage_snapshot(attempt, onto, Change(), new_snapshot_id(), writer | {WRITE_MODE: "append", AWAITS: key})
+
+
+def _has_other_memory(attempt: Attempt, onto: str, commit: Sequence[Snapshot]) -> bool:
+    first = next((snapshot for snapshot in commit if keys_in(snapshot)), None)
+    return first is not None and not carries_checkpoint(first) and moved_checkpoint(attempt, onto, first) is not None
 
 
 def restaging(metadata: TableMetadata, branch: str, run: Run, *, replaces: bool, consumes: bool) -> Restaging | None:

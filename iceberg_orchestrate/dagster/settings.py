@@ -15,7 +15,7 @@ from ..run import MODES, ON_RERUN
 from ..spec.expressions import Expression
 from ..spec.metadata import MAIN
 from ..spec.partitioning import as_list
-from ..steps.actions import Overwrite, Upsert
+from ..steps.actions import MERGE, UPSERT, Overwrite
 from ..steps.hints import ColumnHint
 from ..steps.inputs import Input
 from ..steps.options import output_from
@@ -85,7 +85,9 @@ def output(place: Place, metadata: Mapping[str, Any], declared: Mapping[str, Any
     """`metadata` is what `declared` and, at run time, `given` come to."""
     mode = _choice(metadata, "write_mode", MODES) if "write_mode" in metadata else None
     options = _upsert_options(declared) | _upsert_options(given)
-    if "write_mode" in given and "upsert_options" not in given and mode != Upsert.mode:  # they wait for another run
+    if (
+        "write_mode" in given and "upsert_options" not in given and mode not in (UPSERT, MERGE)
+    ):  # they wait for another run
         options = {}
     flags = {"update": "when_matched_update_all", "insert": "when_not_matched_insert_all"}
     schema_mode = _choice(metadata, "schema_update_mode", ("error", "update", "replace"))

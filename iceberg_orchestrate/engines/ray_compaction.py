@@ -11,7 +11,7 @@ from ..catalog.base import Handle
 from ..commit.scratch import Scratch
 from ..maintenance.compaction_plan import CompactionUnit
 from ..maintenance.compaction_units import CompactedUnit, run_unit
-from .ray_datasets import our_errors
+from .ray_workers import our_errors
 
 
 def ray_executor(handle: Handle, units: Sequence[CompactionUnit]) -> Iterator[CompactedUnit]:

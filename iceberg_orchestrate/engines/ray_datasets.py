@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -15,7 +14,6 @@ from ray.data import Datasink, Datasource, ReadTask
 from ray.data.block import BlockMetadata
 
 from ..commit.scratch import Scratch
-from ..errors import IcebergError
 from ..scan.table_scan import Scan
 from ..spec.expressions import Expression
 from ..spec.manifests import DataFile
@@ -23,15 +21,14 @@ from ..storage.state import TableState
 from ..write.new_rows import Conversion, write_new_rows
 from ..write.patches import patches_of
 from ..write.sources import RemoteRows
+from ..write.workers import Workers
+from .ray_workers import RayWorkers, our_errors
 
 _ROWS_PER_TASK = 1_000_000  # each task writes its own files, so small blocks are bundled
 
 
 def on_workers(dataset: Any) -> RemoteRows:
-    """Pass the result as the data of any write. Ray's workers write the files, and the driver commits them once.
-
-    An upsert is the exception: it brings the rows to the driver.
-    """
+    """Pass the result as the data of any write. Ray's workers write the files, and the driver commits them once."""
     return _DatasetRows(dataset)
 
 
@@ -39,17 +36,6 @@ def read_dataset(scan: Scan) -> Any:
     """A scan as a Ray Dataset. Each worker reads some of the planned files, with their deletes and the filter."""
     dataset = ray.data.read_datasource(_ScanSource(scan))
     return dataset if scan._limit is None else dataset.limit(scan._limit)
-
-
-@contextlib.contextmanager
-def our_errors() -> Iterator[None]:
-    """Raise a worker's typed error as itself, not wrapped in Ray's."""
-    try:
-        yield
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, IcebergError):
-            raise error.cause from None
-        raise
 
 
 @dataclass
@@ -67,6 +53,9 @@ class _DatasetRows(RemoteRows):
 
     def __iter__(self) -> Iterator[Any]:
         yield from self.dataset.iter_batches(batch_format=None, batch_size=None)
+
+    def on_workers(self, memory_bytes: int) -> tuple[Workers, Sequence[Any]]:
+        return RayWorkers.for_dataset(self.dataset, memory_bytes)
 
     def write_files(
         self, state: TableState, scratch: Scratch, timezone: str | None, within: Expression

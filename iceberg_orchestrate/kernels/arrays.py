@@ -47,8 +47,11 @@ def stored(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def from_stored(values: Sequence[Any], of: Primitive) -> pa.Array:
-    kind = arrow_type(of)
-    array = pa.array(values, stored_type(kind))
+    return as_type(pa.array(values, stored_type(arrow_type(of))), arrow_type(of))
+
+
+def as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The reverse of `stored`."""
     return pa.ExtensionArray.from_storage(kind, array) if isinstance(kind, pa.BaseExtensionType) else array.view(kind)
 
 

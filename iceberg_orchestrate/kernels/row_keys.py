@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,7 +13,7 @@ from ..spec.partitioning import Partition
 from ..spec.transforms import CALENDAR_UNITS, Transform
 from ..spec.types import Primitive
 from ..spec.values import NAN, ticks_per_day
-from .arrays import Indices, stored, unnest
+from .arrays import Indices, single, stored, unnest
 
 
 def dense_codes(columns: Sequence[pa.Array]) -> tuple[Indices, int]:
@@ -39,6 +40,22 @@ def _column_codes(column: pa.Array) -> tuple[Indices, int]:
     return encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary)
 
 
+def differing(old: pa.Table, new: pa.Table) -> npt.NDArray[np.bool_]:
+    """For each row, whether the two tables differ there. Floats are compared by their bits."""
+    differs = np.zeros(old.num_rows, bool)
+    for before, after in zip(old.columns, new.columns, strict=True):
+        if differs.all():
+            break
+        if pa.types.is_nested(before.type) or pa.types.is_null(before.type) or pa.types.is_floating(before.type):
+            codes, _ = dense_codes([single(pa.chunked_array(before.chunks + after.chunks))])
+            differs |= codes[: old.num_rows] != codes[old.num_rows :]
+        else:
+            one, other = stored(before), stored(after)
+            unequal = pc.coalesce(pc.not_equal(one, other), pc.xor(one.is_null(), other.is_null()))
+            differs |= unequal.to_numpy(zero_copy_only=False)
+    return differs
+
+
 def first_rows(codes: Indices, count: int) -> Indices:
     """For each code, the first row that has it."""
     first = np.empty(count, np.int64)
@@ -58,7 +75,6 @@ class KeyIndex:
             codes = pairs.indices.to_numpy().astype(np.int64)
             self._steps.append((values.dictionary, pairs.dictionary))
         self._rows = first_rows(codes, len(self._steps[-1][1]))
-        self.repeated_rows: Indices = np.flatnonzero(self._rows[codes] != np.arange(len(codes)))
 
     def find(self, keys: Sequence[pa.Array]) -> tuple[Indices, Indices]:
         """The rows of `keys` that match, and the indexed row that each one matches."""
@@ -78,7 +94,7 @@ def _lookup(values: pa.Array, among: pa.Array) -> tuple[Indices, Indices]:
     return hit, found[hit].astype(np.int64)
 
 
-def comparable(column: pa.Array) -> pa.Array:
+def comparable(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Hashing sees bits, so make -0.0 and 0.0 one value, and all NaNs another."""
     array = stored(column)
     if not pa.types.is_floating(array.type):

@@ -31,10 +31,9 @@ _OUR_WAY = {
     "write.summary.partition-limit": "0",
     "write.wap.enabled": "false",
     "write.upsert.enabled": "false",
-    "write.update.mode": "copy-on-write",
     **{f"write.{kind}.isolation-level": "serializable" for kind in ("delete", "update", "merge")},
 }
-_BEFORE_DELETION_VECTORS = {"write.delete.mode": "copy-on-write", "write.merge.mode": "copy-on-write"}
+_BEFORE_DELETION_VECTORS = {f"write.{kind}.mode": "copy-on-write" for kind in ("delete", "update", "merge")}
 
 
 def ignored_properties(metadata: TableMetadata) -> tuple[str, ...]:

@@ -3,37 +3,44 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 from ..errors import InvalidArgument, Remedy, Setting, require_choice
-from ..run import MATCH_OUTSIDE, MODES
+from ..run import MODES
 from ..spec.expressions import FALSE, TRUE, Expression
+from ..write.merge.rules import Rules
 from ..write.new_rows import Conversion, NewRows, confine
 from ..write.pending import PendingWrite
 from ..write.sources import RemoteRows
 from ..write.steps import partitions_written
-from ..write.upsert import Ownership
+
+UPSERT, MERGE = "upsert", "merge"
 
 
 class Action(ABC):
     """`owned` is the filter for the rows that the run owns. Every action refuses data outside it."""
 
-    mode: ClassVar[str]  # a stored format: the snapshot's orchestrate.write-mode
     appends: ClassVar[bool] = False  # repeating it would double rows
-    replaces: ClassVar[bool] = False  # rows go that the data says nothing about
-    replaces_all: ClassVar[bool] = False  # every row that the run owns
-    holds_data: ClassVar[bool] = False  # in this process's memory
 
     @property
-    def keys(self) -> Sequence[str] | None:
-        """The columns that no two rows may share. An empty list stands for the table's own key."""
-        return None
+    @abstractmethod
+    def mode(self) -> str:
+        """A stored format: the snapshot's orchestrate.write-mode."""
+
+    @property
+    def replaces(self) -> bool:
+        """Whether rows go that the data says nothing about."""
+        return False
+
+    @property
+    def replaces_all(self) -> bool:
+        """Whether every row goes that the run owns."""
+        return False
 
     def for_refresh(self, owns_all: bool) -> Action:
         """In a full refresh the data is everything, so nothing of the old rows may stay."""
-        return Overwrite(self.keys)
+        return Overwrite()
 
     @abstractmethod
     def add(self, write: PendingWrite, data: Any, owned: Expression, conversion: Conversion) -> None: ...
@@ -51,14 +58,8 @@ class Append(Action):
 class Overwrite(Action):
     mode, replaces, replaces_all = "overwrite", True, True
 
-    unique_in: Sequence[str] | None = None
-
-    @property
-    def keys(self) -> Sequence[str] | None:
-        return self.unique_in
-
     def add(self, write: PendingWrite, data: Any, owned: Expression, conversion: Conversion) -> None:
-        write.overwrite(data, owned, conversion, self.keys)
+        write.overwrite(data, owned, conversion)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,58 +80,56 @@ class ReplacePartitions(Action):
 
 
 @dataclass(frozen=True)
-class Upsert(Action):
-    mode, holds_data = "upsert", True
+class Merge(Action):
+    """An upsert is a merge that asks for nothing more. It has its own name only as a stored mode."""
 
-    on: Sequence[str] = ()
-    update: bool = True
-    insert: bool = True
-    match_outside: str = "warn"  # when a key matches a row that the run does not own
+    rules: Rules = field(default_factory=lambda: Rules(match_outside="warn"))
+    name: str = UPSERT
     clears_first: bool = False
 
-    def __post_init__(self) -> None:
-        require_choice("value for match_outside", self.match_outside, MATCH_OUTSIDE)
-        if not self.update and not self.insert:
-            raise InvalidArgument("An upsert that neither updates nor inserts can do nothing. Allow one of them.")
+    @property
+    def mode(self) -> str:
+        return Overwrite.mode if self.rules.afresh else self.name
 
     @property
-    def keys(self) -> Sequence[str]:
-        return self.on
+    def replaces_all(self) -> bool:
+        return self.rules.afresh
+
+    @property
+    def replaces(self) -> bool:
+        return self.rules.afresh or self.rules.delete_missing is not None
 
     def for_refresh(self, owns_all: bool) -> Action:
         """One that only updates has put no row in the table. One that owns a part has to meet the others' keys."""
-        if not self.insert:
+        if not self.rules.insert:
             return self
-        return super().for_refresh(owns_all) if owns_all else replace(self, clears_first=True)
+        return replace(self, rules=replace(self.rules, afresh=True)) if owns_all else replace(self, clears_first=True)
 
     def add(self, write: PendingWrite, data: Any, owned: Expression, conversion: Conversion) -> None:
         if self.clears_first:
             write.delete(owned)
-        is_free = owned is TRUE or self.match_outside == "allow"
-        ownership = None if is_free else Ownership(owned, refuses=self.match_outside == "error")
-        if owned is not TRUE:
-            data = confine(data, owned, write.preview.metadata.schema, conversion.timezone, for_upsert=True)
-        write.upsert(data, self.on, self.update, self.insert, conversion, ownership)
+        write.merge(data, lambda: replace(self.rules, owned=owned), conversion)
 
 
-def action_named(mode: str | None, upsert: Upsert | None = None) -> Action | None:
-    """`upsert` has the options for one, if any were given. They imply that mode. None leaves the choice to the step."""
-    if mode is None:
-        return upsert
-    require_choice("write mode", mode, MODES)
-    if upsert and mode != Upsert.mode:
+def action_named(mode: str | None, rules: Rules | None = None) -> Action | None:
+    """`rules` are a merge's, if any were given. They imply that mode. None leaves the choice to the step."""
+    if mode is not None:
+        require_choice("write mode", mode, MODES)
+    if rules is None:
+        plain = (Append(), Overwrite(), ReplacePartitions(), Merge(), Merge(name=MERGE))
+        return next((action for action in plain if action.mode == mode), None)
+    implied = UPSERT if rules.is_upsert else MERGE
+    if mode not in (None, UPSERT, MERGE):
         raise InvalidArgument(
-            f"Key columns mean nothing to the mode {mode!r}.",
-            Remedy("Use {}, or drop {}.", Setting("mode", Upsert.mode), Setting("on")),
+            f"Key columns and the other options of a merge mean nothing to the mode {mode!r}.",
+            Remedy("Use {}, or drop {}.", Setting("mode", implied), Setting("on")),
         )
-    return next(
-        action for action in (upsert or Upsert(), Append(), Overwrite(), ReplacePartitions()) if action.mode == mode
-    )
+    return Merge(rules, mode or implied)
 
 
 def _confined(write: PendingWrite, data: Any, owned: Expression, conversion: Conversion) -> Any:
     if isinstance(data, RemoteRows):
         data.within = owned
     elif owned is not TRUE:
-        return confine(data, owned, write.preview.metadata.schema, conversion.timezone, for_upsert=False)
+        return confine(data, owned, write.preview.metadata.schema, conversion.timezone)
     return data

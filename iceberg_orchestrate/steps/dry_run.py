@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
-
-import pyarrow as pa
 
 from ..api.table import Table
 from ..commit.attempt import Attempt
@@ -16,10 +13,7 @@ from ..commit.snapshots import write_base
 from ..scan.table_scan import Scan, bind_filter
 from ..spec.arrow_types import arrow_schema
 from ..spec.redefinition import replaced_schema
-from ..storage.state import TableState
-from ..write.gaps import NullColumns
-from ..write.kept_values import GivenRows
-from ..write.new_rows import conformed, schema_updates, upsert_patches
+from ..write.new_rows import schema_updates
 from ..write.patches import patches_of
 from .first_write import check_rows, makes_table, planned, shaped
 from .guards import require_whole_overwrite
@@ -63,25 +57,10 @@ def rehearse(to: Output, data: Any) -> Rehearsal:
             state = planned(to, schema)
         else:
             return Rehearsal()
-    count, needed = check_rows(_parts(state, to, data), to)
-    fields = (needed or state.metadata.schema).fields
-    return Rehearsal(count, creates_table, tuple((f.name, str(f.type)) for f in fields if f.name not in known))
+    count, needed = check_rows(state, to, data, warns=True)
+    return Rehearsal(count, creates_table, tuple((f.name, str(f.type)) for f in needed.fields if f.name not in known))
 
 
 def rehearse_tag(table: Table, name: str, snapshot_id: int | str | None, replace: bool) -> int:
     """The snapshot that `table.create_tag` would tag."""
     return create_ref(Attempt(table._writable.load(), {}), name, "tag", snapshot_id, replace)
-
-
-def _parts(state: TableState, to: Output, data: Any) -> Iterator[tuple[TableState, pa.Table]]:
-    """The rows in the table's types, with the warnings of the real write."""
-    conversion = to.conversion
-    if to.chosen.holds_data:
-        state, patches = upsert_patches(state, data, conversion)
-        yield state, GivenRows.of(patches, state.metadata.schema.fields, to.timezone).rows
-        return
-    null_columns = NullColumns()
-    for under, rows in conformed(state, data, conversion):
-        null_columns.note(rows)
-        yield (state := under), rows
-    null_columns.warn(state.name, state.metadata.schema)

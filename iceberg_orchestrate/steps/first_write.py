@@ -10,6 +10,7 @@ import itertools
 import logging
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -27,10 +28,15 @@ from ..spec.types import Schema
 from ..storage.state import TableState
 from ..write.conform import require_timezone
 from ..write.data_files import Layout
+from ..write.gaps import NullColumns
+from ..write.merge.editor import rehearse_merge
+from ..write.merge.rules import Rules
+from ..write.merge.shape import Shape
+from ..write.merge.source import take_in
 from ..write.new_rows import confined, conformed
 from ..write.patches import is_in_memory, patches_of
 from ..write.sources import RemoteRows
-from ..write.upsert import index_keys, key_columns
+from .actions import Merge
 from .held import Held
 from .hints import with_hints
 from .output import Output
@@ -41,14 +47,14 @@ logger = logging.getLogger("iceberg_orchestrate")
 def schema_for(to: Output, data: Any, cleanup: ExitStack, *, is_new: bool = True) -> tuple[pa.Schema | None, Any]:
     """The schema of a table made for this data, unless the data shows none; and the data, still whole."""
     require_timezone(to.timezone)
-    declared, in_process = to.definition.schema, to.chosen.holds_data
-    if isinstance(data, RemoteRows) and not in_process:  # its rows are out of reach
+    declared, merges = to.definition.schema, isinstance(to.chosen, Merge)
+    if isinstance(data, RemoteRows):  # its rows are out of reach
         held, found = None, data.schema if declared is None else declared
     else:
         guide = None if declared is None else planned(to, declared).metadata.schema
-        patches = patches_of(data, guide, to.timezone, with_absent=in_process)
-        held = cleanup.enter_context(closing(Held()))
-        held.fill(patches, may_spill=not (in_process or is_in_memory(data)))
+        patches = patches_of(data, guide, to.timezone, with_absent=merges)
+        held = cleanup.enter_context(closing(Held(may_spill=not is_in_memory(data))))
+        held.fill(patches)
         found, data = held.schema, list(held) if is_in_memory(data) else itertools.chain(held, patches)
     schema = shaped(to, found, _Tables(held))
     if not is_new:
@@ -56,7 +62,7 @@ def schema_for(to: Output, data: Any, cleanup: ExitStack, *, is_new: bool = True
     if not makes_table(to, schema, has_rows=held is None or held.rows > 0):
         return None, []
     if held:
-        check_rows(conformed(planned(to, schema), iter(held), to.conversion), to)
+        check_rows(planned(to, schema), to, iter(held))
     return schema, data
 
 
@@ -70,13 +76,16 @@ class _Tables:
 
 def shaped(to: Output, found: pa.Schema, rows: Iterable[pa.Table]) -> pa.Schema:
     """What is declared wins over what the data shows. Naming the zone of naive times says that they are instants."""
+    rules = to.chosen.rules if isinstance(to.chosen, Merge) else Rules()
     if to.definition.schema is not None:
-        return to.definition.schema
+        return rules.with_history_columns(to.definition.schema)
+    unstored = rules.for_data(found.names, ()).exclude
     zoned = (
         f.with_type(pa.timestamp(f.type.unit, "UTC")) if to.timezone and pa.types.is_timestamp(f.type) else f
         for f in found
+        if f.name not in unstored
     )
-    return with_hints(pa.schema(zoned), to.definition.hints, rows, to.timezone)
+    return rules.with_history_columns(with_hints(pa.schema(zoned), to.definition.hints, rows, to.timezone))
 
 
 def makes_table(to: Output, schema: pa.Schema, *, has_rows: bool) -> bool:
@@ -106,27 +115,27 @@ def planned(to: Output, schema: pa.Schema) -> TableState:
     state = TableState(to.handle.identifier, table.metadata_at("/"), "", to.handle.backend.storage)
     Layout.of(state, Scratch())
     bind(to.owned_rows(arrow_schema(table.schema.fields)), table.schema)
-    if to.chosen.keys is not None:
-        key_columns(table.schema, to.chosen.keys)
+    if isinstance(to.chosen, Merge):
+        Shape.of(state.name, state.metadata, to.chosen.rules, to.conversion)
     return state
 
 
-def check_rows(parts: Iterable[tuple[TableState, pa.Table]], to: Output) -> tuple[int, Schema | None]:
-    """Make the checks that a write makes of conformed rows. Returns their number, and the schema that they need."""
-    count, schema = 0, None
-    key_parts: list[pa.Table] = []
-    for state, pairs in itertools.groupby(parts, key=lambda pair: pair[0]):
-        schema = state.metadata.schema
-        keys = [] if to.chosen.keys is None else key_columns(schema, to.chosen.keys)
-        tables: Iterable[pa.Table] = (rows for _, rows in pairs)
+def check_rows(state: TableState, to: Output, data: Any, *, warns: bool = False) -> tuple[int, Schema]:
+    """Make the checks that a write makes of the rows. Returns their number, and the schema that they need."""
+    if isinstance(to.chosen, Merge):
+        owned = to.owned_rows(arrow_schema(state.metadata.schema.fields))
+        state, source = take_in(state, data, replace(to.chosen.rules, owned=owned), to.conversion, warns=warns)
+        return rehearse_merge(state, source, is_empty=not state.metadata.snapshots), state.metadata.schema
+    count, null_columns = 0, NullColumns()
+    for under, pairs in itertools.groupby(conformed(state, data, to.conversion), key=lambda pair: pair[0]):
+        state, schema = under, under.metadata.schema
+        tables: Iterable[pa.Table] = null_columns.watch(rows for _, rows in pairs)
         if (owned := to.owned_rows(arrow_schema(schema.fields))) is not TRUE:
             tables = confined(((rows, rows) for rows in tables), owned, schema)
-        for rows in tables:
-            count += rows.num_rows
-            key_parts += [rows.select(list(dict.fromkeys(key.path[0] for key in keys)))] if keys else []
-    if key_parts and count:
-        index_keys(pa.concat_tables(key_parts, promote_options="permissive"), keys)
-    return count, schema
+        count += sum(rows.num_rows for rows in tables)
+    if warns:
+        null_columns.warn(state.name, state.metadata.schema)
+    return count, state.metadata.schema
 
 
 def partition_terms(to: Output, schema: pa.Schema) -> Sequence[str]:

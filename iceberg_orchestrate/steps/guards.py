@@ -26,7 +26,7 @@ from ..storage.state import TableState
 from ..write.pending import REPLACE_SCHEMA, PendingWrite
 from ..write.steps import Overwrite
 from ..write.unit_of_work import Guard
-from .actions import ReplacePartitions
+from .actions import Merge, ReplacePartitions
 from .output import Output
 
 logger = logging.getLogger("iceberg_orchestrate")
@@ -82,6 +82,8 @@ def within_changed_partitions(to: Output, state: TableState | None, batch: Batch
     """A step that is given the changed partitions owns just those, also the ones that have no rows any more."""
     if to.chosen.appends:
         raise InvalidArgument("Appending whole partitions again would double their rows. Leave the write mode out.")
+    if isinstance(to.chosen, Merge) and to.chosen.replaces:  # it may delete only what these partitions lack
+        return to if batch.is_full else replace(to, where=all_of([as_expression(to.where), batch.where]))
     if not to.chosen.replaces and batch.changes and rows_changed(batch.changes.snapshots).deleted:
         logger.warning("Rows were deleted from %s, and an upsert leaves theirs in %s.", batch.table_name, to.table)
     if batch.is_full or not to.chosen.replaces:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..api.catalog import Catalog
 from ..errors import InvalidArgument, Remedy, Setting, require_choice
+from ..run import MATCH_OUTSIDE, MERGE_OPTIONS
 from ..spec.declared import as_schema
 from ..spec.expressions import Expression
 from ..spec.filter_parser import parse_filter
 from ..spec.partitioning import as_list
-from .actions import Upsert, action_named
+from ..write.merge.rules import Rules
+from .actions import MERGE, UPSERT, action_named
 from .inputs import Followed, Input
 from .output import Definition, Output
 
@@ -39,10 +42,16 @@ def output_from(
     repartition: bool | None = None,
     **others: Any,
 ) -> Output:
-    """`upsert` has further options of one. `schema` may be a function. `others` are the Output's own fields."""
-    merge = Upsert(tuple(as_list(on)), match_outside=match_outside, **upsert or {})
-    action = action_named(mode, merge if merge.on or upsert is not None or mode == merge.mode else None)
-    if match_outside != Upsert.match_outside and action is not merge:
+    """`upsert` has further options of one. `schema` may be a function.
+
+    `others` are the options of a merge, and the Output's own fields.
+    """
+    require_choice("value for match_outside", match_outside, MATCH_OUTSIDE)
+    merge = {name: others.pop(name) for name in MERGE_OPTIONS if name in others}
+    rules = replace(Rules.of(on, **merge, **upsert or {}), match_outside=match_outside)
+    is_merge = rules.on or not rules.is_upsert or upsert is not None or mode in (UPSERT, MERGE)
+    action = action_named(mode, rules if is_merge else None)
+    if match_outside != "warn" and not is_merge:
         logger.warning("%s", Remedy("{} has no effect, since this is no upsert.", Setting("match_outside")))
     definition = Definition(
         schema=None if schema is None else as_schema(schema() if callable(schema) else schema),

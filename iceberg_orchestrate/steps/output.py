@@ -19,7 +19,7 @@ from ..spec.filter_parser import as_expression
 from ..spec.metadata import MAIN
 from ..storage.state import TableState
 from ..write.new_rows import Conversion
-from .actions import Action, Append, Upsert
+from .actions import Action, Append, Merge
 from .hints import ColumnHint
 from .slices import Slice, slices_filter
 
@@ -87,9 +87,11 @@ class Output:
 
     @property
     def chosen(self) -> Action:
-        """An upsert without a key of its own takes the declared one, which the table may not have yet."""
+        """A merge without a key of its own takes the declared one, which the table may not have yet."""
         action = self.action or self.default_action
-        return replace(action, on=self.definition.keys) if isinstance(action, Upsert) and not action.on else action
+        if isinstance(action, Merge) and not action.rules.on:
+            return replace(action, rules=replace(action.rules, on=tuple(self.definition.keys)))
+        return action
 
     @property
     def owns_all(self) -> bool:

@@ -12,14 +12,12 @@ import pyarrow as pa
 from ..errors import IcebergError
 from ..scan.changes import Changes
 from ..scan.table_scan import Scan, new_scan
-from ..spec.arrow_types import arrow_schema
 from ..spec.expressions import TRUE, Expression
 from ..spec.metadata import MAIN, Snapshot
 from ..storage.state import TableState
-from ..write.kept_values import GivenRows
-from ..write.patches import Patch
+from ..write.merge.step import Merge
 from ..write.results import WriteResult
-from ..write.steps import Append, Merge, WriteStep
+from ..write.steps import Append, WriteStep
 from .versions import TableVersion
 
 _MAX_LISTED_PARTITIONS = 100
@@ -92,10 +90,7 @@ class StepResult:
         if isinstance(step, Append):
             return Scan(self.state, None, fields, _limit=limit, _only_files=tuple(step.rows.tasks)).to_arrow()
         if isinstance(step, Merge):
-            filled = [patch for patch in step.upsert.patches if patch.rows.num_rows][:1]
-            firsts = [Patch(p.rows.slice(0, limit), {k: v[:limit] for k, v in p.absent.items()}) for p in filled]
-            given = GivenRows.of(firsts, fields, step.upsert.timezone) if firsts else None
-            return given.rows.select(given.names) if given else arrow_schema(fields).empty_table()
+            return step.source.sample(self.state, limit)
         if not self.result.snapshot_id or not self.result.added_rows:
             return None
         appended = self._changes().appended(skip_others=True)

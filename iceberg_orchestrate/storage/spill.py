@@ -103,6 +103,10 @@ class Buckets:
         yield from self._tables(range(_BUCKETS))
         yield from self._held
 
+    def in_pieces(self) -> Iterator[pa.Table]:
+        """All rows, in tables that are neither tiny nor huge."""
+        return pieces(self, _PIECE_BYTES)
+
     def _spill(self) -> None:
         if not self._held:
             return

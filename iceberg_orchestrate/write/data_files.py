@@ -49,6 +49,10 @@ def target_file_bytes(metadata: TableMetadata) -> int:
     return positive_property(metadata, TARGET_SIZE_PROPERTY, 512 << 20)
 
 
+def memory_budget(metadata: TableMetadata) -> int:
+    return positive_property(metadata, MEMORY_PROPERTY, 256 << 20)
+
+
 def rewritten_fields(metadata: TableMetadata) -> tuple[Field, ...]:
     """The columns that a row takes along when it moves to another file."""
     lineage = LINEAGE_FIELDS if metadata.format_version > 2 else ()
@@ -95,7 +99,7 @@ class Layout:
             ordering,
             metadata.sort_order.id if ordering else 0,
             target_file_bytes(metadata),
-            positive_property(metadata, MEMORY_PROPERTY, 256 << 20),
+            memory_budget(metadata),
             state.storage.data_threads(metadata.location),
         )
 

@@ -1,9 +1,9 @@
-"""An upsert's rows in the table's types, and filling in the values that they do not give."""
+"""Values that a row does not give: noting which they are, and filling them in from the row before."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import numpy.typing as npt
@@ -12,55 +12,89 @@ import pyarrow as pa
 from ..kernels.arrays import Indices, nested, single, with_default
 from ..spec.arrow_types import arrow_schema, plain_type
 from ..spec.types import Field, Struct
-from .conform import conform
 from .patches import Patch
 
 Path = tuple[str, ...]
 Mask = npt.NDArray[np.bool_]
+Bits = npt.NDArray[np.uint8]  # for each row, a bit for each of `_paths`, set if the row does not give that value
 
 
-@dataclass(frozen=True)
-class GivenRows:
-    fields: tuple[Field, ...]  # the table's
-    loose_fields: tuple[Field, ...]  # the same, but optional where a value is absent, since an update may omit it
-    rows: pa.Table
-    absent: Mapping[Path, Mask]
+def loosened(fields: tuple[Field, ...]) -> tuple[Field, ...]:
+    return tuple(
+        replace(f, required=False, type=Struct(loosened(f.type.fields)) if isinstance(f.type, Struct) else f.type)
+        for f in fields
+    )
 
-    @staticmethod
-    def of(patches: Sequence[Patch], fields: tuple[Field, ...], timezone: str | None) -> GivenRows:
-        absent: dict[Path, Mask] = {}
-        total, start = sum(patch.rows.num_rows for patch in patches), 0
-        for patch in patches:
-            end = start + patch.rows.num_rows
-            for path, mask in _absent_in(patch, list(patch.rows.schema), fields, ()) if end > start else ():
-                absent.setdefault(path, np.zeros(total, bool))[start:end] = mask
-            start = end
-        loose = _loosened(fields, absent, ())
-        parts = [conform(patch.rows, loose, timezone) for patch in patches]
-        return GivenRows(fields, loose, pa.concat_tables(parts or [arrow_schema(loose).empty_table()]), absent)
 
-    @property
-    def names(self) -> list[str]:
-        """The columns that any row gives."""
-        return [f.name for f in self.fields if (f.name,) not in self.absent or not self.absent[f.name,].all()]
+def absent_type(fields: tuple[Field, ...]) -> pa.DataType:
+    return pa.binary((len(_paths(fields)) + 7) // 8)
 
-    def over(self, old: pa.Table, indices: Indices) -> pa.Table:
-        """These rows, each with the absent values of the row of `old` at its place."""
-        return self._filled(self.rows.take(indices), indices, conform(old, self.loose_fields) if self.absent else old)
 
-    def inserted(self, chosen: Mask) -> pa.Table:
-        """These rows, with the table's defaults or nulls for what is absent."""
-        return self._filled(self.rows.filter(chosen), np.flatnonzero(chosen), None)
+def absent_column(patch: Patch, fields: tuple[Field, ...]) -> pa.Array:
+    """What each row does not give, as a column that can be sorted and spilled with it."""
+    kind, paths, count = absent_type(fields), _paths(fields), patch.rows.num_rows
+    bits = np.zeros((count, kind.byte_width), np.uint8)
+    for path, mask in _absent_in(patch, list(patch.rows.schema), fields, ()):
+        byte, bit = divmod(paths[path], 8)
+        bits[:, byte] |= np.asarray(mask, np.uint8) << np.uint8(bit)
+    return pa.Array.from_buffers(kind, count, [None, pa.py_buffer(bits.reshape(-1))])
 
-    def _filled(self, new: pa.Table, indices: Indices, old: pa.Table | None) -> pa.Table:
-        if not self.absent:
-            return new
-        absent = {path: mask[indices] for path, mask in self.absent.items()}
-        columns = [
-            _overlaid(new.column(f.name), None if old is None else old.column(f.name), f, (f.name,), absent)
-            for f in self.loose_fields
+
+def absent_bits(column: pa.Array | pa.ChunkedArray, whole_rows_before: int = 0) -> Bits:
+    """For the column's rows, after so many that give everything."""
+    array, width = single(column), column.type.byte_width
+    bits = np.frombuffer(array.buffers()[1] or b"", np.uint8, len(array) * width, array.offset * width)
+    return np.concatenate([np.zeros((whole_rows_before, width), np.uint8), bits.reshape(-1, width)])
+
+
+def given_columns(absent: Bits, fields: tuple[Field, ...]) -> list[str]:
+    """Those that any row gives."""
+    paths, always = _paths(fields), np.unpackbits(np.bitwise_and.reduce(absent, axis=0), bitorder="little")
+    return [f.name for f in fields if not always[paths[f.name,]]]
+
+
+def filled(
+    rows: pa.Table, absent: Bits, fields: tuple[Field, ...], order: Indices, starts: Mask, wanted: Indices
+) -> pa.Table:
+    """The rows at the `wanted` places of `order`, each with what it does not give from the nearest place before it.
+
+    Nothing is carried into a place that `starts` marks: there a column's default, or null, fills the gap. A list or a
+    map is one value. A struct that is given as null is null, whatever it held.
+    """
+    paths, places = _paths(fields), np.arange(len(order))
+    anywhere = np.bitwise_or.reduce(absent, axis=0)
+    gappy = {path for path, number in paths.items() if anywhere[number // 8] >> (number % 8) & 1}
+    holders = {path[:length] for path in gappy for length in range(1, len(path))}
+
+    def fill(values: pa.Array, field: Field, path: Path, lacking: Mask | None, has_parent: Mask | None) -> pa.Array:
+        if path in gappy:
+            own = (absent[:, paths[path] // 8] >> (paths[path] % 8) & 1).astype(bool)[order]
+            own = own if has_parent is None else own & has_parent
+            lacking = own if lacking is None else lacking | own
+        givers = wanted if lacking is None else np.maximum.accumulate(np.where(starts | ~lacking, places, 0))[wanted]
+        result = values.take(order[givers])
+        if lacking is not None and field.write_default is not None:
+            result = with_default(result, field, lacking[givers])
+        if path not in holders or not isinstance(field.type, Struct):
+            return result
+        is_there = values.is_valid().to_numpy(zero_copy_only=False)[order]
+        members = [
+            fill(member, f, (*path, f.name), lacking, is_there)
+            for member, f in zip(values.flatten(), field.type.fields, strict=True)
         ]
-        return conform(pa.table(columns, schema=new.schema), self.fields)
+        return nested(field.type, members, None, result.is_null())
+
+    columns = [fill(single(rows.column(f.name)), f, (f.name,), None, None) for f in fields]
+    return pa.Table.from_arrays(columns, schema=arrow_schema(fields))
+
+
+def _paths(fields: tuple[Field, ...]) -> dict[Path, int]:
+    def below(members: tuple[Field, ...], above: Path) -> Iterator[Path]:
+        for f in members:
+            yield (*above, f.name)
+            yield from below(f.type.fields, (*above, f.name)) if isinstance(f.type, Struct) else ()
+
+    return {path: number for number, path in enumerate(below(fields, ()))}
 
 
 def _absent_in(
@@ -76,40 +110,3 @@ def _absent_in(
             yield path, patch.absent[path]
         if isinstance(f.type, Struct) and pa.types.is_struct(types[f.name]):
             yield from _absent_in(patch, list(types[f.name]), f.type.fields, path)
-
-
-def _loosened(fields: tuple[Field, ...], absent: Mapping[Path, Mask], above: Path) -> tuple[Field, ...]:
-    def loosen(f: Field) -> Field:
-        path = (*above, f.name)
-        kind = Struct(_loosened(f.type.fields, absent, path)) if isinstance(f.type, Struct) else f.type
-        return replace(f, type=kind, required=f.required and path not in absent)
-
-    return tuple(map(loosen, fields))
-
-
-def _overlaid(
-    new: pa.Array | pa.ChunkedArray,
-    old: pa.Array | pa.ChunkedArray | None,
-    field: Field,
-    path: Path,
-    absent: Mapping[Path, Mask],
-) -> pa.Array | pa.ChunkedArray:
-    """A list or a map is one value. A struct that is given as null is null, whatever it held."""
-    mask = absent.get(path)
-    if old is not None and mask is not None and mask.all():
-        return old
-    if isinstance(field.type, Struct) and any(
-        len(inner) > len(path) and inner[: len(path)] == path for inner in absent
-    ):
-        new, fields = single(new), field.type.fields
-        olds = [None] * len(fields) if old is None else single(old).flatten()
-        members = [
-            _overlaid(member, before, f, (*path, f.name), absent)
-            for member, before, f in zip(new.flatten(), olds, fields, strict=True)
-        ]
-        new = nested(field.type, members, None, new.is_null())
-    if mask is None or not mask.any() or (old is None and field.write_default is None):
-        return new
-    if old is None:
-        return with_default(single(new), field, mask)
-    return pa.concat_arrays([single(new), single(old)]).take(np.arange(len(new)) + mask * len(new))

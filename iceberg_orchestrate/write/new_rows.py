@@ -41,6 +41,7 @@ from .patches import Patch, is_in_memory, patches_of
 from .sources import RemoteRows
 
 _Part = TypeVar("_Part")
+_MAX_SHOWN_COLUMNS = 10
 
 
 @dataclass(frozen=True)
@@ -150,7 +151,7 @@ def conformed(state: TableState, data: Any, conversion: Conversion) -> Iterator[
     """Each part of the data in the table's types, with the table as it has to be for that part."""
     schema, timezone = state.metadata.schema, conversion.timezone
     patches = patches_of(data, schema, timezone, with_absent=has_defaults(schema))
-    for under, patch in _evolving(state, patches, conversion):
+    for under, patch in evolving(state, patches, conversion):
         schema = under.metadata.schema
         yield under, conform(with_defaults(patch, schema, timezone), schema.fields, timezone)
 
@@ -164,21 +165,7 @@ def first_schema(data: Any, guide: Schema | None, timezone: str | None) -> tuple
     return first[0].rows.schema if first else pa.schema([]), itertools.chain(first, patches)
 
 
-def upsert_patches(state: TableState, data: Any, conversion: Conversion) -> tuple[TableState, tuple[Patch, ...]]:
-    """All of an upsert's data, and the table as it has to be for that."""
-    patches, null_columns = [], NullColumns()
-    for under, patch in _evolving(state, patches_of(data, state.metadata.schema, conversion.timezone), conversion):
-        state = under
-        patches.append(patch)
-        not_given = [path[0] for path, mask in patch.absent.items() if len(path) == 1 and mask.all()]
-        null_columns.note(patch.rows.drop_columns(not_given))
-    null_columns.warn(state.name, state.metadata.schema)
-    return state, tuple(patches)
-
-
-def _evolving(
-    state: TableState, patches: Iterable[Patch], conversion: Conversion
-) -> Iterator[tuple[TableState, Patch]]:
+def evolving(state: TableState, patches: Iterable[Patch], conversion: Conversion) -> Iterator[tuple[TableState, Patch]]:
     """A new column is added by the first part that shows its type."""
     seen: pa.Schema | None = None
     waiting: dict[str, pa.Field] = {}
@@ -191,8 +178,7 @@ def _evolving(
                 waiting |= untyped
             else:
                 untyped = {f.name: f for f in new if is_untyped(f.type)}
-            absent = {path: mask for path, mask in patch.absent.items() if path[0] not in untyped}
-            patch = Patch(rows.drop_columns(list(untyped)), absent)
+            patch = patch.without(untyped)
             if seen is None or not patch.rows.schema.equals(seen):
                 state, seen = state.after(evolution_for(metadata, patch.rows.schema, conversion)), patch.rows.schema
         yield state, patch
@@ -200,9 +186,7 @@ def _evolving(
         evolution_for(state.metadata, pa.schema(waiting.values()), conversion)  # refuses those that never showed one
 
 
-def confine(
-    data: Any, within: Expression, schema: Schema, timezone: str | None, *, for_upsert: bool
-) -> Iterator[Patch]:
+def confine(data: Any, within: Expression, schema: Schema, timezone: str | None) -> Iterator[Patch]:
     """The data as it is, raising InvalidRows at its end if a row does not pass the filter."""
     fields = key_fields(columns_of(bind(within, schema)))
 
@@ -210,7 +194,7 @@ def confine(
         rows = with_defaults(patch, schema, timezone) if has_defaults(schema) else patch.rows
         return conform(rows.select([f.name for f in fields if f.name in rows.column_names]), fields, timezone)
 
-    patches = patches_of(data, schema, timezone, with_absent=for_upsert or has_defaults(schema))
+    patches = patches_of(data, schema, timezone, with_absent=has_defaults(schema))
     return confined(((patch, judged(patch)) for patch in patches), within, schema)
 
 
@@ -229,17 +213,22 @@ def confined(parts: Iterable[tuple[_Part, pa.Table]], within: Expression, schema
         if not outside:
             yield original
     if outside:
-        raise InvalidRows(
-            f"{outside:,} row(s) lie outside the filter `{within}`, such as {sample}. Nothing was written. "
-            "Filter the data to the rows that this write owns, or widen the filter."
-        )
+        raise outside_error(outside, within, sample)
+
+
+def outside_error(count: int, within: Expression, sample: str) -> InvalidRows:
+    return InvalidRows(
+        f"{count:,} row(s) lie outside the filter `{within}`, such as {sample}. Nothing was written. "
+        "Filter the data to the rows that this write owns, or widen the filter."
+    )
 
 
 def describe_row(rows: pa.Table, columns: Iterable[Column], index: int) -> str:
-    names = dict.fromkeys(column.path[0] for column in columns)
-    values = {name: rows.column(name)[index] for name in names}
-    return (
-        "("
-        + ", ".join(f"{name}={str(value)[:80] if value.is_valid else 'null'}" for name, value in values.items())
-        + ")"
-    )
+    return sample_row(rows.select(list(dict.fromkeys(column.path[0] for column in columns))), index)
+
+
+def sample_row(rows: pa.Table, index: int) -> str:
+    """For a message."""
+    values = {name: rows.column(name)[index] for name in rows.column_names[:_MAX_SHOWN_COLUMNS]}
+    shown = [f"{name}={str(value)[:80] if value.is_valid else 'null'}" for name, value in values.items()]
+    return f"({', '.join(shown + ['...'] * (rows.num_columns > len(shown)))})"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial, reduce
 from typing import Any
@@ -42,6 +42,12 @@ class Patch:
 
     rows: pa.Table
     absent: Mapping[tuple[str, ...], npt.NDArray[np.bool_]] = field(default_factory=dict)
+
+    def without(self, columns: Collection[str]) -> Patch:
+        if not (dropped := [name for name in self.rows.column_names if name in columns]):
+            return self
+        absent = {path: mask for path, mask in self.absent.items() if path[0] not in dropped}
+        return Patch(self.rows.drop_columns(dropped), absent)
 
 
 def patches_of(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -23,8 +23,6 @@ from ..errors import (
     require_choice,
 )
 from ..run import ON_RERUN, Run
-from ..scan.deletes import key_fields
-from ..scan.reading import read_tasks
 from ..spec.binding import bind
 from ..spec.expressions import TRUE, Expression
 from ..spec.filter_parser import as_expression
@@ -33,12 +31,15 @@ from ..spec.redefinition import replaced_schema
 from ..storage.state import TableState
 from .audit import Audited, Check, commit_audited
 from .conform import require_timezone
-from .new_rows import Conversion, NewRows, schema_updates, upsert_patches, write_new_rows
+from .merge.rules import Rules
+from .merge.source import take_in
+from .merge.step import Merge
+from .new_rows import Conversion, NewRows, schema_updates, write_new_rows
 from .results import WriteResult
 from .sources import RemoteRows
-from .steps import Append, Delete, Merge, Overwrite, WriteStep
+from .steps import Append, Delete, Overwrite, WriteStep
 from .unit_of_work import Alteration, Consumed, PartlyWritten, UnitOfWork, stage_together
-from .upsert import Ownership, Upsert, index_keys, key_columns
+from .update import Update, values_row
 
 logger = logging.getLogger("iceberg_orchestrate")
 
@@ -100,20 +101,12 @@ class PendingWrite:
         self.work.appends = True
         self._add(lambda: Append(self.target.scratch, self._write(data, conversion)))
 
-    def overwrite(
-        self, data: Any, where: str | Expression | None, conversion: Conversion, keys: Sequence[str] | None = None
-    ) -> None:
-        """With `keys`, even none, the rows are held to an upsert's rules for its key."""
-
+    def overwrite(self, data: Any, where: str | Expression | None, conversion: Conversion) -> None:
         def step() -> WriteStep:
             expression = as_expression(where)
             if not conversion.evolve_schema:
                 bind(expression, self.preview.metadata.schema)
-            rows = self._write(data, conversion, expression)
-            if keys is not None and rows.files:
-                columns = key_columns(self.preview.metadata.schema, keys)
-                index_keys(pa.concat_tables(read_tasks(self.preview, rows.tasks, key_fields(columns))), columns)
-            return Overwrite(self.target.scratch, rows, lambda _: expression)
+            return Overwrite(self.target.scratch, self._write(data, conversion, expression), lambda _: expression)
 
         self._add(step)
 
@@ -134,23 +127,21 @@ class PendingWrite:
             raise UnsupportedFeature("Spark cannot replace a schema and its rows at once. Pass frame.toArrow().")
         self.alter(lambda metadata: schema_updates(metadata, replaced_schema(metadata, schema, is_declared)))
 
-    def upsert(
-        self,
-        data: Any,
-        on: Sequence[str],
-        update: bool,
-        insert: bool,
-        conversion: Conversion,
-        ownership: Ownership | None = None,
-    ) -> None:
+    def merge(self, data: Any, rules: Callable[[], Rules], conversion: Conversion) -> None:
         def step() -> WriteStep:
-            if not update and not insert:
-                raise InvalidArgument("An upsert with update=False and insert=False can do nothing. Allow one of them.")
-            require_timezone(conversion.timezone)
-            self.preview, patches = upsert_patches(self.preview, data, conversion)
-            key_columns(self.preview.metadata.schema, on)
-            upsert = Upsert(patches, tuple(on), update, insert, conversion.timezone, ownership)
-            return Merge(self.target.scratch, upsert, conversion)
+            self.preview, source = take_in(self.preview, data, rules(), conversion)
+            return Merge(self.target.scratch, source, self.target.handle.backend)
+
+        self._add(step)
+
+    def update(self, values: Mapping[str, Any], where: str | Expression, timezone: str | None) -> None:
+        def step() -> WriteStep:
+            if where is None:
+                raise InvalidArgument("update() needs a filter. To update every row, pass 'true'.")
+            require_timezone(timezone)
+            expression, schema = as_expression(where), self.preview.metadata.schema
+            bind(expression, schema)
+            return Update(self.target.scratch, values_row(values, schema, timezone), expression, timezone)
 
         self._add(step)
 
@@ -248,7 +239,10 @@ def _alteration_behind_audit() -> InvalidArgument:
 def _warn_of_surprises(write: PendingWrite, result: WriteResult) -> None:
     if result.skipped:
         return
-    emptied = any(isinstance(step, Overwrite) and not step.rows.files for step in write.work.writes)
+    emptied = any(
+        not step.rows.files if isinstance(step, Overwrite) else isinstance(step, Merge) and step.replaces_all
+        for step in write.work.writes
+    )
     if emptied and result.deleted_rows and not result.added_rows:  # more often a fault upstream than the truth
         logger.warning(
             "The data has no rows, so this overwrite of %s replaced %s row(s) with nothing. If that was not meant, "

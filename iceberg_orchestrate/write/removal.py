@@ -28,6 +28,9 @@ from ..storage.puffin import write_deletion_vectors
 from ..storage.state import TableState
 from .data_files import Layout, rewritten_fields, write_files
 
+# Under a name of its own, since a table of an earlier release may have a column called _pos.
+POSITION = replace(ROW_POSITION, name="orchestrate: position")
+
 
 class Hit(NamedTuple):
     task: FileTask
@@ -78,7 +81,7 @@ def _find_rows(state: TableState, tasks: Sequence[FileTask], bound: Bound) -> li
     def search(task: FileTask) -> Hit | None:
         if task.all_match:
             return Hit(task, None)
-        found = [rows.column(0).to_numpy() for rows in read_task(state, task, (ROW_POSITION,), bound)]
+        found = [rows.column(0).to_numpy() for rows in read_task(state, task, (POSITION,), bound)]
         return Hit(task, np.concatenate(found)) if found else None
 
     threads = state.storage.data_threads(state.metadata.location) if not all(t.all_match for t in tasks) else 1
@@ -96,7 +99,9 @@ def remove_rows(
     """One for each hit, in order."""
     metadata, partial = state.metadata, []
     for task, positions, survivors in filter(None, hits):
-        gone = None if positions is None else np.union1d(positions, deleted_positions(state, task))
+        gone = positions
+        if positions is not None and len(earlier := deleted_positions(state, task)):
+            gone = np.union1d(positions, earlier)
         if gone is not None and len(gone) < task.record_count:
             partial.append(_Partial(task, gone, survivors))
     by_vectors, written = uses_vectors(metadata, mode_property), []

@@ -11,9 +11,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import orjson
 import pyarrow as pa
 
+from ..commit.attempt import Attempt
 from ..commit.change import Change
+from ..commit.checkpoints import MEMORY_PREFIX, Advance, document_at, same, state_of
 from ..commit.replay import Replayer
 from ..errors import UnsafeOperation
 from ..kernels.arrays import single
@@ -26,7 +29,7 @@ from ..scan.table_scan import count_rows
 from ..spec.binding import ALWAYS, Bound
 from ..spec.history import is_first
 from ..spec.manifests import ADDED, DATA, DataFile, Entry
-from ..spec.metadata import Snapshot
+from ..spec.metadata import MAIN, Snapshot
 from ..spec.row_counts import RowCounts
 from ..storage.state import TableState
 from .data_files import Layout, rewritten_fields, write_files
@@ -44,12 +47,21 @@ def repeats(state: TableState, earlier: Snapshot, step: WriteStep) -> bool:
     if parent is None and not is_first(state.metadata, earlier) and type(step) is not Append:
         return False
     then, now = Replayer().change_of(state, [earlier]), step.change_for(state, parent)
+    if _remembered_by(earlier) or any(advance.moves for advance in step.advances):  # the files do not show that part
+        return False
     removed, vectors = (
         [{file.key for file in change.removed} for change in (then, now)],
         [{(f.referenced_data_file, f.record_count) for f in c.added if f.content != DATA} for c in (then, now)],
     )
     old, new = ([file for file in change.added if file.content == DATA] for change in (then, now))
     return removed[0] == removed[1] and vectors[0] == vectors[1] and _same_rows(state, old, new)
+
+
+def _remembered_by(snapshot: Snapshot) -> list[Advance]:
+    """The advances that would take back what it added to the table's memory."""
+    documents = {key: orjson.loads(text) for key, text in snapshot.summary.items() if key.startswith(MEMORY_PREFIX)}
+    backward = (Advance(key, key, state_of(document), document["previous"]) for key, document in documents.items())
+    return [advance for advance in backward if advance.moves]
 
 
 def _same_rows(state: TableState, old: Sequence[DataFile], new: Sequence[DataFile]) -> bool:
@@ -73,6 +85,14 @@ class Revert(WriteStep):
     """Takes one snapshot's change back. What that removed is written anew: Java's expiry deletes a removed file."""
 
     earlier: Snapshot
+    _branch: str = MAIN
+
+    def prepare(self, attempt: Attempt, branch: str) -> None:
+        self._branch = branch
+
+    @property
+    def advances(self) -> Sequence[Advance]:
+        return [] if REVERTS in self.earlier.summary else _remembered_by(self.earlier)
 
     @property
     def bound(self) -> Bound:
@@ -82,7 +102,8 @@ class Revert(WriteStep):
     def change_for(self, state: TableState, head: Snapshot | None) -> Change:
         (entries,) = changed_entries(state, [self.earlier])
         live = {_rows_of(task) for task in tasks_touched(state, head, entries).values()}
-        if not live.issuperset(map(_rows_of, self._sides(state)[1])):
+        memory = ((a.start, state_of(document_at(state.metadata, self._branch, head, a.key))) for a in self.advances)
+        if not live.issuperset(map(_rows_of, self._sides(state)[1])) or not all(same(*pair) for pair in memory):
             raise UnsafeOperation(
                 f"An earlier attempt wrote other rows to {state.name} than this one has, in snapshot "
                 f"{self.earlier.id}, and they have been compacted or changed since. Nothing was written. Delete those "

@@ -36,15 +36,18 @@ class RowEdit(Generic[F]):
         findings = _examined(editor, state, read.tasks)
         return RowEdit(editor, read, findings, editor.assemble(state, list(findings.values())))
 
-    def at(self, state: TableState, head: Snapshot | None) -> RowEdit[F]:
-        """The same write on another head. It has the very same `change` if that is still right."""
+    def at(self, state: TableState, head: Snapshot | None, *, is_stale: bool = False) -> RowEdit[F]:
+        """The same write on another head. It has the very same `change` if that is still right.
+
+        `is_stale` says that something other than a file has changed for the editor.
+        """
         read = self.read.at(state, head)
-        if read.tasks is self.read.tasks:
+        if read.tasks is self.read.tasks and not is_stale:
             return replace(self, read=read)
         known, live = ({task.fingerprint for task in tasks} for tasks in (self.read.tasks, read.tasks))
         kept = {fingerprint: found for fingerprint, found in self.findings.items() if fingerprint in live}
         new = _examined(self.editor, state, [task for task in read.tasks if task.fingerprint not in known])
-        set_back = len(kept) < len(self.findings)
+        set_back = is_stale or len(kept) < len(self.findings)
         if not new and not set_back:
             return replace(self, read=read)
         change = self.editor.assemble(state, [*kept.values(), *new.values()])

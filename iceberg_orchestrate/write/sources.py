@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ from ..commit.scratch import Scratch
 from ..spec.expressions import TRUE, Expression
 from ..spec.manifests import DataFile
 from ..storage.state import TableState
+from .workers import Workers
 
 
 class RemoteRows(ABC):
@@ -26,6 +27,10 @@ class RemoteRows(ABC):
 
     @abstractmethod
     def __iter__(self) -> Iterator[Any]: ...
+
+    def on_workers(self, memory_bytes: int) -> tuple[Workers, Sequence[Any]] | None:
+        """Machines that can merge the rows, each within this budget; and the rows' parts, as jobs there take them."""
+        return None
 
     @abstractmethod
     def write_files(

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..commit.attempt import Attempt
 from ..commit.change import Change
+from ..commit.checkpoints import Advance
 from ..commit.scratch import Scratch
 from ..errors import CommitConflict
-from ..spec.binding import NEVER, Bound, bind
+from ..spec.binding import ALWAYS, NEVER, Bound, bind
 from ..spec.expressions import FALSE, TRUE, Expression, InPartitions
 from ..spec.metadata import Snapshot
 from ..spec.transforms import VOID
 from ..storage.state import TableState
-from .new_rows import Conversion, NewRows, evolution_for
+from .new_rows import NewRows
 from .removal import Replacement
 from .row_edits import RowEdit
-from .upsert import Upsert, plan_upsert
 
 _MAX_SETBACKS = 100
 
@@ -29,8 +29,8 @@ class WriteStep(ABC):
     scratch: Scratch
     plan: Change | RowEdit[Any] | None = field(default=None, init=False)  # a plain Change is right on any head
 
-    def prepare(self, attempt: Attempt) -> None:  # noqa: B027
-        """Add the schema changes that the write needs to the attempt."""
+    def prepare(self, attempt: Attempt, branch: str) -> None:  # noqa: B027
+        """Add the schema changes that the write needs to the attempt. The write is going to be made on `branch`."""
 
     def change_for(self, state: TableState, head: Snapshot | None) -> Change:
         """The very same object for as long as it is right."""
@@ -53,6 +53,16 @@ class WriteStep(ABC):
         """The rows of the table that decide what it does."""
         return self.plan.read.bound if isinstance(self.plan, RowEdit) else NEVER
 
+    @property
+    def advances(self) -> Sequence[Advance]:
+        """What it has read of the table's memory for the last `change_for`, and what it makes of that."""
+        return ()
+
+    @property
+    def replaces_all(self) -> bool:
+        """No row stays, whatever it holds."""
+        return False
+
     @abstractmethod
     def compute(self, state: TableState, head: Snapshot | None) -> Change | RowEdit[Any]: ...
 
@@ -61,7 +71,7 @@ class WriteStep(ABC):
 class Append(WriteStep):
     rows: NewRows
 
-    def prepare(self, attempt: Attempt) -> None:
+    def prepare(self, attempt: Attempt, branch: str) -> None:
         attempt.apply(self.rows.evolution(attempt.metadata))
         if (fitted := self.rows.fitted_to(attempt.state, self.scratch)) is not self.rows:
             self.rows, self.plan = replace(fitted, conversion=self.rows.conversion), None
@@ -74,6 +84,10 @@ class Append(WriteStep):
 class Overwrite(Append):
     where: Callable[[NewRows], Expression]
 
+    @property
+    def replaces_all(self) -> bool:
+        return self.bound == ALWAYS
+
     def compute(self, state: TableState, head: Snapshot | None) -> RowEdit[Any]:
         bound = bind(self.where(self.rows), state.metadata.schema)
         return RowEdit.of(state, head, bound, Replacement(bound, self.rows.files, self.scratch, None))
@@ -83,23 +97,13 @@ class Overwrite(Append):
 class Delete(WriteStep):
     where: Expression
 
+    @property
+    def replaces_all(self) -> bool:
+        return self.bound == ALWAYS
+
     def compute(self, state: TableState, head: Snapshot | None) -> RowEdit[Any]:
         bound = bind(self.where, state.metadata.schema)
         return RowEdit.of(state, head, bound, Replacement(bound, (), self.scratch, "write.delete.mode"))
-
-
-@dataclass
-class Merge(WriteStep):
-    upsert: Upsert
-    conversion: Conversion
-
-    def prepare(self, attempt: Attempt) -> None:
-        schemas = (patch.rows.schema for patch in self.upsert.patches)
-        for schema in dict.fromkeys(schemas) if self.conversion.evolve_schema else ():
-            attempt.apply(evolution_for(attempt.metadata, schema, self.conversion))
-
-    def compute(self, state: TableState, head: Snapshot | None) -> RowEdit[Any]:
-        return plan_upsert(state, head, self.upsert, self.scratch)
 
 
 def partitions_written(rows: NewRows) -> Expression:

@@ -10,7 +10,16 @@ from typing import Protocol, TypeAlias
 import orjson
 
 from ..commit.attempt import Attempt
-from ..commit.checkpoints import Advance, mirror_snapshot, mirrored_states, same, state_of, stored_document
+from ..commit.checkpoints import (
+    Advance,
+    is_lost,
+    memory_keys,
+    mirror_snapshot,
+    mirrored_states,
+    same,
+    state_of,
+    stored_document,
+)
 from ..commit.replay import Replayer
 from ..commit.rerun import earlier_write, key_tags
 from ..commit.restage import Restaging, restaging
@@ -114,12 +123,13 @@ class UnitOfWork:
             if not isinstance(step, WriteStep):
                 attempt.apply(step(attempt.metadata))
                 continue
-            step.prepare(attempt)
+            step.prepare(attempt, branch)
             change = step.change_for(attempt.state, write_base(attempt.metadata, branch))
             read += [] if step.bound == NEVER else [step.bound]
             is_last = step is self.writes[-1]
             read += [bind(where, attempt.metadata.schema) for where in self.depends_on] if is_last else []
             advances = [*self.advances, *self._cleared(base)] if is_last else []
+            advances += self._memory_advances(step, attempt.metadata, branch)
             # What changes nothing on this branch may have something to change by the time that it is published.
             is_noted = is_last and self.branch != MAIN and bool(read or (again and not snapshots))
             is_noted |= is_last and self.shares_commit and bool(self.run) and not snapshots
@@ -157,7 +167,7 @@ class UnitOfWork:
         """None if this attempt has the same rows."""
         if earlier.id not in self._reverts:
             step, trial = self.writes[-1], Attempt(attempt.state, {})
-            step.prepare(trial)
+            step.prepare(trial, self.branch)
             is_same = REVERTS not in earlier.summary and repeats(trial.state, earlier, step)
             self._reverts[earlier.id] = None if is_same else Revert(step.scratch, earlier)
         return self._reverts[earlier.id]
@@ -169,6 +179,14 @@ class UnitOfWork:
         others = mirrored_states(metadata, self.branch).keys() - {batch.advance.key for batch in self.consumed}
         stored = {key: state_of(stored_document(metadata, self.branch, key, lenient=True)) for key in sorted(others)}
         return [Advance(key, key, start, None) for key, start in stored.items() if start]
+
+    def _memory_advances(self, step: WriteStep, metadata: TableMetadata, branch: str) -> list[Advance]:
+        """On a branch, also a memory that was only read is noted, so that publishing can check that it still holds."""
+        own = {advance.key: advance for advance in step.advances}
+        for key in memory_keys(metadata) if step.replaces_all else ():
+            document = stored_document(metadata, branch, key, lenient=True)
+            own.setdefault(key, Advance(key, key, state_of(document), None, restarts=is_lost(document)))
+        return [advance for advance in own.values() if advance.moves or self.branch != MAIN]
 
     def _tags(self, branch: str) -> dict[str, str]:
         tags = self.run.tags() | key_tags(self.run, self.mode) if self.run else {WRITE_MODE: self.mode}

@@ -19,7 +19,7 @@ from iceberg_orchestrate import (
     UnsafeOperation,
 )
 from iceberg_orchestrate.spec.declared import as_schema
-from iceberg_orchestrate.steps.actions import Overwrite, Upsert
+from iceberg_orchestrate.steps.actions import Merge, Overwrite
 from iceberg_orchestrate.steps.draining import run_step
 from iceberg_orchestrate.steps.inputs import Followed, Input
 from iceberg_orchestrate.steps.output import Output, Sharing
@@ -27,6 +27,7 @@ from iceberg_orchestrate.steps.reverting import undo_once
 from iceberg_orchestrate.steps.slices import Keys, Windows
 from iceberg_orchestrate.steps.step import Step
 from iceberg_orchestrate.write import retake
+from iceberg_orchestrate.write.merge.rules import Rules
 from tests.core.faults import just_before_commit
 from tests.steps import output
 from tests.support import NOW, duckdb_query, metadata_of, pyiceberg_rows, pyiceberg_table, rows, unreferenced_files
@@ -119,7 +120,7 @@ def test_an_upsert_that_matches_another_partitions_row_warns_or_is_refused(catal
     def upsert(g, choice):
         caplog.clear()
         commit(
-            Output(catalog, "db.t", action=Upsert(["k"], match_outside=choice), slices=[(Keys("g", (g,)),)]),
+            Output(catalog, "db.t", action=Merge(Rules(("k",), match_outside=choice)), slices=[(Keys("g", (g,)),)]),
             some(1, g=g),
         )
         return judged(catalog), "outside this run's rows" in caplog.text
@@ -324,8 +325,8 @@ def test_each_partition_has_its_own_checkpoint_and_refreshes_alone(catalog):
         next_page(partition(g, sharing=Sharing(is_exclusive=True)), refresh=refresh)
     assert judged(catalog) == [(1, "a"), (1, "b"), (2, "b")]
     with pytest.raises(InvalidRows, match="outside this run's rows"):
-        next_page(replace(partition("a"), action=Upsert(["k"], match_outside="error")), refresh=True)
-    next_page(replace(partition("b"), action=Upsert(["k"], match_outside="allow")), refresh=True)
+        next_page(replace(partition("a"), action=Merge(Rules(("k",), match_outside="error"))), refresh=True)
+    next_page(replace(partition("b"), action=Merge(Rules(("k",), match_outside="allow"))), refresh=True)
     assert judged(catalog) == [(1, "b")]
     step = Step(lambda: [partition("a")], full_refresh=True)
     assert rows(step.own_rows(None, None, None)) == [(1, "b")]

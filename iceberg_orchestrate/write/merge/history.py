@@ -1,0 +1,206 @@
+"""Deciding with history: each key's versions are made again from its timeline.
+
+A timeline has a moment for every order at which the key's state is known: from a stored version's start and end, a
+remembered point, or a new event. A point only says that the stored versions are right at its order.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...errors import InvalidRows, Remedy, Setting
+from ...kernels.arrays import Indices, as_type, stored
+from ...kernels.row_filter import Mask
+from ...kernels.row_keys import differing
+from ...spec.binding import ALWAYS
+from ..kept_values import filled
+from ..new_rows import describe_row
+from .group import Decision, Group, first_of_each, last_of_each, numbered
+from .rules import HISTORY_COLUMNS, VALID_FROM, VALID_TO
+
+_NO_ROW = -1
+
+
+class _Versions(NamedTuple):
+    """Stored ones, sorted. A place is a key and an order as one number, which sorts by both."""
+
+    rows: Indices
+    starts: Indices
+    ends: Indices
+    changed_at: Indices  # the place of the row's own order value, which an untracked change moves on
+
+    def holding(self, places: Indices) -> Indices:
+        """The row that is valid at each place."""
+        if not len(self.rows):
+            return np.full(len(places), _NO_ROW)
+        before = np.searchsorted(self.starts, places, side="right") - 1
+        return np.where((before >= 0) & (places < self.ends[before]), self.rows[before], _NO_ROW)
+
+
+def decide_history(group: Group) -> Decision:
+    return _Timelines(group).decide()
+
+
+class _Timelines:
+    def __init__(self, group: Group) -> None:
+        shape, extracts, rows = group.shape, group.extracts, group.stored
+        self.group, self.order_name = group, shape.order[0].name
+        (own,), begin, end = shape.order_of(rows), stored(rows.column(VALID_FROM)), stored(rows.column(VALID_TO))
+        listed = extracts.of_table, extracts.of_scope, [extracts.latest]
+        parts = [shape.order_of(group.events), [own], [pc.coalesce(begin, own)], [end], group.point_orders]
+        self.ranks = numbered([*parts, *map(group.orders, listed)], in_order=True)
+        of_events, of_own, of_begin, of_end, of_points, self.of_table, self.of_scope, (self.latest,) = self.ranks.parts
+        self.width = len(self.ranks) + 1  # the last order of each key stands for "never"
+        self.event_places = group.event_keys * self.width + of_events
+        base = group.stored_keys * self.width
+        starts, ends = base + of_begin, base + np.where(end.is_null().to_numpy(False), self.width - 1, of_end)
+        self.lacked = self._lacked(starts, ends)
+        is_touched = np.zeros(len(group.keys), bool)
+        is_touched[np.concatenate([group.event_keys, self.lacked // self.width])] = True
+        chosen = np.flatnonzero(is_touched[group.stored_keys] & (starts < ends))
+        chosen = chosen[np.argsort(starts[chosen], kind="stable")]
+        self.versions = _Versions(chosen, starts[chosen], ends[chosen], (base + of_own)[chosen])
+        self.points = (group.point_keys * self.width + of_points)[is_touched[group.point_keys]]
+        self._require_no_overlap()
+
+    def decide(self) -> Decision:
+        group, versions, width = self.group, self.versions, self.width
+        moved_on = versions.changed_at[(versions.changed_at > versions.starts) & (versions.changed_at < versions.ends)]
+        known = np.concatenate([self.points, self._next_extracts()])
+        places, rows = self._moments(np.concatenate([known, moved_on]))
+        is_final = last_of_each(places)
+        afresh = first_of_each(places // width) | np.roll(rows == _NO_ROW, 1)
+        living = np.flatnonzero(is_final & (rows != _NO_ROW))
+        values = filled(group.rows, group.absent, group.shape.fields, np.maximum(rows, 0), afresh, living)
+
+        places, is_alive = places[is_final], rows[is_final] != _NO_ROW
+        follows_row = np.roll(is_alive, 1) & ~first_of_each(places // width)
+        tracked, untracked = self._columns()
+        opens = ~follows_row[is_alive] | _differs_from_previous(values.select(tracked))
+        opens |= np.isin(places[is_alive], self._starts_to_keep(tracked))
+        changes = opens | _differs_from_previous(values.select(untracked)) | np.isin(places[is_alive], moved_on)
+        starts = places[is_alive][opens]
+        edges = np.union1d(starts, places[~is_alive & follows_row])
+        following = np.append(edges, -width)[np.searchsorted(edges, starts, side="right")]
+        ends = np.where(following // width == starts // width, following % width, -1)
+        newest = np.flatnonzero(changes)[last_of_each(np.cumsum(opens)[changes])]
+        changed_at = places[is_alive][newest]
+        made = self._as_versions(values.take(newest), starts, ends, changed_at, living[newest], rows, moved_on)
+
+        unseen = ~np.isin(places, np.concatenate([edges, changed_at, known])) & ~self._is_implied(places, is_alive)
+        points = group.points(places[unseen] // width, self.ranks.values_at(places[unseen] % width))
+        origins = versions.holding(starts)
+        origins[~np.isin(starts, versions.starts)] = _NO_ROW
+        is_written = origins == _NO_ROW
+        is_written[~is_written] = differing(group.rows.take(origins[~is_written]), made.filter(~is_written))
+        gone = np.setdiff1d(versions.rows, origins[~is_written])
+        return Decision(made.filter(is_written), origins[is_written], gone, points)
+
+    def _moments(self, points: Indices) -> tuple[Indices, Indices]:
+        """Sorted places, each with the row that holds from there. Of those at one place, the last one wins."""
+        group, versions, events = self.group, self.versions, self.group.arrivals
+        ends = versions.ends[versions.ends % self.width < self.width - 1]
+        kinds = [
+            (ends, np.full(len(ends), _NO_ROW)),
+            (points, versions.holding(points)),
+            (versions.starts, versions.rows),
+            (self.lacked, np.full(len(self.lacked), _NO_ROW)),
+            (self.event_places[events], np.where(group.deletes[events], _NO_ROW, events + group.stored.num_rows)),
+        ]
+        places, rows = (np.concatenate(parts) for parts in zip(*kinds, strict=True))
+        order = np.argsort(places, kind="stable")
+        return places[order], rows[order]
+
+    def _lacked(self, starts: Indices, ends: Indices) -> Indices:
+        """Where the keys that an extract lacks are deleted."""
+        group = self.group
+        missing, places = group.missing(), group.stored_keys * self.width + self.latest
+        if group.extracts.stamp is None:
+            missing &= ends % self.width == self.width - 1
+            if (too_new := missing & (starts >= places)).any():
+                raise InvalidRows(
+                    f"The data lacks {self._describe(int(too_new.argmax()))}, and has no later {self.order_name!r} at "
+                    "which to close that version. Nothing was written.",
+                    Remedy(
+                        "Give every row the time of the extract in a column, and name it as {}.", Setting("order_by")
+                    ),
+                )
+        return np.unique(places[missing & (starts <= places) & (places < ends)])
+
+    def _next_extracts(self) -> Indices:
+        """What a late event changes ends where a later extract has seen its key."""
+        late = np.concatenate([self.event_places, self.lacked])
+        in_scope = np.concatenate([self.event_places[self.group.events_in_scope()], self.lacked])
+        found = []
+        for places, extracts in ((late, np.sort(self.of_table)), (in_scope, np.sort(self.of_scope))):
+            following = np.searchsorted(extracts, places % self.width, side="right")
+            has_one = following < len(extracts)
+            found.append((places - places % self.width)[has_one] + extracts[following[has_one]])
+        return np.unique(np.concatenate(found))
+
+    def _is_implied(self, places: Indices, is_alive: Mask) -> Mask:
+        """By a dated extract, which is remembered as a whole."""
+        orders, group = places % self.width, self.group
+        if group.extracts.stamp is None:
+            return np.isin(orders, self.of_table)
+        own = np.isin(orders, np.append(self.of_scope, self.latest)) & (is_alive | (group.shape.scope == ALWAYS))
+        return np.isin(orders, self.of_table) | own
+
+    def _columns(self) -> tuple[list[str], list[str]]:
+        shape = self.group.shape
+        others = [name for name in shape.schema.names if name not in (self.order_name, *HISTORY_COLUMNS)]
+        tracked = [name for name in others if shape.rules.track is None or name in shape.rules.track]
+        return tracked, [name for name in others if name not in tracked]
+
+    def _starts_to_keep(self, tracked: list[str]) -> Indices:
+        """Of versions that differ from the one before in nothing that is tracked now. Joining them would lose rows."""
+        versions = self.versions
+        is_alike = ~_differs_from_previous(self.group.rows.select(tracked or [self.order_name]).take(versions.rows))
+        stays: Mask = (is_alike | (not tracked)) & (versions.starts == np.roll(versions.ends, 1))
+        return versions.starts[stays]
+
+    def _as_versions(
+        self,
+        values: pa.Table,
+        starts: Indices,
+        ends: Indices,
+        changed_at: Indices,
+        moments: Indices,
+        rows: Indices,
+        moved_on: Indices,
+    ) -> pa.Table:
+        versions, width = self.versions, self.width
+        # A row that another tool wrote may have any order value, and keeps it for as long as it is not changed.
+        foreign = ~np.isin(versions.changed_at, moved_on)
+        own = np.full(self.group.rows.num_rows, -1)
+        own[versions.rows[foreign]] = versions.changed_at[foreign]
+        keeps = np.isin(changed_at, versions.starts) & (own[rows[moments]] >= 0)
+        orders = np.where(keeps, own[rows[moments]], changed_at) % width
+        for name, ranks in {self.order_name: orders, VALID_FROM: starts % width, VALID_TO: ends}.items():
+            number = values.schema.get_field_index(name)
+            column = self.ranks.values[0].take(pa.array(ranks, mask=ranks < 0))
+            values = values.set_column(number, values.field(number), as_type(column, values.field(number).type))
+        return values
+
+    def _require_no_overlap(self) -> None:
+        versions = self.versions
+        if (overlaps := versions.starts[1:] < versions.ends[:-1]).any():
+            raise InvalidRows(
+                f"{self.group.shape.table} has versions of one key that overlap, such as "
+                f"{self._describe(int(versions.rows[1:][overlaps][0]))}. Nothing was written. Delete one of them, or "
+                f"correct its {VALID_TO}."
+            )
+
+    def _describe(self, row: int) -> str:
+        shape = self.group.shape
+        return describe_row(self.group.stored, [*shape.keys, *map(shape.schema.column, HISTORY_COLUMNS)], row)
+
+
+def _differs_from_previous(rows: pa.Table) -> Mask:
+    differs = np.zeros(rows.num_rows, bool)
+    differs[1:] = differing(rows.slice(0, max(rows.num_rows - 1, 0)), rows.slice(1))
+    return differs

@@ -1,0 +1,140 @@
+"""A merge's rules, bound to a table's schema; and the three kinds of rows that it works on.
+
+Events are the data's rows, stored rows are the table's, and points are what earlier merges remembered. All three are
+hashed by key, so that those of one key meet.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from ...errors import InvalidArgument, Remedy, SchemaMismatch, Setting
+from ...kernels.arrays import single, stored_type, values_of
+from ...kernels.hashing import Hashes, row_hashes
+from ...spec.arrow_types import arrow_schema, arrow_type
+from ...spec.binding import ALWAYS, Bound, bind
+from ...spec.metadata import TableMetadata
+from ...spec.stored_filter import filter_to_text
+from ...spec.types import OPAQUE, Column, Field, Primitive, Schema
+from ..data_files import rewritten_fields
+from ..kept_values import absent_type, loosened
+from ..new_rows import Conversion
+from ..removal import POSITION
+from .rules import HISTORY_COLUMNS, VALID_FROM, VALID_TO, Rules
+
+# Beside the table's columns.
+ABSENT, DELETES, SEQUENCE = "orchestrate: absent", "orchestrate: deletes", "orchestrate: sequence"
+FILE = "orchestrate: file"
+
+WHOLE_TABLE = "all"  # the name of the scope of an extract that has no filter
+
+
+@dataclass(frozen=True)
+class Shape:
+    table: str
+    rules: Rules
+    conversion: Conversion
+    schema: Schema
+    lineage: tuple[Field, ...]
+    keys: tuple[Column, ...]
+    order: tuple[Column, ...]
+    scope: Bound | None  # the rows that go if their key is not in the data
+    owned: Bound
+
+    @staticmethod
+    def of(table: str, metadata: TableMetadata, rules: Rules, conversion: Conversion, sample: str = "") -> Shape:
+        """`sample` is a row of the data, for errors."""
+        schema = metadata.schema
+        keys, order = key_columns(schema, rules.on), [_plain(schema.column(n), "an order") for n in rules.order_by]
+        if both := [column.name for column in order if column in keys]:
+            raise InvalidArgument(f"{both[0]!r} is part of the key, so it cannot order a key's rows. Name another.")
+        if rules.history:
+            _require_history_columns(table, schema, rules, sample)
+        scope = None if rules.delete_missing is None else bind(rules.delete_missing & rules.owned, schema)
+        lineage = rewritten_fields(metadata)[len(schema.fields) :]
+        return Shape(table, rules, conversion, schema, lineage, (*keys,), (*order,), scope, bind(rules.owned, schema))
+
+    @cached_property
+    def fields(self) -> tuple[Field, ...]:
+        """The table's, all optional: a delete or a partial update may leave out what a stored row must have."""
+        return loosened(self.schema.fields)
+
+    @cached_property
+    def events(self) -> pa.Schema:
+        marks = {ABSENT: absent_type(self.fields), DELETES: pa.bool_(), SEQUENCE: pa.int64()}
+        return pa.schema([*arrow_schema(self.fields), *(pa.field(*mark) for mark in marks.items())])
+
+    @cached_property
+    def stored(self) -> pa.Schema:
+        return arrow_schema((*self.fields, *self.lineage, POSITION)).append(pa.field(FILE, pa.int64()))
+
+    @cached_property
+    def points(self) -> pa.Schema:
+        """The key's columns and then the order's, in stored form."""
+        columns = (*self.keys, *self.order)
+        return pa.schema((str(number), stored_type(arrow_type(c.primitive))) for number, c in enumerate(columns))
+
+    @property
+    def scope_name(self) -> str | None:
+        """The same for all extracts of the same rows. It is stored, so it does not show the filter's values."""
+        if self.scope is None or self.scope == ALWAYS:
+            return None if self.scope is None else WHOLE_TABLE
+        return hashlib.sha256(filter_to_text(self.scope).encode()).hexdigest()[:16]
+
+    def keys_of(self, rows: pa.Table) -> list[pa.Array]:
+        return [values_of(rows, key) for key in self.keys]
+
+    def order_of(self, rows: pa.Table) -> list[pa.Array]:
+        return [values_of(rows, column) for column in self.order]
+
+    def hash_rows(self, rows: pa.Table) -> Hashes:
+        return row_hashes(self.keys_of(rows))
+
+    def hash_points(self, points: pa.Table) -> Hashes:
+        return row_hashes([single(column) for column in points.columns[: len(self.keys)]])
+
+
+def key_columns(schema: Schema, on: Sequence[str]) -> list[Column]:
+    columns = [schema.column(name) for name in on] or [schema.by_id[number] for number in schema.identifier_ids]
+    if not columns:
+        raise InvalidArgument(
+            "An upsert or a merge needs a key, and the table has no identifier columns.",
+            Remedy("Give {}, say.", Setting("on", ["id"])),
+        )
+    return [_plain(column, "a key") for column in columns]
+
+
+def _plain(column: Column, role: str) -> Column:
+    if column.repeated or not isinstance(column.field.type, Primitive) or column.field.type.name in OPAQUE:
+        raise InvalidArgument(f"{column.name!r}, of type {column.field.type}, cannot be {role}. Use plain columns.")
+    return column
+
+
+def _require_history_columns(table: str, schema: Schema, rules: Rules, sample: str) -> None:
+    (name,) = rules.order_by
+    order = schema.column(name)
+    for column in (order, *map(schema.column, rules.track or ())):
+        if len(column.trail) > 1:
+            raise InvalidArgument(f"History takes only top-level columns, and {column.name!r} is none. Name one.")
+    if lacking := [column for column in HISTORY_COLUMNS if column not in schema.names]:
+        raise SchemaMismatch(
+            f"{table} lacks {' and '.join(map(repr, lacking))}, where history keeps when a row{sample and ' such as '}"
+            f"{sample} was valid. Nothing was written.",
+            Remedy("Use {}, or add them with the type {}.", Setting("evolve_schema", True), str(order.primitive)),
+        )
+    for column in map(schema.column, HISTORY_COLUMNS):
+        if column.field.type != order.primitive:
+            raise SchemaMismatch(
+                f"{column.name!r} of {table} is {column.field.type}, but it has to hold values of {name!r}, which is "
+                f"{order.primitive}. Nothing was written. Give {VALID_FROM}, {VALID_TO} and {name} one type."
+            )
+    if schema.column(VALID_TO).field.required:
+        raise SchemaMismatch(
+            f"{VALID_TO!r} of {table} is required, and a current version has null there. Nothing was written.",
+            Remedy("Allow nulls with {}.", Setting("table.make_optional()")),
+        )
