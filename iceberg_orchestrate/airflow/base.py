@@ -96,6 +96,8 @@ def spelled(setting: Setting) -> str:
         "format_version": "table_properties={'format-version': 3}",
         "step": "write_key",
         "repartition": "alter_table=True",
+        "table.delete()": "IcebergDeleteOperator",
+        "table.make_optional()": "IcebergAlterTableOperator(make_optional=...)",
     }
     return others.get(setting.name) or str(setting)
 
@@ -119,12 +121,15 @@ def bound_filter(where: str | Expression | None, parameters: Mapping[str, Any] |
     return parse_filter(where, parameters)
 
 
+def is_flag(value: object) -> bool:
+    return str(value).strip().lower() in ("true", "false", "none", "")
+
+
 def as_flag(name: str, value: object) -> bool:
     """A template renders False as the text "False", which Python takes for true."""
-    text = str(value).strip().lower()
-    if text not in ("true", "false", "none", ""):
+    if not is_flag(value):
         raise InvalidArgument(f"{name}={value!r} is neither true nor false. Give one of them.")
-    return text == "true"
+    return str(value).strip().lower() == "true"
 
 
 def as_names(value: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Operators that take rows out of a table: one deletes them, and one exports them to a file."""
+"""Operators for the rows that pass a filter: they update them, delete them, or export them to a file."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from ..errors import IcebergError, InvalidArgument
-from .base import MAIN, CommitOperator, TableOperator, as_flag, as_names, bound_filter
+from ..wording import in_the_words_of
+from .base import MAIN, CommitOperator, TableOperator, as_flag, as_names, bound_filter, spelled
 from .compat import templatable
 from .lineage import operator_lineage
 from .notes import Note
@@ -48,6 +49,41 @@ class IcebergDeleteOperator(CommitOperator):
             raise InvalidArgument(f"Task {self.task_id!r} has no filter. To delete every row, give where='true'.")
         run = self._writing_run(context, [self.table], self.branch)
         return self._report(context, [delete_rows(self._load_table(), where, self.branch, run, self.audit)])
+
+
+class IcebergUpdateOperator(CommitOperator):
+    """Set columns to `values` in the rows that pass `where`, as one snapshot, exactly once.
+
+    Text, such as a rendered template, is read as its column's type. `parameters` are the values of the filter's :names.
+    """
+
+    template_fields: Sequence[str] = (*TableOperator.template_fields, "values", "where", "parameters", "branch")
+    template_fields_renderers = {"where": "sql"}  # noqa: RUF012
+    shallow_copy_attrs: Sequence[str] = ("audit",)
+
+    def __init__(
+        self,
+        *,
+        values: Mapping[str, Any],
+        where: str | Expression,
+        parameters: Mapping[str, Any] | None = None,
+        branch: str = MAIN,
+        audit: Audit = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.values, self.where, self.parameters, self.branch, self.audit = values, where, parameters, branch, audit
+
+    def execute(self, context: Any) -> dict[str, Any]:
+        """A retry finds its snapshot and updates nothing more. A clear updates what passes the filter by then."""
+        from ..steps.updating import update_rows
+
+        if (where := bound_filter(self.where, self.parameters)) is None:
+            raise InvalidArgument(f"Task {self.task_id!r} has no filter. To update every row, give where='true'.")
+        with in_the_words_of(spelled):
+            run = self._writing_run(context, [self.table], self.branch)
+            done = update_rows(self._load_table(), self.values, where, self.branch, run, self.audit)
+        return self._report(context, [done])
 
 
 class IcebergExportOperator(TableOperator):

@@ -9,10 +9,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InvalidArgument, NoMatchingFiles, require_choice
-from ..run import MATCH_OUTSIDE, MODES, ON_RERUN, READS, Run
+from ..run import MATCH_OUTSIDE, MERGE_OPTIONS, MODES, ON_RERUN, READS, Run
 from ..wording import in_the_words_of
-from . import mapped
-from .base import MAIN, STEP_ARGUMENT, CommitOperator, TableOperator, as_flag, bound_filter, spelled
+from . import mapped, merges
+from .base import MAIN, STEP_ARGUMENT, CommitOperator, TableOperator, as_flag, spelled
 from .compat import AirflowSkipException, templatable
 from .connections import iceberg_catalog
 from .runs import data_interval, map_index_of
@@ -38,14 +38,16 @@ _PER_TABLE: tuple[str, ...] = (
     "schema",
 )
 _PER_TABLE += ("evolve_schema", "replace_schema", "partition_by", "sort_by", "table_properties", "alter_table")
+_PER_TABLE += MERGE_OPTIONS
+_FLAGS = ("evolve_schema", "replace_schema", "alter_table", "history")
 
 
 class IcebergWriteOperator(CommitOperator):
     """Write rows to a table as one snapshot, exactly once. docs/airflow.md describes each argument.
 
     The rows come from `source` (files), `sql` or `python_callable`. With `consumes`, the function gets what is new in
-    that table as `batch`. With `time_column`, the run's data interval is replaced. With `other_tables`, the function
-    returns rows for each table by name, and all are one commit.
+    that table as `batch`. With `time_column`, the run's data interval is replaced. With `on`, the rows are merged
+    by that key. With `other_tables`, the function returns rows for each table by name, and all are one commit.
     """
 
     template_fields: Sequence[str] = (
@@ -53,6 +55,7 @@ class IcebergWriteOperator(CommitOperator):
         *("mode", "branch", "where", "parameters", "write_key", "table_properties", "replace_schema"),
         *("source", "read_options", "sql", "sql_conn_id", "sql_parameters", "op_args", "op_kwargs"),
         *("consumes", "consumer", "full_refresh", "other_tables"),
+        *("delete_when", "delete_missing", "history"),
     )
     template_ext: Sequence[str] = (".sql",)
     template_fields_renderers = {"sql": "sql", "where": "sql", "op_args": "py", "op_kwargs": "py"}  # noqa: RUF012
@@ -81,6 +84,12 @@ class IcebergWriteOperator(CommitOperator):
         where: str | Expression | None = None,
         parameters: Mapping[str, Any] | None = None,
         on: str | Sequence[str] | None = None,
+        order_by: str | Sequence[str] | None = None,
+        delete_when: str | Expression | None = None,
+        exclude: str | Sequence[str] | None = None,
+        delete_missing: bool | str | Expression = False,
+        history: bool | str = False,
+        track: str | Sequence[str] | None = None,
         branch: str = MAIN,
         audit: Audit = None,
         evolve_schema: bool = False,
@@ -104,6 +113,8 @@ class IcebergWriteOperator(CommitOperator):
         self.consumes, self.consumer, self.reads = consumes, consumer, reads
         self.max_rows, self.full_refresh = max_rows, full_refresh
         self.mode, self.time_column, self.where, self.parameters, self.on = mode, time_column, where, parameters, on
+        self.order_by, self.delete_when, self.exclude = order_by, delete_when, exclude
+        self.delete_missing, self.history, self.track = delete_missing, history, track
         self.branch, self.audit, self.evolve_schema, self.timezone = branch, audit, evolve_schema, timezone
         self.on_rerun, self.write_key = on_rerun, write_key
         self.schema, self.partition_by, self.sort_by = schema, partition_by, sort_by
@@ -143,6 +154,7 @@ class IcebergWriteOperator(CommitOperator):
                 require_choice("write mode", mode, MODES)
             if options.get("time_column"):
                 _require_no_append(mode)
+            merges.check_merge(options)
 
     def _tables(self) -> dict[str, Mapping[str, Any]]:
         others = self.other_tables or {}
@@ -162,6 +174,7 @@ class IcebergWriteOperator(CommitOperator):
             self._warn_of_idle_arguments()
             if map_index_of(context) >= 0:
                 self._check_mapped(context, outputs[0])
+                self._check_mapped_deletes(outputs)
             if self.time_column:
                 self.log.info(
                     "This run owns the rows with %s from %s until %s.", self.time_column, *data_interval(context)
@@ -181,8 +194,7 @@ class IcebergWriteOperator(CommitOperator):
         from ..steps.output import Sharing
         from ..steps.slices import Windows
 
-        given |= {name: as_flag(name, given.get(name)) for name in ("evolve_schema", "replace_schema", "alter_table")}
-        given["where"] = bound_filter(given.get("where"), given.pop("parameters", None))
+        given = merges.with_bound_filters(given) | {name: as_flag(name, given.get(name)) for name in _FLAGS}
         if column := given.pop("time_column", None):
             _require_no_append(given.get("mode"))
             window = Windows(column, (data_interval(context),), timezone=given.get("timezone"))
@@ -221,6 +233,14 @@ class IcebergWriteOperator(CommitOperator):
         elif to.chosen.appends and is_keyed_by_index and context["dag_run"].clear_number and to.run:
             history = history_for(to, "clearing a mapped append", "Give each item a write_key that names it.")
             mapped.require_same_input(history, to.run, self.task_id)
+
+    def _check_mapped_deletes(self, outputs: Sequence[Output]) -> None:
+        from ..steps.actions import Merge
+
+        own = ("table", *merges.scope_arguments(self._tables()[str(self.table)]))
+        for to in (to for to in outputs if isinstance(to.chosen, Merge) and to.chosen.replaces):
+            problem = f"would delete the others' rows of {to.table}. Give each its own filter as delete_missing=."
+            mapped.require_own_share(self, ("branch", *(own if to is outputs[0] else ["other_tables"])), problem)
 
     def _produce(self, context: Any, catalog: Catalog, step: Step, batches: Mapping[str, Batch | None]) -> list[Any]:
         from . import sources

@@ -58,6 +58,7 @@ _SPELLINGS = {
     "catalog.list_namespaces()": "`tables`",
     "catalog.list_tables()": "`tables`",
     "catalog.rename_table()": "`rename`",
+    "table.delete()": "`delete`",
     "table.drop_branch()": "`drop --branch`",
     "table.drop_tag()": "`tag --delete`",
     "table.inspect.history()": "`history`",
@@ -87,7 +88,9 @@ def spelled(setting: errors.Setting) -> str:
     flag = _SPELLINGS.get(name) or "--" + name.replace("_", "-")
     if value is None or isinstance(value, bool):
         return f"no {flag}" if value is False else flag
-    return f"{flag} {shlex.quote(','.join(map(str, value)) if isinstance(value, list | tuple) else str(value))}"
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    is_filter = "'" in text and re.fullmatch(r"[\w '=<>]+", text)  # which reads better in double quotes
+    return f'{flag} "{text}"' if is_filter else f"{flag} {shlex.quote(text)}"
 
 
 def explain(error: BaseException, session: Session) -> str:

@@ -46,8 +46,20 @@ def _read_option(field: dataclasses.Field[Any]) -> Callable[[Any], Any]:
 @click.command()
 @click.argument("table")
 @click.argument("sources", metavar="FILE...", nargs=-1, required=True)
-@click.option("--mode", type=click.Choice(MODES), help="How to write the rows: append or, with --on, upsert.")
-@click.option("--on", metavar="A,B", multiple=True, callback=terms, help="The key columns of an upsert.")
+@click.option("--mode", type=click.Choice(MODES), help="How to write the rows: append or, with --on, merge.")
+@click.option("--on", metavar="A,B", multiple=True, callback=terms, help="The key columns of an upsert or a merge.")
+@click.option("--order-by", metavar="A,B", multiple=True, callback=terms, help="For each key, the greatest wins.")
+@click.option("--delete-when", metavar="FILTER", help="Rows of the files that pass it delete their key.")
+@click.option("--exclude", metavar="A,B", multiple=True, callback=terms, help="Columns that a merge does not store.")
+@click.option(
+    "--delete-missing",
+    metavar="[FILTER]",
+    is_flag=False,
+    flag_value="true",
+    help="Delete the table's rows, or those that pass FILTER, whose key is not in the files.",
+)
+@click.option("--history", is_flag=True, help="Keep every version of a row, in valid_from and valid_to.")
+@click.option("--track", metavar="A,B", multiple=True, callback=terms, help="The columns whose change opens a version.")
 @click.option("--where", metavar="FILTER", help="What an overwrite replaces. Every loaded row must pass it.")
 @click.option("--evolve-schema", is_flag=True, help="Add the columns that the table lacks.")
 @click.option("--replace-schema", is_flag=True, help="With a whole overwrite: give the table the files' columns.")
@@ -107,13 +119,13 @@ def load(
     given = {field.name: flags.pop(field.name) for field in _READ_FIELDS}
     options = ReadOptions.from_mapping({name: value for name, value in given.items() if value != ()})
     run = new_run(*map(flags.pop, ("run_id", "job", "step", "generation")))
-    flags["partition_by"] = flags["partition_by"] or None
+    flags |= {name: flags[name] or None for name in ("partition_by", "track")}
     to = output_from(session.catalog, catalog_name(table), run=run, timezone=options.timezone, **flags)
     step = Step(lambda: [to])
     # In a script the mode itself is the consent: an overwrite deletes no file, and `undo` takes it back.
     at_stake = rows_at_stake(to) if dry_run or (can_ask() and not yes) else 0
     if at_stake and not dry_run:
-        confirm(f"Replace {_replaced(to, at_stake)} of {table}?", yes)
+        confirm(_question(to, table, at_stake), yes)
 
     def batches() -> Iterator[Any]:
         """A generator, so that a retry finds its first attempt even if the files have been moved since."""
@@ -140,6 +152,14 @@ def new_run(run_id: str | None = None, job: str | None = None, step: str | None 
     """Work that was given no id gets one of its own, so that `history` can show it and `undo` can name it."""
     chosen = os.urandom(8).hex() if run_id is None else run_id
     return Run(chosen, orchestrator="cli", job=job, step=step, generation=generation)
+
+
+def _question(to: Output, table: str, rows: int) -> str:
+    from ..steps.actions import Merge
+
+    if not isinstance(to.chosen, Merge):
+        return f"Replace {_replaced(to, rows)} of {table}?"
+    return f"{'Close' if to.chosen.rules.history else 'Delete'} {_replaced(to, rows)} of {table} that the files lack?"
 
 
 def _replaced(to: Output, rows: int) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import InvalidArgument, Setting
+from . import merges
 
 logger = logging.getLogger("iceberg_orchestrate")
 
@@ -30,14 +31,13 @@ _TRANSLATED: dict[str, tuple[str, dict[object, str]]] = {
     "replace_schema": ("schema_update_mode", {True: "replace"}),
 }
 # Those that choose a mode in a way that has no translation, with ours to use instead.
-_UNTRANSLATED = dict.fromkeys(("join_cols", "on", "merge_predicate", "delta_merge_options"), "upsert_options")
+_UNTRANSLATED = dict.fromkeys(("join_cols", "merge_predicate", "delta_merge_options"), "upsert_options")
 _UNTRANSLATED |= {"delta_write_options": "write_mode", "time_column": "partition_expr"}
 
 _SPELLINGS = {
     "evolve_schema": "the metadata schema_update_mode='update'",
     "replace_schema": "the metadata schema_update_mode='replace'",
     "repartition": "the metadata partition_spec_update_mode='update'",
-    "on": "the metadata upsert_options={'join_cols': ['id']}",
     "full_refresh": f"the tag {FULL_REFRESH_TAG}=true",
     "format_version": "the metadata table_properties={'format-version': 3}",
     "together": "@published_together below @multi_asset",
@@ -50,6 +50,9 @@ _SPELLINGS = {
 def spelled(setting: Setting) -> str:
     if setting.name == "match_outside":
         return f"{setting} in upsert_options"
+    if setting.name in merges.KEYS:
+        nested = " or 'upsert_options'" * (setting.name == "on")
+        return f"the metadata {setting.name!r}{nested}" if setting.value is None else f"the metadata {setting}"
     if setting.name in ("mode", "timezone", "on_rerun"):
         return f"the metadata {'write_' * (setting.name == 'mode')}{setting}"
     return _SPELLINGS.get(setting.name) or str(setting)
@@ -83,6 +86,7 @@ def input_settings(own: Mapping[str, Any], upstream: Mapping[str, Any]) -> dict[
     _check_spelling(own)
     for key in (key for key in (*RUN_TIME, *_LAYOUT) if key in own):
         raise InvalidArgument(f"The metadata {key!r} is on an input, where it has no effect. Move it to the asset.")
+    merges.require_none_on_input(own)
     for key in (key for key in _PLACE if key in own and own[key] != upstream.get(key, own[key])):
         raise InvalidArgument(f"This input's {key!r} differs from that of its upstream. Declare it there only.")
     return {key: own[key] for key in _PLACE if key in own} | dict(upstream)
@@ -106,7 +110,10 @@ def _translated(metadata: Mapping[str, Any]) -> dict[str, Any]:
         if key == "mode" and value in ("error", "ignore") and ours not in metadata:
             raise InvalidArgument(f"The metadata mode={value!r} has no equal here. Give 'write_mode' instead.")
         meaning = values.get(value) if isinstance(value, str | bool) else None
-        if meaning and getattr(found.setdefault(ours, meaning), "value", found[ours]) != meaning:
+        if meaning is None:
+            continue
+        chosen = getattr(found.setdefault(ours, meaning), "value", found[ours])
+        if chosen != meaning and (chosen, meaning) != ("merge", "upsert"):  # an upsert is a merge
             raise InvalidArgument(f"The metadata {key}={value!r} contradicts {ours}={found[ours]!r}. Keep one.")
     for key in (key for key in _UNTRANSLATED if key in metadata and _UNTRANSLATED[key] not in metadata):
         problem = f"The metadata {key!r} means nothing to the Iceberg IO manager. Use {_UNTRANSLATED[key]!r}"

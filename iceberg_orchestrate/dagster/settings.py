@@ -15,14 +15,13 @@ from ..run import MODES, ON_RERUN
 from ..spec.expressions import Expression
 from ..spec.metadata import MAIN
 from ..spec.partitioning import as_list
-from ..steps.actions import MERGE, UPSERT, Overwrite
+from ..steps.actions import Overwrite
 from ..steps.hints import ColumnHint
 from ..steps.inputs import Input
 from ..steps.options import output_from
 from ..steps.output import Output
+from .merges import merge_arguments
 from .resources import IcebergCatalogResource, TableStore
-
-_UPSERT_OPTIONS = ("join_cols", "when_matched_update_all", "when_not_matched_insert_all", "match_outside")
 
 
 @dataclass(frozen=True)
@@ -84,23 +83,13 @@ def input_from(place: Place, metadata: Mapping[str, Any]) -> Input:
 def output(place: Place, metadata: Mapping[str, Any], declared: Mapping[str, Any], given: Mapping[str, Any]) -> Output:
     """`metadata` is what `declared` and, at run time, `given` come to."""
     mode = _choice(metadata, "write_mode", MODES) if "write_mode" in metadata else None
-    options = _upsert_options(declared) | _upsert_options(given)
-    if (
-        "write_mode" in given and "upsert_options" not in given and mode not in (UPSERT, MERGE)
-    ):  # they wait for another run
-        options = {}
-    flags = {"update": "when_matched_update_all", "insert": "when_not_matched_insert_all"}
     schema_mode = _choice(metadata, "schema_update_mode", ("error", "update", "replace"))
     rules = [(c, not c.constraints.nullable) for c in getattr(metadata.get("dagster/column_schema"), "columns", ())]
     return output_from(
         place.catalog,
         place.name,
         mode=mode,
-        on=names(options, "join_cols"),
-        upsert={name: _typed(options, key, bool, "True or False") is not False for name, key in flags.items()}
-        if options
-        else None,
-        match_outside=options.get("match_outside", "warn"),
+        **merge_arguments(mode, declared, given),
         schema=metadata.get("table_schema"),
         hints=[ColumnHint(c.name, c.type, must, must and c.constraints.unique, c.description) for c, must in rules],
         partition_by=names(metadata, "partition_by"),
@@ -117,15 +106,6 @@ def output(place: Place, metadata: Mapping[str, Any], declared: Mapping[str, Any
         is_draft=place.resource.diverts_writes,
         protects_schema=place.resource.protect_schema,
     )
-
-
-def _upsert_options(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    given = metadata.get("upsert_options")
-    given = given.model_dump() if given is not None and hasattr(given, "model_dump") else given
-    options = _typed({"upsert_options": given}, "upsert_options", Mapping, "a dict") or {}
-    for key in options:
-        require_choice("key of upsert_options", key, _UPSERT_OPTIONS)
-    return dict(options)
 
 
 def names(metadata: Mapping[str, Any], key: str) -> list[str] | None:

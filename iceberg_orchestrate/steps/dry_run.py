@@ -15,8 +15,9 @@ from ..spec.arrow_types import arrow_schema
 from ..spec.redefinition import replaced_schema
 from ..write.new_rows import schema_updates
 from ..write.patches import patches_of
+from .actions import Merge
 from .first_write import check_rows, makes_table, planned, shaped
-from .guards import require_whole_overwrite
+from .guards import deleted_if_missing, require_whole_overwrite
 from .output import Output
 from .retries import done_before
 
@@ -35,7 +36,8 @@ def rows_at_stake(to: Output) -> int:
     if state is None or done_before([to], [state]):
         return 0
     schema = state.metadata.schema
-    bound = bind_filter(to.owned_rows(arrow_schema(schema.fields)), schema)
+    scope = deleted_if_missing(to, schema)
+    bound = bind_filter(to.owned_rows(arrow_schema(schema.fields)) if scope is None else scope, schema)
     return Scan(state, write_base(state.metadata, to.branch), schema.fields, bound).count()
 
 
@@ -46,7 +48,7 @@ def rehearse(to: Output, data: Any) -> Rehearsal:
         return Rehearsal(skipped=True)
     known, creates_table = state.metadata.schema.names if state else [], state is None
     if state is None or to.replace_schema:
-        patches = patches_of(data, None, to.timezone, with_absent=False)
+        patches = patches_of(data, None, to.timezone, with_absent=isinstance(to.chosen, Merge))
         first = next(patches)
         schema, data = shaped(to, first.rows.schema, [first.rows]), itertools.chain([first], patches)
         if state:

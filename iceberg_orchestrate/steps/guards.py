@@ -12,17 +12,20 @@ from ..commit.checkpoints import mirrored_states
 from ..commit.snapshots import write_base
 from ..consume.consumer import Batch
 from ..errors import CommitConflict, InvalidArgument, Remedy, Setting, UnknownColumn, UnsafeOperation
-from ..run import INPUTS, JOB, ORCHESTRATOR, PARTITION, RUN_ID, STEP, WRITE_MODE
+from ..run import GENERATION, INPUTS, JOB, ORCHESTRATOR, PARTITION, RUN_ID, STEP, WRITE_MODE
 from ..scan.changes import Changes
 from ..scan.planning import plan_files
 from ..scan.table_scan import Scan
 from ..spec.arrow_types import arrow_schema
 from ..spec.binding import bind
-from ..spec.expressions import FALSE, TRUE, Expression, all_of
+from ..spec.expressions import FALSE, TRUE, Expression, all_of, col
 from ..spec.filter_parser import as_expression
 from ..spec.history import ancestry, changes_rows, last_write_id, snapshots_after
+from ..spec.metadata import Snapshot
 from ..spec.row_counts import rows_changed
+from ..spec.types import Schema
 from ..storage.state import TableState
+from ..write.merge.rules import CHANGE_TYPE, VALID_TO
 from ..write.pending import REPLACE_SCHEMA, PendingWrite
 from ..write.steps import Overwrite
 from ..write.unit_of_work import Guard
@@ -78,6 +81,23 @@ def require_whole_overwrite(to: Output) -> None:
         )
 
 
+def require_no_extract(to: Output) -> None:
+    """For a step that reads a changelog. One that names the rows at stake may have fetched all of those."""
+    if isinstance(to.chosen, Merge) and to.chosen.rules.delete_missing is TRUE and to.owns_all:
+        raise InvalidArgument(
+            f"A changelog has only the rows that changed, so all others would be deleted from {to.table}.",
+            Remedy("Drop {}: a merge applies a changelog's deletes anyway.", Setting("delete_missing")),
+        )
+
+
+def deleted_if_missing(to: Output, schema: Schema) -> Expression | None:
+    """The rows that a merge deletes, or whose version it closes, if the data lacks their key."""
+    if not isinstance(to.chosen, Merge) or (scope := to.chosen.rules.delete_missing) is None:
+        return None
+    is_current = col(VALID_TO).is_null() if to.chosen.rules.history and VALID_TO in schema.names else TRUE
+    return all_of([scope, is_current, to.owned_rows(arrow_schema(schema.fields))])
+
+
 def within_changed_partitions(to: Output, state: TableState | None, batch: Batch) -> Output:
     """A step that is given the changed partitions owns just those, also the ones that have no rows any more."""
     if to.chosen.appends:
@@ -127,8 +147,9 @@ def apart_from_siblings(to: Output, write: PendingWrite) -> Guard:
 
     def guard(state: TableState) -> None:
         run, head = to.run, write_base(state.metadata, to.branch)
-        if not (run and to.sharing.siblings) or run.first_attempt_at:  # a clear may have given out the items anew
-            return
+        scope = deleted_if_missing(to, write.preview.metadata.schema)
+        if not (run and to.sharing.siblings) or (run.first_attempt_at and scope is None):
+            return  # a clear may have given out the items anew
         same_run = (
             s
             for s in ancestry(state.metadata, head)
@@ -136,12 +157,16 @@ def apart_from_siblings(to: Output, write: PendingWrite) -> Guard:
         )
         steps = (s for s in same_run if s.summary.get(STEP, "").startswith(to.sharing.siblings))
         others = [s for s in steps if s.summary[STEP] != run.step]
+        if run.first_attempt_at:  # for the same reason; but a plain retry must not get past the refusal
+            others = [s for s in others if s.summary.get(GENERATION) == str(run.generation)]
         met = [s.summary for s in others if any(key in s.summary for key in keys)]
         # One that rewrote a file has carried older rows over, so its files do not show which rows are its own.
         owners = {s.id: s.summary for s in others if s.count("added-records") == rows_changed([s]).written}
         for step in overwrites if owners else ():
             tasks = plan_files(state, head, bind(step.where(step.rows), write.preview.metadata.schema))
             met += [owners[number] for t in tasks if t.all_match and (number := t.entry.snapshot_id or 0) in owners]
+        if scope is not None:
+            met += [s.summary for s in others if _has_written(state, s, scope)]
         if met:
             raise InvalidArgument(
                 f"{run.step} would replace the rows, or take the checkpoint, of {met[0][STEP]} in {state.name}. "
@@ -149,6 +174,14 @@ def apart_from_siblings(to: Output, write: PendingWrite) -> Guard:
             )
 
     return guard
+
+
+def _has_written(state: TableState, snapshot: Snapshot, where: Expression) -> bool:
+    """Whether it added or updated a row that passes the filter. Rows that it only carried over do not count."""
+    changes = Changes(state, (snapshot,))
+    if not changes_rows(snapshot) or not changes.may_touch(where):
+        return False
+    return any("INSERT" in part[CHANGE_TYPE].unique().to_pylist() for part in changes.changelog(where).to_batches())
 
 
 def _other_positions(to: Output, state: TableState, own_keys: Sequence[str]) -> set[str]:

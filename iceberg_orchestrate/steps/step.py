@@ -24,10 +24,11 @@ from ..spec.arrow_types import arrow_schema
 from ..spec.expressions import Expression
 from ..spec.filter_parser import as_expression
 from ..storage.state import TableState
+from ..write.merge.rules import HISTORY_COLUMNS
 from ..write.pending import PendingWrite, commit_pending
 from ..write.results import WriteResult, result_of
 from . import guards, retries, writing
-from .actions import Append, Overwrite
+from .actions import Append, Merge, Overwrite
 from .declarations import declare
 from .drafts import is_draft
 from .inputs import Followed, Input
@@ -157,11 +158,14 @@ class Step:
             held[checkpoint.name] = held[checkpoint.name].advanced_to(checkpoint.value)
 
     def expected_schema(self) -> pa.Schema | None:
-        """The types that the first output's text files are to be read as."""
+        """The types that the first output's text files are to be read as. History fills its own columns."""
         to = self.outputs[0]
         state = self._loaded[to.address] if to.address in self._loaded else to.load()
         is_open = state is None or to.replace_schema or is_draft(state.metadata)
-        return to.definition.schema if is_open or state is None else arrow_schema(state.metadata.schema.fields)
+        schema = to.definition.schema if is_open or state is None else arrow_schema(state.metadata.schema.fields)
+        if schema is not None and isinstance(to.chosen, Merge) and to.chosen.rules.history:
+            return pa.schema(column for column in schema if column.name not in HISTORY_COLUMNS)
+        return schema
 
     # Writing
 
@@ -300,6 +304,8 @@ class Step:
                 f"The input {self._accumulated} has the rows of all earlier runs too, so appending it would double "
                 "them. Overwrite, or make this input incremental as well."
             )
+        if any(followed.reads == "changelog" for followed, _ in self._followed):
+            guards.require_no_extract(to)
         if changed and not self.full_refresh and self._followed[0][0].source.where is not None:
             guards.require_own_share(to, state, [batch.advance.key for batch in self._kept[to.address].batches])
         if changed:
@@ -311,7 +317,8 @@ class Step:
         if self._is_refresh:
             return replace(to, action=to.chosen.for_refresh(to.owns_all))
         if self._keeps_position and to.chosen.replaces and not changed:
-            logger.warning("This step gets only what is new, and overwrites in %s, so earlier rows there go.", to.table)
+            does = "deletes the missing rows" if isinstance(to.chosen, Merge) else "overwrites"
+            logger.warning("This step gets only what is new, and %s in %s, so earlier rows there go.", does, to.table)
         return replace(to, replace_schema=False) if self._is_stateful else to
 
     def _started(self, data: Any) -> Any:

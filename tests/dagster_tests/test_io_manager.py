@@ -151,7 +151,7 @@ def test_declarations_shape_a_table_and_follow_changes(catalog):
         ({"write_mod": "append"}, "Did you mean 'write_mode'"),
         ({"schema_update_mode": "updte"}, "Did you mean 'update'"),
         ({"write_mode": "upsert", "upsert_options": {"join_col": ["id"]}}, "Did you mean 'join_cols'"),
-        ({"write_mode": "upsert"}, "join_cols"),
+        ({"write_mode": "upsert"}, r"the metadata on=\['id'\]"),
         ({"table_properties": "a=b"}, "Give a dict"),
     ],
 )

@@ -25,6 +25,7 @@ class Task:
     follows: str | None = None  # how it reads db.source
     is_audited: bool = False  # against a row with v = "bad"
     replaces_schema: bool = False
+    merge: dict = field(default_factory=dict)  # its options, under the names that all hosts share
 
 
 @dataclass
@@ -50,7 +51,7 @@ class Dagster:
         self.instance = dg.DagsterInstance.ephemeral()
 
     def run(self, task, attempts, refresh=False, again=False):
-        metadata = {"table": task.table, "branch": task.branch, "partition_by": ["g"]}
+        metadata = {"table": task.table, "branch": task.branch, "partition_by": ["g"], **task.merge}
         metadata |= {"write_mode": task.mode} if task.mode else {}
         metadata |= {"upsert_options": {"join_cols": ["k"]}} if task.mode == "upsert" else {}
         metadata |= {"partition_expr": "part"} if task.part else {}
@@ -100,7 +101,6 @@ class Airflow:
                 table=task.table,
                 python_callable=rows,
                 mode=task.mode,
-                on="k" if task.mode == "upsert" else None,
                 partition_by="g",
                 branch=task.branch,
                 audit=passes if task.is_audited else None,
@@ -108,6 +108,7 @@ class Airflow:
                 full_refresh=refresh,
                 retries=int(attempts.dies_once),
                 post_execute=harness.dies_on_try(*[1] * attempts.dies_once),
+                **{"on": "k" if task.mode == "upsert" else None} | task.merge,
                 **{"where": "part = :p", "parameters": {"p": task.part}} if task.part else {},
                 **{"consumes": "db.source", "consumer": "c", "reads": task.follows} if task.follows else {},
             )
@@ -126,6 +127,8 @@ class Command:
         line = f"load {task.table} {self.file} --run-id {self.run_id} --generation {self.generation} --partition-by g"
         line += f" --branch {task.branch} --mode {task.mode}" + " --on k" * (task.mode == "upsert")
         line += f" --where \"part = '{task.part}'\"" * bool(task.part) + " --replace-schema" * task.replaces_schema
+        for name, value in task.merge.items():
+            line += f" --{name.replace('_', '-')}" + ("" if value is True else f" {shlex.quote(value)}")
         for _ in range(1 + attempts.dies_once):
             self.file.write_text("".join(json.dumps(row) + "\n" for row in attempts.next(None)))
             code = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False).exit_code

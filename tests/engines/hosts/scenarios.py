@@ -132,6 +132,55 @@ def test_following_with_a_retry_a_gap_and_a_full_refresh(host, catalog, mode, re
     assert held(catalog, branch) == "1a 4c"
 
 
+FEED = {"on": "k", "order_by": "lsn", "delete_when": "op = 'd'", "exclude": "op"}
+
+
+def events(lsn, v, *keys, part="p"):
+    """Without a value they are deletes, which give no more than they must."""
+    found = some(v, *keys, part=part) if v else [{"k": k} for k in keys]
+    return [row | {"lsn": lsn, "op": "u" if v else "d"} for row in found]
+
+
+@pytest.mark.parametrize(("history", "expected"), [(False, "1b 3c"), (True, "1a 1b 1late 2a 2late 3c")])
+def test_a_change_feed_through_a_retry_a_late_batch_and_a_re_run(host, catalog, history, expected):
+    task = Task("db.t", "merge", merge=FEED | ({"history": True} if history else {}))
+    assert host.run(task, once(events(1, "a", 1, 2)))
+    assert catalog.table("db.t").schema.names == [*SCHEMA.names, "lsn", *["valid_from", "valid_to"] * history]
+    assert host.run(task, Attempts([events(5, "b", 1) + events(5, None, 2), events(9, "twice", 1)], dies_once=True))
+    assert host.run(task, once(events(3, "late", 1, 2) + events(3, "c", 3)), again=True)
+    assert held(catalog) == expected
+    assert not history or judged(catalog.table("db.t"), "k, valid_from, valid_to") == [
+        *[(1, 1, 3), (1, 3, 5), (1, 5, None)],
+        *[(2, 1, 3), (2, 3, 5), (3, 3, None)],
+    ]
+
+
+def test_an_extract_deletes_only_missing_rows_that_its_run_owns(host, catalog):
+    task = Task("db.t", "merge", "p", merge={"on": "k", "delete_missing": True})
+    assert host.run(task, once(some("a", 1, 2)))
+    assert host.run(replace(task, part="q"), once(some("q", 3, part="q")))
+    assert not host.run(task, once([]))
+    assert host.run(task, once(some("b", 2)))
+    assert held(catalog) == "2b 3q"
+
+
+@with_functions
+def test_an_audited_mirror_of_a_changelog_through_a_retry_and_a_full_refresh(host, catalog):
+    source, copy = catalog.create_table("db.source", SCHEMA, ["g"]), lambda _, new: new
+    task = Task("db.t", follows="changelog", is_audited=True, merge={"on": "k"})
+    first = source.append(some("a", 1, 2, 3)).snapshot_id
+    assert host.run(task, once(copy))
+    source.update({"v": "bad"}, "k = 1")
+    source.delete("k = 2")
+    assert (host.run(task, once(copy)), held(catalog)) == (False, "1a 2a 3a")
+    source.update({"v": "b"}, "k = 1")
+    assert host.run(task, Attempts([copy], dies_once=True))
+    assert (held(catalog), catalog.table("db.t").schema) == ("1b 3a", SCHEMA)
+    source.rollback(first)
+    source.delete("k = 3")
+    assert (host.run(task, once(copy), refresh=True), held(catalog)) == (True, "1a 2a")
+
+
 def next_page(step, _):
     mark = step.checkpoint("api")
     page = (mark.value or 0) + 1
