@@ -124,7 +124,7 @@ def _stream(gigabytes):
             yield batch
 
 
-def _peak_of(work, *arguments):
+def peak_of(work, *arguments):
     seconds, rows = timed(lambda: work(*arguments))
     status = Path("/proc/self/status").read_text()  # unlike getrusage, it does not count the parent's peak
     return rows, seconds, int(status.partition("VmHWM:")[2].split()[0]) * 1024
@@ -150,7 +150,7 @@ def memory():
             ("Sorted compaction of a 2 GB partition", single, (_sort, single)),
         ):
             with multiprocessing.get_context("spawn").Pool(1) as pool:
-                rows, seconds, peak = pool.apply(_peak_of, arguments)
+                rows, seconds, peak = pool.apply(peak_of, arguments)
             assert rows == table.scan().count()
             lines.append(
                 [name, f"{rows:,}", len(table.scan().plan_files()), duration(seconds), f"{peak / 10**6:.0f} MB"]

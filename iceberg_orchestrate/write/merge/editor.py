@@ -80,6 +80,8 @@ class MergeEditor:
         """What earlier merges remembered, for the next `assemble`."""
         self._points = self._workers.exchange(self.shape.points, self.shape.hash_points)
         self._workers.scatter(_as_it_is, points, self._points, True)
+        if self.shape.scope is not None and self.stamp is None:  # an undated extract is the current state
+            of_table = of_scope = ()
         self._extracts = Extracts(of_table, of_scope, self.stamp, tuple(extent.ends[1] for extent in self.keys.order))
 
     def examine(self, state: TableState, tasks: Sequence[FileTask]) -> list[Found | None]:

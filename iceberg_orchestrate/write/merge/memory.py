@@ -73,9 +73,12 @@ class Memory:
     backend: Backend
     owner: TableState
     shape: Shape
-    started_ms: int = field(default_factory=now_ms)
+    started_ms: int = field(init=False)
     _folded: dict[tuple[Batch, ...], Batch] = field(default_factory=dict)
     _written_to: Handle | None = None
+
+    def __post_init__(self) -> None:
+        self.started_ms = now_ms()
 
     @property
     def key(self) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...errors import Remedy, Setting, UnknownColumn, UnsafeOperation, did_you_mean
+from ...errors import Remedy, SchemaMismatch, Setting, UnknownColumn, UnsafeOperation, did_you_mean
 from ...spec.arrow_types import arrow_children, arrow_schema, arrow_type, plain_type
 from ...spec.metadata import TableMetadata
 from ...spec.updates import Update
@@ -25,7 +25,7 @@ from ..new_rows import Conversion, evolution_for, evolving, sample_row
 from ..patches import Patch, is_in_memory, patches_of
 from ..sources import RemoteRows
 from ..workers import Here, Workers
-from .events import events_of, filter_columns
+from .events import events_of, filter_columns, top_column
 from .rules import CHANGE_COLUMNS, CHANGE_ORDINAL, CHANGE_TYPE, HISTORY_COLUMNS, Rules
 from .shape import ABSENT, DELETES, Shape
 
@@ -102,7 +102,7 @@ def take_in(
     source.shape_in(state)
     if first or (remote and any(map(len, given))):
         names = {name for schema in given for name in _names_in(list(schema))}
-        _require_named_columns(source, names)
+        _require_named_columns(source, names, state.metadata.schema.names)
         for name in (name for name in rules.exclude if warns and name not in names):
             logger.warning("The data has no column %r to exclude. %s", name, did_you_mean(name, sorted(names)))
     return state, source
@@ -136,7 +136,7 @@ def _names_in(fields: list[pa.Field], inside: str = "") -> Iterator[str]:
             yield from _names_in(arrow_children(kind), f"{inside}{field.name}.")
 
 
-def _require_named_columns(source: Source, names: set[str]) -> None:
+def _require_named_columns(source: Source, names: set[str], table_columns: list[str]) -> None:
     """One part may lack a column, as dicts do. If all do, the name is wrong, and no row would be deleted."""
     rules = source.rules
     for name in () if rules.delete_when is None else filter_columns(rules.delete_when):
@@ -145,4 +145,16 @@ def _require_named_columns(source: Source, names: set[str]) -> None:
             raise UnknownColumn(
                 f"The filter for deletes, `{rules.delete_when}`, names {name!r}, and the data has no such column."
                 f"{sample} Nothing was written. {did_you_mean(name, sorted(names))}"
+            )
+        if (top := top_column(name, table_columns)) not in (
+            *table_columns,
+            *rules.exclude,
+        ) and name not in rules.exclude:
+            raise SchemaMismatch(
+                f"The data marks its deletes with {top!r}, a column that the table lacks. Nothing was written.",
+                Remedy(
+                    "Leave it out with {}, or add it with {}.",
+                    Setting("exclude", [top]),
+                    Setting("evolve_schema", True),
+                ),
             )

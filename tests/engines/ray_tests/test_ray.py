@@ -9,10 +9,13 @@ import pytest
 
 from iceberg_orchestrate import InvalidArgument, InvalidRows, Run, SchemaMismatch
 from iceberg_orchestrate.steps.maintenance import executor_named
+from tests.core import merge_model
+from tests.core.faults import Calls, intercept
 from tests.steps import write
 from tests.support import NOW, duckdb_query, pyiceberg_rows, rows, run_snippets, snapshots_of, unreferenced_files
 
 SCHEMA = pa.schema([("id", pa.int64()), ("part", pa.int64())])
+MERGED = pa.schema([("id", pa.int64()), ("lsn", pa.int64()), ("value", pa.string())])
 
 
 def numbers(ray, count):
@@ -88,3 +91,33 @@ def test_a_scan_as_a_dataset_applies_deletes_and_the_filter(ray, catalog):
     assert sorted(row["id"] for row in read_dataset(table.scan("id > 2", ["id"])).take_all()) == [3, *range(5, 12)]
     assert read_dataset(table.scan(limit=5)).count() == 5
     assert read_dataset(table.scan("id > 99")).count() == 0
+
+
+@pytest.mark.parametrize("history", [False, True])
+def test_workers_merge_and_the_driver_touches_no_row_of_the_table(ray, catalog, kill_flag, history):
+    from iceberg_orchestrate.ray import on_workers
+
+    table = catalog.create_table("db.t", MERGED, properties={"orchestrate.write.memory-bytes": 100_000})
+    events = [{"id": n * 7 % 501, "lsn": n * 13 % 6_000, "value": str(n), "op": "uuud"[n % 4]} for n in range(6_000)]
+    options = {"on": "id", "order_by": "lsn", "delete_when": "op = 'd'", "exclude": "op", "history": history}
+    for half in (events[:3_000], events[3_000:]):
+        dataset, calls = ray.data.from_arrow([pa.Table.from_pylist(half[n::3]) for n in range(3)]), Calls()
+        kill_flag.touch()
+        with intercept(calls.record):
+            table.merge(on_workers(dataset), evolve_schema=True, **options)
+        assert not kill_flag.exists(), "no worker was killed"
+        assert not [path for _, path in calls if str(path).startswith(f"{table.location}/data/")]
+    assert rows(pyiceberg_rows(table)) == (merge_model.versions if history else merge_model.latest)(events)
+    assert len(snapshots_of(table)) == 2
+
+
+def test_a_tie_goes_to_the_later_block_and_a_workers_refusal_leaves_nothing(ray, catalog):
+    from iceberg_orchestrate.ray import on_workers
+
+    table = catalog.create_table("db.t", MERGED, properties={"orchestrate.write.memory-bytes": 2_000})
+    blocks = [pa.table({"id": range(50), "lsn": [1] * 50, "value": [str(n)] * 50}) for n in range(4)]
+    with pytest.raises(InvalidRows, match="repeat a key"):
+        table.merge(on_workers(ray.data.from_arrow([blocks[0], blocks[1].slice(0, 1)])), "id")
+    assert not unreferenced_files(table)
+    table.merge(on_workers(ray.data.from_arrow(blocks)), "id", order_by="lsn")
+    assert rows(pyiceberg_rows(table), "value") == ["3"] * 50
