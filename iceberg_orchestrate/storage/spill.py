@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from ..errors import StorageError
 from ..kernels.hashing import Hashes
+from ..kernels.sizes import ONE_ARRAY_BYTES
 from .chunks import drained, pieces, weight
 
 Hasher = Callable[[pa.Table], Hashes]
@@ -23,6 +24,7 @@ _BITS = 8
 _BUCKETS = 1 << _BITS
 _LEVELS = 4  # what shares 32 bits of its hash is most likely one key, which no further level would split
 _PIECE_BYTES = 8 << 20
+_MAX_BYTES = ONE_ARRAY_BYTES // 4  # whatever the budget, so that each column fits one array
 
 
 class Block(NamedTuple):
@@ -84,7 +86,8 @@ class Buckets:
     """
 
     def __init__(self, schema: pa.Schema, hasher: Hasher, memory_bytes: int, level: int = 0) -> None:
-        self.schema, self._hasher, self._memory_bytes, self._level = schema, hasher, memory_bytes, level
+        self.schema, self._hasher, self._level = schema, hasher, level
+        self._memory_bytes = min(memory_bytes, _MAX_BYTES)
         self._held: list[pa.Table] = []
         self._held_bytes = self.size_bytes = 0
         self._blocks: list[list[Block]] = [[] for _ in range(_BUCKETS)]
@@ -130,6 +133,7 @@ class Buckets:
 
 def in_groups(sides: Sequence[Buckets], group_bytes: int) -> Iterator[list[pa.Table]]:
     """A table of each side at a time, of about `group_bytes` together. All rows with one hash are in one group."""
+    group_bytes = min(group_bytes, _MAX_BYTES)
     if sum(side.size_bytes for side in sides) <= group_bytes:
         yield [_joined(side, iter(side)) for side in sides]
         return

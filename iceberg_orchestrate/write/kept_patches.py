@@ -24,9 +24,13 @@ class KeptPatches:
     def add(self, patch: Patch) -> None:
         self.rows += patch.rows.num_rows
         self._room = None if self._room is None else self._room - patch.rows.nbytes
-        if self._room is None or self._room >= 0:
+        if self._room is None or self._room >= 0 or not patch.rows.num_rows:
             self._parts.append(patch)
             return
+        for piece in patch.in_pieces():
+            self._spill(piece)
+
+    def _spill(self, patch: Patch) -> None:
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, patch.rows.schema) as writer:
             writer.write_table(patch.rows)

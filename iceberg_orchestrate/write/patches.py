@@ -22,7 +22,7 @@ from ..kernels.pandas_index import PandasIndex, range_column, warn_of_dropped_in
 from ..scan.rows import Rows
 from ..spec.arrow_types import arrow_schema, require_distinct_names, require_known_meaning
 from ..spec.types import Schema, Struct
-from ..storage.chunks import convertible
+from ..storage.chunks import convertible, pieces
 from .frames import arrow_column, pandas_columns, require_exportable, require_true_export
 from .objects import Target, by_key, name_of, note_absent
 from .python_kinds import is_instance
@@ -30,6 +30,7 @@ from .python_kinds import is_instance
 logger = logging.getLogger("iceberg_orchestrate")
 
 _ROWS_PER_TABLE = 50_000
+_PIECE_BYTES = 16 << 20
 _Warn = Callable[[str | None], None]  # of a dropped index, by its name: once for each write
 
 
@@ -42,6 +43,18 @@ class Patch:
 
     rows: pa.Table
     absent: Mapping[tuple[str, ...], npt.NDArray[np.bool_]] = field(default_factory=dict)
+
+    def cut(self, parts: Iterable[pa.Table]) -> Iterator[Patch]:
+        """`parts` are consecutive slices of the rows, from the first on."""
+        start = 0
+        for rows in parts:
+            end = start + rows.num_rows
+            yield Patch(rows, {path: mask[start:end] for path, mask in self.absent.items()})
+            start = end
+
+    def in_pieces(self) -> Iterator[Patch]:
+        """Of a size that can be copied without thought. None is empty."""
+        return self.cut(pieces([self.rows], _PIECE_BYTES) if self.rows.num_columns else ())
 
     def without(self, columns: Collection[str]) -> Patch:
         if not (dropped := [name for name in self.rows.column_names if name in columns]):
@@ -149,11 +162,7 @@ def _checked(patch: Patch, top: Target) -> Patch:
 
 
 def _in_parts(patch: Patch) -> Iterator[Patch]:
-    start = 0
-    for rows in convertible(patch.rows):
-        end = start + rows.num_rows
-        yield Patch(rows, {path: mask[start:end] for path, mask in patch.absent.items()})
-        start = end
+    return patch.cut(convertible(patch.rows))
 
 
 def _no_rows(schema: pa.Schema) -> pa.Table:

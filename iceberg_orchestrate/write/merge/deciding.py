@@ -5,7 +5,7 @@ from __future__ import annotations
 import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -55,10 +55,14 @@ class Decider:
     def __call__(self, sides: Sequence[Buckets], scratch: Scratch) -> Outcome:
         budget = memory_budget(self.state.metadata)
         outcome = Outcome(KeptPatches(budget // 16))
-        rows = self._new_rows(in_groups(sides, budget // 4), outcome)
+        fits = sum(side.size_bytes for side in sides) <= budget // 4
+        # Deciding a group takes several times its size, and the writer holds rows meanwhile.
+        rows = self._new_rows(in_groups(sides, budget // (4 if fits else 8)), outcome)
         if self.writes:
             layout = Layout.of(self.state, scratch, rewritten_fields(self.state.metadata))
-            outcome.files = write_files(layout, rows, in_memory=sum(side.size_bytes for side in sides) <= budget // 4)
+            outcome.files = write_files(
+                layout if fits else replace(layout, memory_bytes=budget // 2), rows, in_memory=fits
+            )
         for _ in rows:
             pass
         return outcome

@@ -19,7 +19,6 @@ from ...spec.arrow_types import field_from_arrow, with_fresh_ids
 from ...spec.binding import ALWAYS, bind, columns_of
 from ...spec.expressions import FALSE, TRUE, Expression, Junction, Not, Predicate
 from ...spec.types import UNKNOWN, Schema
-from ...storage.chunks import pieces
 from ..conform import conform
 from ..kept_values import absent_column, loosened
 from ..new_rows import describe_row, outside_error, sample_row
@@ -27,7 +26,6 @@ from ..patches import Patch, patches_of
 from .rules import CHANGE_ORDINAL, CHANGE_TYPE, HISTORY_COLUMNS
 from .shape import Shape
 
-_PART_BYTES = 16 << 20
 # Of each kind that a changelog has, whether it removes a row. Spark has the last two.
 _REMOVES = {"INSERT": False, "DELETE": True, "UPDATE_BEFORE": True, "UPDATE_AFTER": False}
 
@@ -37,11 +35,7 @@ def events_of(shape: Shape, data: Any) -> Iterator[pa.Table]:
     for patch in [data] if isinstance(data, Patch) else patches_of(data, shape.schema, shape.conversion.timezone):
         if not patch.rows.num_rows and not shape.conversion.evolve_schema:
             conform(_stored_part(shape, patch).rows, shape.fields, shape.conversion.timezone)
-        start = 0
-        for rows in pieces([patch.rows], _PART_BYTES) if patch.rows.num_columns else ():
-            end = start + rows.num_rows
-            yield _events(shape, Patch(rows, {path: mask[start:end] for path, mask in patch.absent.items()}))
-            start = end
+        yield from (_events(shape, piece) for piece in patch.in_pieces())
 
 
 def _events(shape: Shape, patch: Patch) -> pa.Table:

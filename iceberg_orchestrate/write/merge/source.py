@@ -60,7 +60,7 @@ class Source:
         shape = self.shape_in(state)
         if self.first is None:
             return arrow_schema(shape.fields).empty_table() if self.workers.are_here else None
-        start = Patch(self.first.rows.slice(0, limit), {path: mask[:limit] for path, mask in self.first.absent.items()})
+        (start,) = self.first.cut([self.first.rows.slice(0, limit)])
         events = pa.concat_tables(events_of(shape, start))
         given = given_columns(absent_bits(events.column(ABSENT)), shape.fields)
         return events.filter(pc.invert(events.column(DELETES))).select(given)
