@@ -41,10 +41,11 @@ def check_merge(options: Mapping[str, Any]) -> None:
 def with_bound_filters(options: Mapping[str, Any]) -> dict[str, Any]:
     """One dict of `parameters` serves all of a table's filters. A template renders a flag as text."""
     found = {name: value for name, value in options.items() if name != "parameters"}
-    if is_flag(missing := found.get("delete_missing")):
-        found["delete_missing"] = as_flag("delete_missing", missing)
     for name in [name for name in _FILTERS if isinstance(found.get(name), str)] or ["where"]:
-        found[name] = bound_filter(found.get(name), options.get("parameters"))
+        if name == "delete_missing" and is_flag(found[name]):
+            found[name] = as_flag(name, found[name])
+        else:
+            found[name] = bound_filter(found.get(name), options.get("parameters"))
     return found
 
 

@@ -8,20 +8,57 @@ from dataclasses import dataclass, field
 from iceberg_orchestrate import Run
 
 MAIN = "main"
+FEEDS = ("merge", "merge deletes", "merge late")  # ordered merges: of any events, or of one kind
+
+
+class Rows(list):
+    """With what merges remember: for each key, the order of its newest delete."""
+
+    def __init__(self, rows=(), deleted=()):
+        super().__init__(rows)
+        self.deleted = dict(deleted)
+
+    def __eq__(self, other):
+        return (list(self), self.deleted) == (list(other), other.deleted)
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
     mode: str
     new: list  # each row has a serial number in `v`, so that a doubled or revived row cannot pass for another
-    passes: Callable = None  # the rows that an overwrite or a delete removes
+    passes: Callable = None  # the rows that an overwrite, a delete or an extract removes, or an update changes
+    values: dict = None  # what an update sets
+    forgets: bool = False  # it replaces the whole table
 
     def __call__(self, old):
-        if self.mode != "upsert":
+        if self.mode in FEEDS:
+            return functools.reduce(_after_event, _newest_events(self.new), old)
+        return Rows(self._rows(old), {} if self.forgets else old.deleted)
+
+    def _rows(self, old):
+        if self.mode == "update":
+            return [row | self.values if self.passes(row) else row for row in old]
+        if self.mode not in ("upsert", "extract"):
             return [row for row in old if self.mode == "append" or not self.passes(row)] + self.new
         by_key = {row["k"]: row for row in self.new}
         inserted = [{"g": None} | row for key, row in by_key.items() if all(other["k"] != key for other in old)]
-        return [row | by_key.get(row["k"], {}) for row in old] + inserted
+        kept = [row for row in old if self.mode == "upsert" or row["k"] in by_key or not self.passes(row)]
+        return [row | by_key.get(row["k"], {}) for row in kept] + inserted
+
+
+def _newest_events(events):
+    return {event["k"]: event for event in sorted(events, key=lambda event: event["v"])}.values()
+
+
+def _after_event(old, event):
+    """`v` is the order too. A late event has a negative one."""
+    row = {name: value for name, value in event.items() if name != "op"}
+    own = [other["v"] for other in old if other["k"] == row["k"]]
+    if row["v"] < max([*own, old.deleted.get(row["k"], row["v"])]):
+        return old
+    if event["op"] == "d":
+        return Rows((other for other in old if other["k"] != row["k"]), old.deleted | {row["k"]: row["v"]})
+    return Rows([other | row if other["k"] == row["k"] else other for other in old] + [row] * (not own), old.deleted)
 
 
 @dataclass(eq=False)
@@ -64,7 +101,7 @@ class Write:
 
 
 def rows_after(writes):
-    return functools.reduce(lambda rows, write: write(rows), writes, [])
+    return functools.reduce(lambda rows, write: write(rows), writes, Rows())
 
 
 def checkpoint_after(writes):

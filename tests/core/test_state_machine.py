@@ -35,12 +35,24 @@ from iceberg_orchestrate.spec.history import ancestry
 from iceberg_orchestrate.steps import step as running
 from iceberg_orchestrate.storage.cache import clear_caches
 from tests.core.faults import answer_lost, intercept
-from tests.core.model import MAIN, Step, Write, checkpoint_after, rows_after, serials, superseded, to_publish
+from tests.core.model import (
+    FEEDS,
+    MAIN,
+    Rows,
+    Step,
+    Write,
+    checkpoint_after,
+    rows_after,
+    serials,
+    superseded,
+    to_publish,
+)
 from tests.steps import output
 from tests.support import NOW, metadata_of, pyiceberg_rows, unreferenced_files
 
 pytestmark = pytest.mark.usefixtures("no_garbage")
 
+ROW_MODES = [f"write.{kind}.mode" for kind in ("delete", "update", "merge")]
 KEYS = st.integers(0, 11)
 GROUPS = st.sampled_from(["a", "b", None])
 ROWS = st.lists(st.tuples(KEYS, GROUPS), min_size=1, max_size=4) | st.lists(st.tuples(KEYS, GROUPS), max_size=2)
@@ -51,7 +63,10 @@ SPECS = {
     ("g", "truncate(4, k)"): lambda row: (row["g"], row["k"] // 4),
 }
 FILTERS = st.tuples(st.sampled_from(["below", "other than", "not a", "null or 3"]), KEYS)
-MODES = st.sampled_from(["append", "append", "overwrite", "overwrite_partitions", "upsert", "delete"])
+MODES = st.sampled_from(
+    [*["append"] * 3, "overwrite", "overwrite_partitions", "upsert", "delete", "merge", "extract", "update"]
+)
+BY_FILTER = ("delete", "overwrite", "update")
 STEPS = st.tuples(MODES, ROWS, FILTERS)
 BRANCHES = st.sampled_from([MAIN, MAIN, "x", "x", "y"])
 WRITES = st.fixed_dictionaries(
@@ -90,6 +105,12 @@ def filter_of(name, k):
     }[name]
 
 
+def event_of(mode, row):
+    is_late = mode == "merge late" or (mode == "merge" and row["v"] % 2)
+    deletes = mode == "merge deletes" or (mode == "merge" and row["v"] % 3 == 0)
+    return row | {"v": -1 - row["v"] if is_late else row["v"], "op": "d" if deletes else "u"}
+
+
 def bag(rows):
     return Counter(tuple(sorted(row.items())) for row in rows)
 
@@ -102,7 +123,7 @@ class Tables(RuleBasedStateMachine):
         self.catalog = load_catalog("model", uri=f"sqlite:///{self.folder}/c.db", warehouse=self.folder)
         properties = {"commit.manifest.min-count-to-merge": 4}
         properties |= {"commit.retry.min-wait-ms": 0, "commit.status-check.min-wait-ms": 0}
-        properties |= dict.fromkeys(["write.delete.mode", "write.merge.mode"], "merge-on-read") if vectors else {}
+        properties |= dict.fromkeys(ROW_MODES, "merge-on-read") if vectors else {}
         schema = pa.schema([("k", pa.int32()), ("g", pa.string()), ("v", pa.int64())])
         self.table = self.catalog.create_table("db.t", schema, spec, properties=properties, format_version=version)
         self.ledger = self.catalog.create_table("db.ledger", pa.schema([("v", pa.int64()), ("weight", pa.int64())]))
@@ -195,8 +216,17 @@ class Tables(RuleBasedStateMachine):
         new = [row | dict.fromkeys(names, row["v"]) for row in new]
         if mode == "delete":
             return Step(mode, [], passes), lambda target, **options: target.delete(where, **options)
-        arguments = ()
-        if mode == "overwrite":
+        if mode == "update":
+            values = {"g": pairs[0][1] if pairs else "b"}
+            return Step(mode, [], passes, values), lambda target, **options: target.update(values, where, **options)
+        method, arguments, rules = mode, (), {}
+        if mode in FEEDS:
+            new = [event_of(mode, row) for row in new]
+            method, rules = "merge", {"on": "k", "order_by": "v", "delete_when": "op = 'd'", "exclude": "op"}
+        elif mode == "extract":  # one without rows is refused
+            new = list({r["k"]: r for r in new}.values()) or [{"k": 0, "g": "a", "v": next(self.serial)}]
+            method, rules = "merge", {"on": "k", "delete_missing": where}
+        elif mode == "overwrite":
             new, arguments = list(filter(passes, new)), (where,)
         elif mode == "overwrite_partitions":
             written = set(map(partition, new))
@@ -205,7 +235,8 @@ class Tables(RuleBasedStateMachine):
             new = [{n: v for n, v in r.items() if n != "g" or r["v"] % 3} for r in {r["k"]: r for r in new}.values()]
             arguments = (["k"],)
         data = [{names.get(name, name): value for name, value in row.items()} for row in new]
-        return Step(mode, new, passes), lambda target, **options: getattr(target, mode)(data, *arguments, **options)
+        step = Step(mode, new, passes, forgets=mode == "overwrite_partitions" and bool(new) and not self.spec)
+        return step, lambda target, **options: getattr(target, method)(data, *arguments, **rules, **options)
 
     def commit_write(self, branch, steps, run, on_rerun, audit, trouble, extras=()):
         steps, makers = zip(*(self.step_of(*step) for step in steps), strict=True)
@@ -244,7 +275,7 @@ class Tables(RuleBasedStateMachine):
             keeps_start = not self.undone[branch].isdisjoint(main)
             must_replace = may_replace and not keeps_start and not self.expiries and not self.table.health().consumers
             if self.head_of(branch) == self.heads.get(branch):
-                is_idle = branch == MAIN or not any(step.new or step.mode in ("delete", "overwrite") for step in steps)
+                is_idle = branch == MAIN or not any(step.new or step.mode in BY_FILTER for step in steps)
                 unchanged = is_idle and write(rows_after(before)) == rows_after(before)
                 assert unchanged or write.is_skipped_after(main + before * (not must_replace))
                 return
@@ -326,6 +357,15 @@ class Tables(RuleBasedStateMachine):
             with contextlib.suppress(*[UnsafeOperation] * bool(between)):
                 attempt(second, Step("overwrite", lost, lambda row: row["v"] in gained))
 
+    @rule(pairs=ROWS, write=WRITES, trouble=TROUBLES, between=RIVALS, branch=BRANCHES, publish=st.booleans())
+    def delete_before_a_late_event(self, pairs, write, trouble, between, branch, publish):
+        """Single draws would seldom give the same keys."""
+        self.write(write | {"steps": [("merge deletes", pairs, ("below", 0))]}, trouble)
+        self.write(between, None) if isinstance(between, dict) else self.maintain(between, None)
+        if publish and write["branch"] in self.writes.keys() - {MAIN}:
+            self.publish_into(write["branch"], MAIN, None)
+        self.commit_write(branch, [("merge late", pairs, ("below", 0))], None, "skip", None, None)
+
     @rule(pairs=ROWS)
     def replace_schema(self, pairs):
         new = [{"k": k, "g": g, "v": next(self.serial)} for k, g in pairs]
@@ -333,7 +373,7 @@ class Tables(RuleBasedStateMachine):
         self.table.overwrite(pa.Table.from_pylist(new, schema), replace_schema=True)
         self.extra, self.checked = {}, set()
         if self.head_of(MAIN) != self.heads[MAIN]:
-            self.settle(MAIN, [*self.writes[MAIN], Write([Step("overwrite", new, lambda _: True)], None)])
+            self.settle(MAIN, [*self.writes[MAIN], Write([Step("overwrite", new, lambda _: True, forgets=True)], None)])
 
     @precondition(lambda self: self.keyed)
     @rule(back=st.integers(1, 3), branch=st.none() | BRANCHES, rerun=st.booleans(), twice=st.booleans(), write=WRITES)
@@ -523,7 +563,7 @@ class Tables(RuleBasedStateMachine):
     def consume(self, limit):
         """The ledger sums to the table: +1 for an inserted row and -1 for a deleted one."""
         consumer = self.table.consumer("ledger", into=self.ledger, reads="changelog", max_rows=limit)
-        states = [serials(rows) for rows in itertools.accumulate(self.writes[MAIN], lambda r, w: w(r), initial=[])]
+        states = [serials(rows) for rows in itertools.accumulate(self.writes[MAIN], lambda r, w: w(r), initial=Rows())]
         while True:
             try:
                 batch, write = consumer.poll(), self.ledger.append

@@ -18,6 +18,10 @@ RUN = Run("the same on every try")
 STAGING = Run("staging")
 ATTEMPTS = Run("attempts")
 NEW = [{"day": 1, "n": 1}, {"day": 3, "n": 9}]
+FEED = {"on": ["n"], "order_by": "day", "delete_when": "op = 'd'", "exclude": ["op"]}
+# An update, and deletes of a key that has a row and of one that has none yet.
+EVENTS = [{"day": 3, "n": 2, "op": "u"}, {"day": 3, "n": 1, "op": "d"}, {"day": 3, "n": 9, "op": "d"}]
+MERGES = {"merge": FEED, "merge_with_history": FEED | {"history": True, "evolve_schema": True}}
 
 
 def consume(catalog, table):
@@ -86,6 +90,8 @@ OPERATIONS = {
     "overwrite": lambda _, t: t.overwrite(NEW, "n = 1 or day = 3", run=RUN),
     "overwrite_partitions": lambda _, t: t.overwrite_partitions(NEW, run=RUN),
     "upsert": lambda _, t: t.upsert([{"day": 3, "n": 1}, {"day": 3, "n": 9}], on=["n"], run=RUN),
+    **{name: lambda _, t, rules=rules: t.merge(EVENTS, run=RUN, **rules) for name, rules in MERGES.items()},
+    "update": lambda _, t: t.update({"day": 3}, "n = 1", run=RUN),
     "delete": lambda _, t: t.delete("n = 1", run=RUN),
     "transaction": transact,
     "audit": lambda _, t: t.append(NEW[:1], run=RUN, audit=lambda _: True),
@@ -136,8 +142,21 @@ def contents(catalog):
         table = catalog.load_table(name)
         for snapshot_id in metadata_of(table).snapshots:
             table.scan(snapshot_id=snapshot_id).to_arrow()
-        found |= {name: rows(table)} if table.snapshot() else {}
+        found |= {name: rows(table)} if table.snapshot() and not is_companion(name) else {}
     return found | {"staged": rows(catalog.load_table("db.t").scan(ref="staged"))}
+
+
+def is_companion(name):
+    """Its rows differ from try to try, and some never count. `remembers` shows whether the right ones do."""
+    return "__state_" in name
+
+
+def remembers(name, table):
+    """After a merge, whether an event from before its delete still gives no current row. It may write."""
+    if name not in MERGES:
+        return True
+    table.merge([{"day": 2, "n": 9, "op": "c"}], **MERGES[name])
+    return rows(table.scan("n = 9")) == ([(2, 9, 2, 3)] if "history" in MERGES[name] else [])
 
 
 def halfway(name, before):

@@ -10,7 +10,7 @@ from iceberg_orchestrate import CatalogError, CommitUnknown, IcebergError, Stora
 from iceberg_orchestrate.storage.cache import clear_caches
 from iceberg_orchestrate.storage.locations import local_path
 from tests.core.faults import CATALOG_CALLS, intercept
-from tests.engines.processes.operations import OPERATIONS, contents, halfway, prepare
+from tests.engines.processes.operations import OPERATIONS, contents, halfway, is_companion, prepare, remembers
 from tests.support import NOW, duckdb_query, rows, unreferenced_files
 
 
@@ -63,8 +63,10 @@ def test_a_fault_at_any_call_and_a_retry_give_each_row_once(isolated_home, tmp_p
         if not fault.struck:
             break
         OPERATIONS[name](catalog, table)
-        for each in (table, source := catalog.table("db.source")):
+        tables = [table, *map(catalog.table, ["db.source", *filter(is_companion, catalog.list_tables("db"))])]
+        for each in tables:
             each.remove_orphan_files(NOW, allow_recent=True)
         assert contents(catalog) == after, f"retry after fault {at}"
-        assert not unreferenced_files(table) and not unreferenced_files(source)
+        assert not any(map(unreferenced_files, tables))
+        assert remembers(name, table), f"late event after fault {at}"
     assert at >= 8

@@ -18,7 +18,7 @@ from iceberg_orchestrate.catalog.sql import SqlBackend
 from iceberg_orchestrate.maintenance.reachability import every_file
 from iceberg_orchestrate.storage.locations import local_path
 from tests.core.faults import each_line, is_unlocked
-from tests.engines.processes.operations import OPERATIONS, contents, halfway, prepare
+from tests.engines.processes.operations import OPERATIONS, contents, halfway, is_companion, prepare, remembers
 from tests.support import duckdb_query, rows
 
 PACKAGE = Path(iceberg_orchestrate.__file__).parent
@@ -72,7 +72,7 @@ def quick_contents(catalog, known):
         table = catalog.table(name)
         state = table._handle.load()
         assert all(os.path.exists(local_path(location)) for location in every_file(state))
-        for label, ref in [(name, "main"), ("staged", "staged")]:
+        for label, ref in [] if is_companion(name) else [(name, "main"), ("staged", "staged")]:
             if head := state.metadata.head(ref):
                 if (version := (head.manifest_list, state.metadata.schema)) not in known:
                     known[version] = rows(table.scan(ref=ref))
@@ -123,6 +123,7 @@ def test_an_interrupt_at_any_line_and_a_retry_give_each_row_once(isolated_home, 
         assert quick_contents(catalog, known) in allowed, point
         OPERATIONS[name](catalog, table)
         assert quick_contents(catalog, known) == after, point
-    assert contents(catalog) == after
+        assert index == len(chosen) - 1 or remembers(name, table), point
+    assert contents(catalog) == after and remembers(name, table)
     assert len(struck) > 0.95 * len(chosen) > 20
     print(f"{name}: {len(struck)} interrupts, of {len(points)} points")

@@ -69,6 +69,10 @@ def write_in_turn(catalog, step, first_attempt_at):
     table, run = catalog.table("db.t"), Run(str(step), first_attempt_at=first_attempt_at)
     if step % 5 == 2:
         table.upsert([row | {"step": step} for row in new_rows(step - 1)[:1] + new_rows(step)], on=["key"], run=run)
+    elif step % 5 == 3 or (step and step % 5 == 0):  # a delete, and two steps later an older event of its key
+        op, order = ("d", step) if step % 5 else ("u", step - 3)
+        event = {"part": 0, "key": step * 10 - (9 if op == "d" else 29), "step": order, "op": op}
+        table.merge([event, *new_rows(step)], ["key"], order_by="step", delete_when="op = 'd'", exclude="op", run=run)
     elif step % 5 == 4:
         table.overwrite(new_rows(step), (col("key") >= step * 10 - 8), run=run)
     else:
@@ -92,6 +96,8 @@ def test_50_kills_lose_and_double_no_row(catalog):
         expected |= {row["key"]: row for row in new_rows(step)}
         if step % 5 == 2:
             expected[step * 10 - 10]["step"] = step
+        if step % 5 == 3:
+            del expected[step * 10 - 9]
         if step % 5 == 4:
             del expected[step * 10 - 8]
     assert rows(pyiceberg_rows(table)) == rows(pa.Table.from_pylist(list(expected.values())))
