@@ -199,7 +199,9 @@ class IcebergWriteOperator(CommitOperator):
             _require_no_append(given.get("mode"))
             window = Windows(column, (data_interval(context),), timezone=given.get("timezone"))
             given |= {"slices": [(window,)], "default_action": Overwrite()}
-        sharing = Sharing(siblings=f"{self.task_id}[" if map_index_of(context) >= 0 else None)
+        # A clear may have given out the items anew. A plain retry has not, and must not get past a refusal.
+        is_cleared = context["ti"].max_tries > (self.retries or 0)
+        sharing = Sharing(siblings=f"{self.task_id}[" if map_index_of(context) >= 0 and not is_cleared else None)
         return output_from(
             catalog, table, run=run, branch=self.branch, on_rerun=self.on_rerun, sharing=sharing, **given
         )

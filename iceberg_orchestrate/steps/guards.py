@@ -12,7 +12,7 @@ from ..commit.checkpoints import mirrored_states
 from ..commit.snapshots import write_base
 from ..consume.consumer import Batch
 from ..errors import CommitConflict, InvalidArgument, Remedy, Setting, UnknownColumn, UnsafeOperation
-from ..run import GENERATION, INPUTS, JOB, ORCHESTRATOR, PARTITION, RUN_ID, STEP, WRITE_MODE
+from ..run import INPUTS, JOB, ORCHESTRATOR, PARTITION, RUN_ID, STEP, WRITE_MODE
 from ..scan.changes import Changes
 from ..scan.planning import plan_files
 from ..scan.table_scan import Scan
@@ -148,8 +148,8 @@ def apart_from_siblings(to: Output, write: PendingWrite) -> Guard:
     def guard(state: TableState) -> None:
         run, head = to.run, write_base(state.metadata, to.branch)
         scope = deleted_if_missing(to, write.preview.metadata.schema)
-        if not (run and to.sharing.siblings) or (run.first_attempt_at and scope is None):
-            return  # a clear may have given out the items anew
+        if not (run and to.sharing.siblings):
+            return
         same_run = (
             s
             for s in ancestry(state.metadata, head)
@@ -157,8 +157,6 @@ def apart_from_siblings(to: Output, write: PendingWrite) -> Guard:
         )
         steps = (s for s in same_run if s.summary.get(STEP, "").startswith(to.sharing.siblings))
         others = [s for s in steps if s.summary[STEP] != run.step]
-        if run.first_attempt_at:  # for the same reason; but a plain retry must not get past the refusal
-            others = [s for s in others if s.summary.get(GENERATION) == str(run.generation)]
         met = [s.summary for s in others if any(key in s.summary for key in keys)]
         # One that rewrote a file has carried older rows over, so its files do not show which rows are its own.
         owners = {s.id: s.summary for s in others if s.count("added-records") == rows_changed([s]).written}

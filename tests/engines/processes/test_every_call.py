@@ -67,6 +67,8 @@ def test_a_fault_at_any_call_and_a_retry_give_each_row_once(isolated_home, tmp_p
         for each in tables:
             each.remove_orphan_files(NOW, allow_recent=True)
         assert contents(catalog) == after, f"retry after fault {at}"
-        assert not any(map(unreferenced_files, tables))
+        assert not unreferenced_files(table) and not unreferenced_files(tables[1])
+        # The first metadata file of a table whose creation was cut short is another table's, so it is spared.
+        assert all("/metadata/00000-" in path for companion in tables[2:] for path in unreferenced_files(companion))
         assert remembers(name, table), f"late event after fault {at}"
     assert at >= 8
