@@ -35,8 +35,16 @@ class Fault:
             raise Killed if self.kill else lost("injected")
 
 
-@pytest.mark.parametrize("kill", [False, True], ids=["failed", "killed"])
-@pytest.mark.parametrize("name", OPERATIONS)
+# The two merges make the same calls, and many, so each takes one kind of fault.
+SHARED_OUT = {("merge", False), ("merge_with_history", True)}
+CASES = [
+    pytest.param(name, kill, id=f"{name}-{'killed' if kill else 'failed'}")
+    for name, kill in itertools.product(OPERATIONS, [False, True])
+    if (name, kill) not in SHARED_OUT
+]
+
+
+@pytest.mark.parametrize(("name", "kill"), CASES)
 def test_a_fault_at_any_call_and_a_retry_give_each_row_once(isolated_home, tmp_path, monkeypatch, name, kill):
     monkeypatch.setattr("os.fsync", lambda _: None)  # the process lives on, and so do its buffers
     catalog, saved = load_catalog(), tmp_path / "saved"

@@ -2,7 +2,7 @@
 
 A line is interrupted the first time that it runs before the pointer moves, and again after each move. By default that
 is each line of the modules that own files or talk to the catalog, and every sixteenth of the rest, which only compute.
-EVERY_LINE=1 takes them all.
+A merge makes three commits, so the two merges take turns at every eighth of those. EVERY_LINE=1 takes them all.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from iceberg_orchestrate.catalog.sql import SqlBackend
 from iceberg_orchestrate.maintenance.reachability import every_file
 from iceberg_orchestrate.storage.locations import local_path
 from tests.core.faults import each_line, is_unlocked
-from tests.engines.processes.operations import OPERATIONS, contents, halfway, is_companion, prepare, remembers
+from tests.engines.processes.operations import MERGES, OPERATIONS, contents, halfway, is_companion, prepare, remembers
 from tests.support import duckdb_query, rows
 
 PACKAGE = Path(iceberg_orchestrate.__file__).parent
@@ -104,6 +104,8 @@ def test_an_interrupt_at_any_line_and_a_retry_give_each_row_once(isolated_home, 
     run(lambda _: None)
     run(points.setdefault)
     chosen = [point for index, point in enumerate(points) if point[0].startswith(OWNERS) or index % STRIDE == 0]
+    if name in MERGES and STRIDE > 1:
+        chosen = chosen[8 * list(MERGES).index(name) :: 16]
 
     struck, known = [], {}
     for index, point in enumerate(chosen):
