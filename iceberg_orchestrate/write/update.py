@@ -26,7 +26,7 @@ from ..storage.parallel import in_parallel
 from ..storage.state import TableState
 from .conform import conform
 from .data_files import Layout, rewritten_fields, write_files
-from .kept_values import absent_bits, absent_column, filled, loosened
+from .kept_values import Bits, Timeline, absent_in, filled, loosened
 from .patches import Patch, patches_of
 from .removal import POSITION, Hit, Removal, change_of, remove_rows
 from .row_edits import RowEdit
@@ -44,7 +44,7 @@ class Update(WriteStep):
     def compute(self, state: TableState, head: Snapshot | None) -> RowEdit[Any]:
         bound, fields = bind(self.where, state.metadata.schema), loosened(state.metadata.schema.fields)
         row = conform(self.values.rows, fields, self.timezone)
-        return RowEdit.of(state, head, bound, _Editor(bound, row, absent_column(self.values, fields), self.scratch))
+        return RowEdit.of(state, head, bound, _Editor(bound, row, absent_in(self.values, row, fields), self.scratch))
 
 
 def values_row(values: Mapping[str, Any], schema: Schema, timezone: str | None) -> Patch:
@@ -73,7 +73,7 @@ def values_row(values: Mapping[str, Any], schema: Schema, timezone: str | None) 
 class _Editor:
     bound: Bound
     row: pa.Table
-    absent: pa.Array
+    absent: Bits
     scratch: Scratch
 
     def examine(self, state: TableState, tasks: Sequence[FileTask]) -> list[_Updated | None]:
@@ -95,8 +95,8 @@ class _Editor:
             for rows in read_task(layout.state, task, (*layout.fields, POSITION), self.bound):
                 old, count = conform(rows.select(range(len(fields))), loose), rows.num_rows
                 order = np.column_stack([np.arange(count), np.full(count, count)]).ravel()
-                both, absent = pa.concat_tables([old, self.row]), absent_bits(self.absent, count)
-                new = filled(both, absent, loose, order, order < count, np.arange(1, 2 * count, 2))
+                timeline = Timeline(order, self.absent * (order == count)[:, None], order < count, order < count)
+                new = filled(pa.concat_tables([old, self.row]), loose, timeline, np.arange(1, 2 * count, 2))
                 # An updated row keeps its id, and takes the sequence number of this commit.
                 kept = [rows.column(f.name) if f == ROW_ID else pa.nulls(count, pa.int64()) for f in lineage]
                 if (is_changed := differing(old, new)).any():

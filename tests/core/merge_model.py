@@ -6,7 +6,15 @@ from operator import itemgetter
 
 def by_key(events):
     ordered = sorted({(event["id"], event["lsn"]): event for event in events}.values(), key=itemgetter("id", "lsn"))
-    return (list(own) for _, own in itertools.groupby(ordered, itemgetter("id")))
+    return (list(_with_values(own)) for _, own in itertools.groupby(ordered, itemgetter("id")))
+
+
+def _with_values(events):
+    """An event that gives no value keeps the row's."""
+    value = None
+    for event in events:
+        value = None if event["op"] == "d" else event.get("value", value)
+        yield event | {"value": value}
 
 
 def latest(events):

@@ -107,6 +107,22 @@ def test_values_that_events_leave_out_come_from_the_event_before(catalog):
     assert rows(table, "id", "lsn", "big") == [(1, 3, "second"), (2, 2, "stored"), (3, 3, None)]
 
 
+@pytest.mark.parametrize("history", [False, True])
+def test_a_late_event_gives_what_all_newer_ones_left_out(catalog, history):
+    kinds = {"big": pa.string(), "place": pa.struct([("city", pa.string()), ("zip", pa.int32())])}
+    table = catalog.create_table("db.t", pa.schema([*SCHEMA, *(pa.field(*pair) for pair in kinds.items())]))
+    for event, expected in [
+        (put(1, 20, place={"zip": 20}), (None, {"city": None, "zip": 20})),
+        (put(1, 10, big="ten", place={"city": "Rome", "zip": 10}), ("ten", {"city": "Rome", "zip": 20})),
+        (put(1, 5, big="five", place={"city": "Oslo"}), ("ten", {"city": "Rome", "zip": 20})),
+        (put(1, 12, place=None), ("ten", {"city": None, "zip": 20})),
+        (drop(1, 15), (None, {"city": None, "zip": 20})),
+        (put(1, 14, big="before the delete"), (None, {"city": None, "zip": 20})),
+    ]:
+        table.merge([event], **HISTORY if history else FEED)
+        assert rows(table.scan("valid_to is null" if history else None), "big", "place") == [expected]
+
+
 def test_a_delete_needs_no_required_column_and_only_some_rows_need_the_flag(catalog):
     table = catalog.create_table("db.t", SCHEMA.set(2, pa.field("v", pa.string(), False)))
     table.append([{"id": n, "lsn": 1, "v": "x"} for n in (1, 2)])

@@ -49,7 +49,7 @@ def test_a_delete_outlasts_maintenance_a_rename_and_a_change_of_the_key_column(c
     table.rename_column("id", "key")
     table = catalog.rename_table("db.t", "other.renamed")
     for lsn, added in ((4, 0), (6, 1)):
-        assert table.merge([{"key": 1, "lsn": lsn}], "key", order_by="lsn").added_rows == added
+        assert table.merge([{"key": 1, "lsn": lsn, "v": "x"}], "key", order_by="lsn").added_rows == added
     assert rows(pyiceberg_rows(companion(catalog)), "key", "lsn") == [(1, 5)]
 
 

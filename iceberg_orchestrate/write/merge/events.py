@@ -20,7 +20,7 @@ from ...spec.binding import ALWAYS, bind, columns_of
 from ...spec.expressions import FALSE, TRUE, Expression, Junction, Not, Predicate
 from ...spec.types import UNKNOWN, Schema
 from ..conform import conform
-from ..kept_values import absent_column, loosened
+from ..kept_values import absent_in, as_column, loosened
 from ..new_rows import describe_row, outside_error, sample_row
 from ..patches import Patch, patches_of
 from .rules import CHANGE_ORDINAL, CHANGE_TYPE, HISTORY_COLUMNS
@@ -52,7 +52,9 @@ def _events(shape: Shape, patch: Patch) -> pa.Table:
     if shape.owned != ALWAYS and (strays := ~matches(shape.owned, rows) & ~deletes).any():
         sample = describe_row(rows, columns_of(shape.owned), int(strays.argmax()))
         raise outside_error(int(strays.sum()), rules.owned, sample)
-    marks = absent_column(kept, shape.fields), pa.array(deletes), pa.array(sequence)
+    absent = absent_in(kept, rows, shape.fields, HISTORY_COLUMNS if rules.history else ())
+    absent[deletes] = 0
+    marks = as_column(absent), pa.array(deletes), pa.array(sequence)
     return pa.Table.from_arrays([*rows.columns, *marks], schema=shape.events)
 
 

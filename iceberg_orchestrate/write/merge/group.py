@@ -15,10 +15,11 @@ from ...kernels.row_filter import Mask, matches
 from ...kernels.row_keys import comparable, dense_codes, first_rows, sort_indices
 from ...spec.arrow_types import arrow_schema
 from ...spec.row_counts import RowCounts
-from ..kept_values import Bits, absent_bits, given_columns
+from ..kept_values import Bits, as_bits, as_column, given_columns
 from ..new_rows import describe_row
 from .shape import ABSENT, DELETES, SEQUENCE, Shape
 
+NO_ROW = -1
 Order = tuple[Any, ...]  # a value for each order column, in stored form
 
 
@@ -69,6 +70,36 @@ def numbered(parts: Sequence[Sequence[pa.Array]], *, in_order: bool) -> Numbered
     return Numbered(np.split(codes, np.cumsum([len(part[0]) for part in parts[:-1]])), values)
 
 
+class Points(NamedTuple):
+    """Places at which a key's state is known, sorted; and what the events there left out."""
+
+    places: Indices
+    absent: Bits
+
+    @staticmethod
+    def of(places: Indices, absent: Bits) -> Points:
+        """At a place that comes several times, a value is left out only if none of them gives it."""
+        order = np.argsort(places, kind="stable")
+        firsts = np.flatnonzero(first_of_each(places[order]))
+        return Points(places[order][firsts], np.bitwise_and.reduceat(absent[order], firsts) if len(firsts) else absent)
+
+    def absent_at(self, places: Indices) -> Bits:
+        found, is_known = np.zeros((len(places), self.absent.shape[1]), np.uint8), np.isin(places, self.places)
+        found[is_known] = self.absent[np.searchsorted(self.places, places[is_known])]
+        return found
+
+    def agrees_with(self, other: Points) -> Mask:
+        """For each of the other's."""
+        is_same: Mask = (self.absent_at(other.places) == other.absent).all(axis=1)
+        return is_same & np.isin(other.places, self.places)
+
+    def only(self, chosen: Mask) -> Points:
+        return Points(self.places[chosen], self.absent[chosen])
+
+    def joined(self, other: Points) -> Points:
+        return Points.of(np.concatenate([self.places, other.places]), np.concatenate([self.absent, other.absent]))
+
+
 class Group:
     """`rows` has the stored rows and then the events. `arrivals` lists the events that count, in their sequence."""
 
@@ -78,7 +109,7 @@ class Group:
         columns = [single(column) for column in points.columns]
         self.keys = numbered([shape.keys_of(events), shape.keys_of(stored), columns[:count]], in_order=False)
         self.event_keys, self.stored_keys, self.point_keys = self.keys.parts
-        self.point_orders = columns[count:]
+        self.point_orders, self.point_absent = columns[count:-1], as_bits(columns[-1])
         self.rows = pa.Table.from_arrays(
             [
                 pa.chunked_array(old.chunks + new.chunks, old.type)
@@ -86,17 +117,21 @@ class Group:
             ],
             schema=arrow_schema(shape.fields),
         )
-        self.absent: Bits = absent_bits(events.column(ABSENT), stored.num_rows)
+        self.absent: Bits = as_bits(events.column(ABSENT))
         self.deletes: Mask = events.column(DELETES).to_numpy()
         self.sequence: Indices = events.column(SEQUENCE).to_numpy()
         self.arrivals = self._arrivals()
 
     def orders(self, listed: Sequence[Order]) -> list[pa.Array]:
-        kinds = self.shape.points.types[len(self.shape.keys) :]
+        kinds = self.shape.points.types[len(self.shape.keys) : -1]
         return [pa.array([order[number] for order in listed], kind) for number, kind in enumerate(kinds)]
 
-    def points(self, keys: Indices, orders: Sequence[pa.Array]) -> pa.Table:
-        return pa.Table.from_arrays([*self.keys.values_at(keys), *orders], schema=self.shape.points)
+    def rows_of(self, events: Indices) -> Indices:
+        return np.where(self.deletes[events], NO_ROW, events + self.stored.num_rows)
+
+    def as_points(self, points: Points, ranks: Numbered, width: int) -> pa.Table:
+        columns = *self.keys.values_at(points.places // width), *ranks.values_at(points.places % width)
+        return pa.Table.from_arrays([*columns, as_column(points.absent)], schema=self.shape.points)
 
     def missing(self) -> Mask:
         """For each stored row, whether the data should have its key, and does not."""
@@ -131,7 +166,7 @@ class Group:
         follows_insert[:1] = False
         if not follows_insert.any():
             return follows_insert
-        given = given_columns(self.absent[self.stored.num_rows :], self.shape.fields)
+        given = given_columns(self.absent[~self.deletes], self.shape.fields)
         codes, _ = dense_codes([single(self.rows.column(name)) for name in given])
         old, new = codes[: self.stored.num_rows], codes[self.stored.num_rows :][order]
         is_older: Mask = (new != np.roll(new, 1)) & np.isin(new, np.concatenate([old, new[~removes]]))

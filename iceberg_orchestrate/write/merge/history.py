@@ -17,12 +17,10 @@ from ...kernels.arrays import Indices, as_type, stored
 from ...kernels.row_filter import Mask
 from ...kernels.row_keys import differing
 from ...spec.binding import ALWAYS
-from ..kept_values import filled
+from ..kept_values import Timeline, filled
 from ..new_rows import describe_row
-from .group import Decision, Group, first_of_each, last_of_each, numbered
+from .group import NO_ROW, Decision, Group, Points, first_of_each, last_of_each, numbered
 from .rules import HISTORY_COLUMNS, VALID_FROM, VALID_TO
-
-_NO_ROW = -1
 
 
 class _Versions(NamedTuple):
@@ -36,9 +34,9 @@ class _Versions(NamedTuple):
     def holding(self, places: Indices) -> Indices:
         """The row that is valid at each place."""
         if not len(self.rows):
-            return np.full(len(places), _NO_ROW)
+            return np.full(len(places), NO_ROW)
         before = np.searchsorted(self.starts, places, side="right") - 1
-        return np.where((before >= 0) & (places < self.ends[before]), self.rows[before], _NO_ROW)
+        return np.where((before >= 0) & (places < self.ends[before]), self.rows[before], NO_ROW)
 
 
 def decide_history(group: Group) -> Decision:
@@ -64,20 +62,21 @@ class _Timelines:
         chosen = np.flatnonzero(is_touched[group.stored_keys] & (starts < ends))
         chosen = chosen[np.argsort(starts[chosen], kind="stable")]
         self.versions = _Versions(chosen, starts[chosen], ends[chosen], (base + of_own)[chosen])
-        self.points = (group.point_keys * self.width + of_points)[is_touched[group.point_keys]]
+        points = Points.of(group.point_keys * self.width + of_points, group.point_absent)
+        self.points = points.only(is_touched[points.places // self.width])
         self._require_no_overlap()
 
     def decide(self) -> Decision:
         group, versions, width = self.group, self.versions, self.width
         moved_on = versions.changed_at[(versions.changed_at > versions.starts) & (versions.changed_at < versions.ends)]
-        known = np.concatenate([self.points, self._next_extracts()])
-        places, rows = self._moments(np.concatenate([known, moved_on]))
+        known = np.concatenate([self.points.places, self._next_extracts()])
+        places, timeline = self._moments(np.concatenate([known, moved_on]))
+        moments, rows = Points.of(places, timeline.absent), timeline.rows
         is_final = last_of_each(places)
-        afresh = first_of_each(places // width) | np.roll(rows == _NO_ROW, 1)
-        living = np.flatnonzero(is_final & (rows != _NO_ROW))
-        values = filled(group.rows, group.absent, group.shape.fields, np.maximum(rows, 0), afresh, living)
+        living = np.flatnonzero(is_final & (rows != NO_ROW))
+        values = filled(group.rows, group.shape.fields, timeline, living)
 
-        places, is_alive = places[is_final], rows[is_final] != _NO_ROW
+        places, is_alive = places[is_final], rows[is_final] != NO_ROW
         follows_row = np.roll(is_alive, 1) & ~first_of_each(places // width)
         tracked, untracked = self._columns()
         opens = ~follows_row[is_alive] | _differs_from_previous(values.select(tracked))
@@ -91,29 +90,30 @@ class _Timelines:
         changed_at = places[is_alive][newest]
         made = self._as_versions(values.take(newest), starts, ends, changed_at, living[newest], rows, moved_on)
 
-        unseen = ~np.isin(places, np.concatenate([edges, changed_at, known])) & ~self._is_implied(places, is_alive)
-        points = group.points(places[unseen] // width, self.ranks.values_at(places[unseen] % width))
+        # To be remembered: a moment that the versions do not show, and what any moment leaves out.
+        is_unseen = ~np.isin(places, np.concatenate([edges, changed_at, known]))
+        has_other_gaps = (moments.absent != self.points.absent_at(places)).any(axis=1)
+        new = moments.only((is_unseen | has_other_gaps) & ~self._is_implied(places, is_alive))
+        points = group.as_points(new, self.ranks, width)
         origins = versions.holding(starts)
-        origins[~np.isin(starts, versions.starts)] = _NO_ROW
-        is_written = origins == _NO_ROW
+        origins[~np.isin(starts, versions.starts)] = NO_ROW
+        is_written = origins == NO_ROW
         is_written[~is_written] = differing(group.rows.take(origins[~is_written]), made.filter(~is_written))
         gone = np.setdiff1d(versions.rows, origins[~is_written])
         return Decision(made.filter(is_written), origins[is_written], gone, points)
 
-    def _moments(self, points: Indices) -> tuple[Indices, Indices]:
+    def _moments(self, points: Indices) -> tuple[Indices, Timeline]:
         """Sorted places, each with the row that holds from there. Of those at one place, the last one wins."""
         group, versions, events = self.group, self.versions, self.group.arrivals
         ends = versions.ends[versions.ends % self.width < self.width - 1]
-        kinds = [
-            (ends, np.full(len(ends), _NO_ROW)),
-            (points, versions.holding(points)),
-            (versions.starts, versions.rows),
-            (self.lacked, np.full(len(self.lacked), _NO_ROW)),
-            (self.event_places[events], np.where(group.deletes[events], _NO_ROW, events + group.stored.num_rows)),
-        ]
-        places, rows = (np.concatenate(parts) for parts in zip(*kinds, strict=True))
+        past = np.unique(np.concatenate([ends, points, versions.starts]))
+        places = np.concatenate([past, self.lacked, self.event_places[events]])
+        rows = np.concatenate([versions.holding(past), np.full(len(self.lacked), NO_ROW), group.rows_of(events)])
+        absent = np.concatenate([self.points.absent_at(places[: len(places) - len(events)]), group.absent[events]])
+        absent[rows == NO_ROW] = 0
         order = np.argsort(places, kind="stable")
-        return places[order], rows[order]
+        starts = first_of_each(places[order] // self.width)
+        return places[order], Timeline(rows[order], absent[order], starts, order < len(past))
 
     def _lacked(self, starts: Indices, ends: Indices) -> Indices:
         """Where the keys that an extract lacks are deleted."""

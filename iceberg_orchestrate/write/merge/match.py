@@ -71,7 +71,7 @@ class KeySet:
     def of(shape: Shape, count: int, sides: Sequence[Buckets], _: Scratch) -> KeySet:
         """Of one share of `count` events."""
         empty = [Extent(pa.nulls(0, f.type)) for f in shape.points]
-        keys, order = empty[: len(shape.keys)], empty[len(shape.keys) :]
+        keys, order = empty[: len(shape.keys)], empty[len(shape.keys) : -1]
         bits, exact = np.zeros(min(1 << (count * 32).bit_length(), _MAX_BITS) // 8 + 1, np.uint8), []
         for rows in sides[0].in_pieces():
             keys = [

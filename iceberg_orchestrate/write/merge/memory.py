@@ -1,4 +1,5 @@
-"""What merges remember, so that a late event finds its place: deletes, events that changed nothing, and extracts.
+"""What merges remember, so that a late event finds its place: deletes, extracts, and events that left values
+out or changed nothing.
 
 They are rows of a companion table. Each batch is written there first, under a fresh id, and counts only once a
 checkpoint of the table names it. So the memory belongs to a branch, and goes back with a rollback.
@@ -36,6 +37,7 @@ from ...spec.types import Field, Json, Primitive, Schema
 from ...storage.state import TableState
 from ..companions import COLUMNS, OWNER, companion_name, follow_owner
 from ..data_files import Layout, write_files
+from ..kept_values import as_ids, from_ids, no_bits
 from ..removal import Replacement
 from ..row_edits import RowEdit
 from .group import Order
@@ -46,8 +48,8 @@ RETENTION_PROPERTY = "orchestrate.merge.remember-ms"
 
 _DAY_MS = 86_400_000
 _MAX_BATCHES = 8  # that a checkpoint names. Beyond that the newest are written again as one
-_BATCH, _EXTRACT, _WRITTEN = "_batch", "_extract", "_written_ms"
-_OWN_COLUMNS = {_BATCH: "string", _EXTRACT: "string", _WRITTEN: "long"}
+_BATCH, _EXTRACT, _LEFT_OUT, _WRITTEN = "_batch", "_extract", "_left_out", "_written_ms"
+_OWN_COLUMNS = {_BATCH: "string", _EXTRACT: "string", _LEFT_OUT: "string", _WRITTEN: "long"}
 
 
 class Batch(NamedTuple):
@@ -117,8 +119,10 @@ class Memory:
         wants_all = shape.scope is not None and shape.rules.history
         by_key = () if wants_all else (keys.bound(columns[: len(shape.keys)]),)
         bound = AllOf((Test("null", schema.column(_EXTRACT)), *by_key))
-        for rows in self._read(recalled.companion, recalled.batches, self._copies(recalled.companion), bound):
-            points = pa.Table.from_arrays(list(map(stored, rows.columns)), schema=shape.points)
+        fields = (*self._copies(recalled.companion), schema.column(_LEFT_OUT).field)
+        for rows in self._read(recalled.companion, recalled.batches, fields, bound):
+            *copies, left_out = map(stored, rows.columns)
+            points = pa.Table.from_arrays([*copies, from_ids(left_out, shape.fields)], schema=shape.points)
             yield points if wants_all else points.filter(keys.may_have(shape.hash_points(points)))
 
     def extracts(self, recalled: Recalled, scope_name: str | None) -> list[Order]:
@@ -138,14 +142,16 @@ class Memory:
         fields, schema = self._copies(companion), arrow_schema(companion.metadata.schema.fields)
         parts: Iterable[tuple[pa.Table, str | None]] = ((rows, None) for rows in points)
         if stamp is not None:
-            values = [None] * len(self.shape.keys) + list(stamp)
+            values = [*[None] * len(self.shape.keys), *stamp, no_bits(1, self.shape.fields).tobytes()]
             extract = pa.Table.from_pylist([dict(zip(self.shape.points.names, values, strict=True))], self.shape.points)
             parts = itertools.chain(parts, [(extract, self.shape.scope_name)])
 
         def typed(rows: pa.Table, extract: str | None) -> pa.Table:
             columns = {
-                f.name: as_type(stored(c), schema.field(f.name).type) for f, c in zip(fields, rows.columns, strict=True)
+                f.name: as_type(stored(c), schema.field(f.name).type)
+                for f, c in zip(fields, rows.columns, strict=False)
             }
+            columns[_LEFT_OUT] = as_ids(stored(rows.columns[-1]), self.shape.fields)
             columns[_EXTRACT] = repeated(pa.array([extract], pa.string()), rows.num_rows)
             return pa.table({**columns, _WRITTEN: np.full(rows.num_rows, self.started_ms)})
 

@@ -22,7 +22,7 @@ from ...spec.metadata import TableMetadata
 from ...spec.stored_filter import filter_to_text
 from ...spec.types import OPAQUE, Column, Field, Primitive, Schema
 from ..data_files import rewritten_fields
-from ..kept_values import absent_type, loosened
+from ..kept_values import as_column, loosened, no_bits
 from ..new_rows import Conversion
 from ..removal import POSITION
 from .rules import HISTORY_COLUMNS, VALID_FROM, VALID_TO, Rules
@@ -66,7 +66,7 @@ class Shape:
 
     @cached_property
     def events(self) -> pa.Schema:
-        marks = {ABSENT: absent_type(self.fields), DELETES: pa.bool_(), SEQUENCE: pa.int64()}
+        marks = {ABSENT: self.points.field(ABSENT).type, DELETES: pa.bool_(), SEQUENCE: pa.int64()}
         return pa.schema([*arrow_schema(self.fields), *(pa.field(*mark) for mark in marks.items())])
 
     @cached_property
@@ -75,9 +75,10 @@ class Shape:
 
     @cached_property
     def points(self) -> pa.Schema:
-        """The key's columns and then the order's, in stored form."""
+        """The key's columns and then the order's, in stored form; and what the event there left out."""
         columns = (*self.keys, *self.order)
-        return pa.schema((str(number), stored_type(arrow_type(c.primitive))) for number, c in enumerate(columns))
+        copies = [(str(number), stored_type(arrow_type(c.primitive))) for number, c in enumerate(columns)]
+        return pa.schema([*copies, (ABSENT, as_column(no_bits(0, self.fields)).type)])
 
     @property
     def scope_name(self) -> str | None:

@@ -20,7 +20,7 @@ from ..conform import require_timezone
 from ..data_files import memory_budget, warn_once
 from ..gaps import NullColumns
 from ..kept_patches import KeptPatches
-from ..kept_values import absent_bits, given_columns
+from ..kept_values import as_bits, given_columns
 from ..new_rows import Conversion, evolution_for, evolving, sample_row
 from ..patches import Patch, is_in_memory, patches_of
 from ..sources import RemoteRows
@@ -62,8 +62,9 @@ class Source:
             return arrow_schema(shape.fields).empty_table() if self.workers.are_here else None
         (start,) = self.first.cut([self.first.rows.slice(0, limit)])
         events = pa.concat_tables(events_of(shape, start))
-        given = given_columns(absent_bits(events.column(ABSENT)), shape.fields)
-        return events.filter(pc.invert(events.column(DELETES))).select(given)
+        rows = events.filter(pc.invert(events.column(DELETES)))
+        given = given_columns(as_bits(rows.column(ABSENT)), shape.fields)
+        return rows.select([name for name in given if name in start.rows.column_names])
 
 
 def take_in(

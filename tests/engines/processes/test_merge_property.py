@@ -98,6 +98,8 @@ def test_a_change_feed(history, data, layout):
         st.lists(st.tuples(st.sampled_from(KEYS), VALUES, st.sampled_from("uud")), min_size=6, max_size=24)
     )
     events = [{"id": key, "lsn": lsn, "value": value, "op": op} for lsn, (key, value, op) in enumerate(drawn)]
+    for number in data.draw(st.sets(st.integers(0, len(events) - 1))):
+        del events[number]["value"]
     arrivals = data.draw(st.permutations(events + data.draw(st.lists(st.sampled_from(events), max_size=8))))
     cuts = sorted(data.draw(st.sets(st.integers(1, len(arrivals) - 1), min_size=2, max_size=9)))
     options = {"on": "id", "order_by": "lsn", "delete_when": "op = 'd'", "exclude": "op", "history": history}
