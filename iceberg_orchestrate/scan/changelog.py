@@ -136,7 +136,7 @@ def _net_changes(
     (old, old_count), (new, new_count) = _in_buckets(removed, compared), _in_buckets(added, compared)
     size = old.size_bytes + new.size_bytes
     group_bytes = min(_GROUP_BYTES, size * _GROUP_ROWS // max(old_count + new_count, 1))
-    groups = (_without_pairs(*group, compared) for group in in_groups([old, new], group_bytes))
+    groups = (_without_pairs(left, right, compared) for left, right in in_groups([old, new], group_bytes))
     if size <= group_bytes:
         yield from zip(("DELETE", "INSERT"), next(groups), strict=True)
         return

@@ -1,0 +1,1 @@
+"""Data from other systems, in the form that a write takes."""
