@@ -70,8 +70,8 @@ def moto():
 
 
 @contextlib.contextmanager
-def postgres():
-    """Yields the URI of an empty database."""
+def postgres(*settings):
+    """Yields the URI of an empty database. A setting is such as "wal_level=logical"."""
     found = glob.glob("/usr/lib/postgresql/*/bin/initdb")
     programs, port = _installed(Path(max(found, default=ENGINES / "postgres/bin/initdb"))).parent, free_port()
     user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
@@ -81,6 +81,7 @@ def postgres():
         create = [programs / "initdb", "-D", "data", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-locale", "-N"]
         subprocess.run(create, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
         command = [programs / "postgres", "-D", "data", "-p", str(port), "-h", "127.0.0.1", "-k", "", "-F"]
+        command += [f"--{setting}" for setting in settings]
         probe = [programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port), "-U", "postgres"]
         with _running(command, folder, lambda: subprocess.call(probe) == 0, user=user):
             yield f"postgresql://postgres@127.0.0.1:{port}/postgres"

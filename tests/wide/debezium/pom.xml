@@ -1,0 +1,22 @@
+<!-- What Capture.java runs on: Debezium's embedded engine, with its connector for PostgreSQL. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>iceberg-orchestrate</groupId>
+  <artifactId>debezium-capture</artifactId>
+  <version>0</version>
+  <packaging>pom</packaging>
+  <properties>
+    <debezium>3.3.1.Final</debezium>
+  </properties>
+  <dependencies>
+    <dependency>
+      <groupId>io.debezium</groupId><artifactId>debezium-embedded</artifactId><version>${debezium}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.debezium</groupId><artifactId>debezium-connector-postgres</artifactId><version>${debezium}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
