@@ -1,9 +1,12 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-# Each gets a process of its own, since Spark and Ray change the one that starts them.
-# The fault tests in processes/ start no server, and so can use both cores.
+# Each suite gets a process of its own, since Spark and Ray change the one that starts them. Two run at a time. The long
+# ones start first, so that both cores stay busy to the end, and a light one runs beside Airflow's deployment.
+# The fault tests in processes/ use both cores and much memory, and so run alone.
 ENGINE_SUITES := $(sort $(dir $(wildcard tests/engines/*/test_*.py)))
+LONG_SUITES := $(addprefix tests/engines/,airflow_tests/ catalogs/ dagster_tests/ spark/ install/)
+SHORT_SUITES := $(filter-out $(LONG_SUITES) tests/engines/processes/,$(ENGINE_SUITES))
 
 # Nothing that these targets start reports home or asks a cloud for its metadata.
 export DAGSTER_DISABLE_TELEMETRY := 1
@@ -34,12 +37,12 @@ dagster: $(VENV)/dev.installed
 	$(BIN)/dagster dev --host 127.0.0.1 --port $(or $(PORT),3000) --module-name examples.dagster_project.definitions
 
 test: $(VENV)/dev.installed
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile tests --ignore tests/engines --ignore tests/wide
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder tests --ignore tests/engines --ignore tests/wide
 
 test-engines: $(VENV)/dev-engines.installed
 	set -e; for script in tests/engines/*/install.sh; do $$script; done
-	set -e; for suite in $(ENGINE_SUITES); do \
-	  $(BIN)/python -m pytest -q $$([ $$suite != tests/engines/processes/ ] || echo --numprocesses=2) $$suite; done
+	tests/engines/two_at_a_time.sh $(BIN)/python $(LONG_SUITES) $(SHORT_SUITES)
+	$(BIN)/python -m pytest -q --numprocesses=2 tests/engines/processes/
 
 # What does not fit the time of .ci/run. SUITES=tests/wide/trino/ runs one suite.
 test-wide: SUITES ?= $(sort $(dir $(wildcard tests/wide/*/test_*.py)))

@@ -1,5 +1,6 @@
 import gc
 import os
+from collections import Counter
 
 import pytest
 
@@ -10,6 +11,22 @@ os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 os.environ["AWS_EC2_METADATA_DISABLED"] = os.environ["NO_GCE_CHECK"] = "true"
 os.environ["AZURE_TOKEN_CREDENTIALS"] = "EnvironmentCredential"
 os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
+
+# `make test` hands out files in this order. A slow one that came last would leave the other core idle.
+SLOW_FILES = (
+    "test_provider.py",
+    "test_pruning_property.py",
+    "test_state_machine.py",
+    "test_memory.py",
+    "test_round_trip_property.py",
+)
+
+
+def pytest_collection_modifyitems(config, items):
+    """The slow files, then those with the most tests. Each file keeps its own order."""
+    if not config.getoption("loadscopereorder", default=True):
+        counts, ranks = Counter(item.path for item in items), {name: n for n, name in enumerate(SLOW_FILES)}
+        items.sort(key=lambda item: (ranks.get(item.path.name, len(ranks)), -counts[item.path], item.path))
 
 
 @pytest.fixture(autouse=True)

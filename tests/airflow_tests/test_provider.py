@@ -27,13 +27,17 @@ for path in Path(sys.argv[1]).glob("*.py"):
 print(json.dumps([sorted(set(sys.modules) - before), sorted(sys.modules)]))
 """
 
+# The slow ones run in tests/engines/airflow_tests/test_newest_version.py.
+SLOW_MODULES = [f"check_{topic}" for topic in ("once", "sensor", "upkeep", "tables", "assets", "dags", "polling")]
+QUICK_MODULES = [module for module in MODULES if module not in SLOW_MODULES]
+
 
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
-    return Outcomes(sys.executable, tmp_path_factory.mktemp("airflow"), MODULES)
+    return Outcomes(sys.executable, tmp_path_factory.mktemp("airflow"), QUICK_MODULES)
 
 
-@pytest.mark.parametrize("check", checks_in(*MODULES))
+@pytest.mark.parametrize("check", checks_in(*QUICK_MODULES))
 def test_in_airflow(outcomes, check):
     outcomes.require_passed(check)
 
