@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from .consume.checkpoint import Checkpoint
     from .consume.consumer import Batch, Consumer
     from .consume.watcher import Poll, TableEvent, Watcher
+    from .ingest.debezium import unwrap_debezium
     from .inspect.tables import Inspect
     from .maintenance.branches import BranchStatus
     from .maintenance.health import ConsumerLag, Finding, Health
@@ -99,6 +100,7 @@ _MODULES = {
     "load_catalog": "api.catalog",
     "open_table": "api.catalog",
     "parse_filter": "spec.filter_parser",
+    "unwrap_debezium": "ingest.debezium",
 }
 
 __all__ = [
@@ -166,6 +168,7 @@ __all__ = [
     "load_catalog",
     "open_table",
     "parse_filter",
+    "unwrap_debezium",
 ]
 
 

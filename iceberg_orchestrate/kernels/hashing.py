@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +15,8 @@ from .row_keys import comparable
 
 Hashes = npt.NDArray[np.uint64]
 
-_STEP_BYTES = 1 << 20  # of text that is hashed at once, since each byte takes several words meanwhile
+_STEP_ITEMS = 1 << 16  # that are hashed at once, since each takes several words meanwhile
+_SHORT_BYTES = 48  # beyond this, a call for each value is quicker than arithmetic on each byte
 
 
 def row_hashes(columns: Sequence[pa.Array]) -> Hashes:
@@ -58,23 +60,28 @@ def _value_hashes(array: pa.Array) -> Hashes:
         return np.asarray(array.cast(pa.int64()).to_numpy().view(np.uint64))
     if types.is_decimal(kind) or types.is_fixed_size_binary(kind):
         offsets = (np.arange(len(array) + 1) + array.offset) * kind.byte_width
-    else:
-        array = pc.cast(array, pa.large_binary())
-        offsets = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, array.offset * 8)
-    return _sequence_hashes(np.frombuffer(array.buffers()[-1] or b"", np.uint8), offsets)
+        return _sequence_hashes(np.frombuffer(array.buffers()[1], np.uint8), offsets)
+    array = pc.cast(array, pa.large_binary())
+    offsets = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, array.offset * 8)
+    data, is_long = memoryview(array.buffers()[2] or b""), np.diff(offsets) > _SHORT_BYTES
+    if not is_long.any():
+        return _sequence_hashes(np.frombuffer(data, np.uint8), offsets)
+    hashes = np.empty(len(array), np.uint64)
+    hashes[~is_long] = _column_hashes(array.filter(~is_long))
+    spans = zip(offsets[:-1][is_long].tolist(), offsets[1:][is_long].tolist(), strict=True)
+    hashes[is_long] = [(end - start) << 32 | zlib.crc32(data[start:end]) for start, end in spans]
+    return hashes
 
 
 def _sequence_hashes(items: npt.NDArray[np.uint8] | Hashes, offsets: Indices) -> Hashes:
     """For each stretch of items, their sum, with each weighted by its place."""
     hashes, first = np.diff(offsets).astype(np.uint64), 0
     while first < len(hashes):
-        last = max(first + 1, int(np.searchsorted(offsets, offsets[first] + _STEP_BYTES, side="right")) - 1)
-        start = int(offsets[first])
-        end = int(offsets[last]) if last > first + 1 else min(int(offsets[last]), start + _STEP_BYTES)
-        ends = np.minimum(offsets[first : last + 1], end) - start  # the start of a huge value is enough
-        places = np.arange(end - start) - np.repeat(ends[:-1], np.diff(ends))
-        sums = np.zeros(end - start + 1, np.uint64)
-        np.cumsum(items[start:end] * _WEIGHTS[places & (len(_WEIGHTS) - 1)], out=sums[1:])
+        last = max(first + 1, int(np.searchsorted(offsets, offsets[first] + _STEP_ITEMS, side="right")) - 1)
+        ends = offsets[first : last + 1] - offsets[first]
+        places = np.arange(ends[-1]) - np.repeat(ends[:-1], np.diff(ends))
+        sums = np.zeros(ends[-1] + 1, np.uint64)
+        np.cumsum(items[offsets[first] : offsets[last]] * _WEIGHTS[places & (len(_WEIGHTS) - 1)], out=sums[1:])
         hashes[first:last] += np.diff(sums[ends])
         first = last
     return hashes

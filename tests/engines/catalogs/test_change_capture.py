@@ -9,8 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
-from iceberg_orchestrate import InvalidRows
-from iceberg_orchestrate.ingest.debezium import unwrap_debezium
+from iceberg_orchestrate import InvalidRows, unwrap_debezium
 from tests.engines import servers
 from tests.engines.catalogs.orders import MERGE, SCHEMA, SETTINGS, assert_mirrors, create_orders, writers
 from tests.engines.catalogs.pgoutput import UNAVAILABLE, open_slot, text_of, transactions
@@ -83,9 +82,10 @@ def test_batches_that_are_captured_while_writers_run_with_crashes_and_redelivery
     assert {UNAVAILABLE, None} <= {change["after"]["doc"] for change in changes if change["op"] == "u"}
 
 
-def test_whole_rows_may_come_in_any_order_and_twice(catalog, uri, database):
-    create_orders(database, "FULL")
-    with writers(uri, "FULL") as wait_for:
+@pytest.mark.parametrize("identity", ["FULL", "DEFAULT"])
+def test_events_may_come_in_any_order_and_twice(catalog, uri, database, identity):
+    create_orders(database, identity)
+    with writers(uri, identity) as wait_for:
         wait_for(10)
         events = open_slot(uri)
         wait_for(300)
