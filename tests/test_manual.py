@@ -14,7 +14,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 
 
-@pytest.mark.parametrize("page", ["writing", "data", "branches", "reading", "maintenance", "consumers"])
+@pytest.mark.parametrize("page", ["writing", "data", "branches", "reading", "maintenance", "erasure", "consumers"])
 def test_the_snippets_and_their_assertions(page):
     assert "assert " in "".join(snippets(f"docs/{page}.md"))
     run_snippets(f"docs/{page}.md")

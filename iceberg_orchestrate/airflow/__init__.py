@@ -16,6 +16,7 @@ import_extra("airflow", "airflow")
 if TYPE_CHECKING:
     from .assets import iceberg_asset
     from .connections import iceberg_catalog
+    from .erasure import IcebergEraseOperator
     from .maintenance import (
         IcebergCompactOperator,
         IcebergExpireSnapshotsOperator,
@@ -41,6 +42,7 @@ _MODULES = {
     "IcebergCreateTableOperator": "tables",
     "IcebergDeleteOperator": "rows",
     "IcebergDropTableOperator": "tables",
+    "IcebergEraseOperator": "erasure",
     "IcebergExpireSnapshotsOperator": "maintenance",
     "IcebergExportOperator": "rows",
     "IcebergMaintenanceOperator": "maintenance",
@@ -63,6 +65,7 @@ __all__ = [
     "IcebergCreateTableOperator",
     "IcebergDeleteOperator",
     "IcebergDropTableOperator",
+    "IcebergEraseOperator",
     "IcebergExpireSnapshotsOperator",
     "IcebergExportOperator",
     "IcebergMaintenanceOperator",

@@ -6,15 +6,18 @@ import contextlib
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from ..catalog.base import Backend, Handle, Identifier, NewTable, dotted, parse_identifier
 from ..catalog.configuration import open_backend
-from ..catalog.pinned import pin
+from ..catalog.pinned import pin, require_writable
 from ..catalog.registration import require_unregistered
 from ..consume import leases
 from ..errors import AlreadyExists, IcebergError, NoSuchTable, UnsupportedFeature, pass_on_if_interrupt
 from ..maintenance.compaction import Executor
+from ..maintenance.erasure import Erasing, erase_tables
+from ..maintenance.erasure_result import ErasureResult
 from ..maintenance.expiry import require_gc
 from ..maintenance.policy import MaintenancePolicy
 from ..maintenance.reachability import every_file
@@ -23,11 +26,13 @@ from ..maintenance.upkeep import MaintenanceReport
 from ..run import Run
 from ..spec.arrow_types import schema_from_arrow
 from ..spec.declared import Declaration, as_schema, key_names, require_nanoseconds_kept, with_keys
+from ..spec.expressions import Expression
 from ..spec.metadata import FORMAT_VERSIONS, MAIN, as_properties, require_types_supported
 from ..spec.partitioning import as_list, build_sort_order, build_spec
 from ..storage.locations import absolute_location
 from ..storage.redaction import redact
 from ..storage.state import TableState
+from ..write.companions import companions_of
 from .table import Consumed, Table
 from .transaction import Audit, CatalogTransaction
 
@@ -163,13 +168,19 @@ class Catalog:
         return self.table(new_identifier)
 
     def drop_table(self, name: Name, *, purge: bool = False) -> None:
-        """The leases of consumers that wrote to it end. With `purge`, every file that its metadata leads to goes."""
+        """Its companion tables go too, and the leases of consumers that wrote to it end.
+
+        With `purge`, every file that its metadata leads to goes.
+        """
         identifier, state = parse_identifier(name), None
         with contextlib.suppress(*() if purge else (IcebergError,)):  # a table that cannot be read can be dropped
             state = self._backend.load_table(identifier)
         if purge and state:
             require_gc(state, "purging")
         files = every_file(state, missing_ok=True) if purge and state else []
+        companions = []
+        with contextlib.suppress(*() if purge else (IcebergError,)):
+            companions = companions_of(Handle(self._backend, identifier), state) if state else []
         if not purge:
             self._backend.drop_table(identifier)
         elif self._backend.drop_for_purge(identifier) and state and not _may_delete(state, files[0]):
@@ -177,6 +188,9 @@ class Catalog:
         if state:
             leases.end_leases(self._backend, state)
             state.storage.delete_all(files)
+        for companion in companions:  # last, since a table that outlived its companion would merge wrongly
+            with contextlib.suppress(NoSuchTable):
+                self.drop_table(companion.identifier, purge=purge)
 
     def transaction(
         self,
@@ -228,6 +242,29 @@ class Catalog:
                     logger.error("Maintenance of %s failed: %s", table.name, cause)
                     reports.append(MaintenanceReport(table.name, error=cause))
         return reports
+
+    def erase(
+        self,
+        namespace: Name,
+        where: str | Expression,
+        *,
+        force: bool = False,
+        dry_run: bool = False,
+        run: Run | None = None,
+    ) -> list[ErasureResult]:
+        """`Table.erase` for every table in and below a namespace. One that lacks a column of the filter is `skipped`.
+
+        All tables are checked first, so a refusal changes none.
+        """
+        if not dry_run:
+            require_writable(self._backend)
+        below = self._below(parse_identifier(namespace, least=1))
+        handles = [
+            Handle(self._backend, name) for inside in below for name in sorted(self._backend.list_tables(inside))
+        ]
+        return erase_tables(
+            handles, where, Erasing(force, dry_run, run, partial(leases.committed_positions, self._backend))
+        )
 
     def _below(self, namespace: Identifier) -> Iterator[Identifier]:
         yield namespace

@@ -1,4 +1,4 @@
-"""The part of the Table facade that looks after its files: compaction, expiry and health."""
+"""The part of the Table facade that looks after its files: compaction, expiry, erasure and health."""
 
 from __future__ import annotations
 
@@ -9,9 +9,12 @@ from typing import Any
 
 from ..catalog.base import Handle
 from ..catalog.pinned import require_writable
+from ..consume.leases import committed_positions
 from ..maintenance import compaction, upkeep
 from ..maintenance.compaction_plan import CompactionOptions
 from ..maintenance.compaction_units import CompactedUnit
+from ..maintenance.erasure import Erasing, erase_table
+from ..maintenance.erasure_result import ErasureResult
 from ..maintenance.expiry import expire_snapshots
 from ..maintenance.health import Health, assess
 from ..maintenance.manifests import rewrite_manifests
@@ -115,6 +118,17 @@ class Upkeep:
     ) -> MaintenanceResult:
         """An age under a day needs `allow_recent`, since it can delete the files of a write that is under way."""
         return remove_orphan_files(self._writable, older_than, allow_recent, dry_run, progress or no_progress)
+
+    def erase(
+        self, where: str | Expression, *, force: bool = False, dry_run: bool = False, run: Run | None = None
+    ) -> ErasureResult:
+        """Remove the rows from every branch and snapshot, and their values from storage. There is no way back.
+
+        It refuses while a tag, a lagging consumer or a Flink job needs a snapshot that holds them, unless `force`.
+        Check `complete` on the result. It is safe to run again, and the filter's values are never stored or shown.
+        """
+        handle = self._handle if dry_run else self._writable
+        return erase_table(handle, where, Erasing(force, dry_run, run, partial(committed_positions, handle.backend)))
 
     def health(self, policy: MaintenancePolicy | None = None) -> Health:
         return self._handle.read(lambda state: assess(state, policy or MaintenancePolicy()))

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ..version import __version__
-from . import defining, diagnosing, following, loading, reading, refs, rows, upkeep
+from . import defining, diagnosing, erasing, following, loading, reading, refs, rows, upkeep
 from .failures import reported, warnings_shown
 from .options import Session, catalog_options
 
@@ -15,7 +15,7 @@ _COMMANDS = (
     loading.load,
     *(reading.scan, reading.tables, reading.describe, reading.history, reading.files, reading.lineage),
     *(defining.create, defining.alter, defining.rename, defining.drop),
-    *(rows.delete, rows.export),
+    *(rows.delete, erasing.erase, rows.export),
     *(upkeep.health, upkeep.maintain, diagnosing.doctor),
     *(following.watch, following.consumers),
     *(refs.tag, refs.rollback, refs.undo),

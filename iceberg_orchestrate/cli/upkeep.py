@@ -135,6 +135,7 @@ def _advice(health: Health, commands: Commands) -> Iterator[str]:
     for command, findings in commands.grouped(health).items():
         yield from (f"{health.table}: {finding.message}" for finding in findings)
         yield from [f"  {command}"] if command else ()
+    yield from (f"{health.table}: Note: expiry is held back. {reason}" for reason in health.held_back)
     if health.ignored_properties:
         yield f"{health.table}: Note: these properties are ignored: {', '.join(health.ignored_properties)}."
     for branch in health.branches:

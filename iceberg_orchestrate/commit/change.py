@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ..scan.changed_files import data_difference
 from ..scan.planning import FileTask, manifests_for, matching, plan_files
 from ..spec.binding import Bound
-from ..spec.manifests import DATA, DataFile, Manifest
+from ..spec.manifests import DATA, DataFile, Manifest, PartitionKey
 from ..spec.metadata import Snapshot, TableMetadata
 from ..storage.state import TableState
 
@@ -56,6 +56,14 @@ def _definition(metadata: TableMetadata) -> tuple[object, ...]:
     return metadata.schema, metadata.format_version, spec.id, spec, order.id, order
 
 
+@dataclass(frozen=True)
+class Scrub:
+    """How an erasure keeps the values of removed files out of its manifests."""
+
+    manifests: frozenset[str]  # to write again without their DELETED entries
+    partitions: frozenset[PartitionKey]  # that keep rows. A file of any other leaves no entry: it would show the value
+
+
 @dataclass(frozen=True, eq=False)
 class Change:
     added: tuple[DataFile, ...] = ()
@@ -65,6 +73,7 @@ class Change:
     sequence_numbers: Mapping[str, int] = field(default_factory=dict)
     recluster: frozenset[str] = frozenset()  # manifests to rewrite, by partition
     summary: Mapping[str, str] = field(default_factory=dict)
+    scrub: Scrub | None = None
     _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property

@@ -15,7 +15,7 @@ from ..spec.manifests import ADDED, DATA, DELETED, EXISTING, Entry, FileKey, Man
 from ..spec.metadata import TableMetadata
 from ..storage.manifest_reader import live_entries, read_all_entries, read_entries
 from ..storage.state import TableState
-from .change import Change
+from .change import Change, Scrub
 
 # We count an entry as this much of commit.manifest.target-size-bytes, about ten times its real size. Python decodes
 # entries far more slowly than Java, and removing one file means rewriting its whole manifest.
@@ -50,8 +50,13 @@ def lay_out(
         rewritten = _without(state, kept, change, snapshot_id)
         drafts += rewritten.values()
         kept = [m for m in kept if m.path not in rewritten]
+    if change.scrub:
+        stale = read_all_entries(state, [m for m in kept if m.path in change.scrub.manifests])
+        drafts += (Draft([e._replace(status=EXISTING) for e in held if e.status != DELETED]) for _, held in stale)
+        drafts = [draft for draft in drafts if draft.entries]
+        kept = [m for m in kept if m.path not in change.scrub.manifests]
     chosen = (m for m in kept if m.path in change.recluster)
-    if merged := scattered(metadata, chosen) if change.recluster else _crowded(metadata, kept):
+    if merged := untidy(metadata, chosen) if change.recluster else _crowded(metadata, kept):
         carried = (e._replace(status=EXISTING) for e in live_entries(state, reversed(merged)))
         drafts += change.once(("merged", limit, *merged), lambda: _clustered(carried, limit))
         paths = {m.path for m in merged}
@@ -66,6 +71,14 @@ def scattered(metadata: TableMetadata, manifests: Iterable[Manifest]) -> list[Ma
     return [
         m for group in groups if len(group) > math.ceil(sum(m.live_files or 1 for m in group) / limit) for m in group
     ]
+
+
+def untidy(metadata: TableMetadata, manifests: Iterable[Manifest]) -> list[Manifest]:
+    """The scattered manifests, and those that still list removed files, whose bounds are values of deleted rows."""
+    given = list(manifests)
+    chosen = {m.path for m in scattered(metadata, given)}
+    chosen.update(m.path for group in _mergeable(metadata, given) for m in group if m.deleted_files)
+    return [m for m in given if m.path in chosen]
 
 
 def _crowded(metadata: TableMetadata, manifests: list[Manifest]) -> list[Manifest]:
@@ -123,13 +136,28 @@ def _without(state: TableState, manifests: list[Manifest], change: Change, snaps
                 else e._replace(status=EXISTING)
                 for e in live
             ]
-            examined[manifest] = hits, Draft(marked)
+            examined[manifest] = (
+                hits,
+                Draft(_scrubbed(state.metadata, marked, change.scrub) if change.scrub else marked),
+            )
     seen |= examined
     holding = {m.path: outcome for m in manifests if (outcome := seen[m])}
     found = set().union(*(hits for hits, _ in holding.values()))
     if missing := keys - found:  # the last defence: replacing a file that is already gone would double its rows
         raise CommitConflict(f"{min(missing)[0]} is no longer part of {state.name}. Run the operation again.")
     return {path: draft for path, (_, draft) in holding.items()}
+
+
+def _scrubbed(metadata: TableMetadata, entries: Sequence[Entry], scrub: Scrub) -> list[Entry]:
+    """A DELETED entry stays, without its bounds, where it can: Java's writers find their conflicts by it."""
+    kept = []
+    for entry in entries:
+        file = entry.file
+        if entry.status != DELETED:
+            kept.append(entry)
+        elif file.partition_key in scrub.partitions or metadata.specs[file.spec_id].unpartitioned:
+            kept.append(entry._replace(file=file._replace(lower_bounds={}, upper_bounds={})))
+    return kept
 
 
 def _with_counts(state: TableState, manifest: Manifest) -> Manifest:

@@ -25,8 +25,8 @@ from ..scan.rows import Rows
 from ..scan.table_scan import Scan, bind_filter, select
 from ..spec.expressions import TRUE, Expression, all_of
 from ..spec.filter_parser import as_expression
-from ..spec.history import ancestry, changes_rows, same_commit, snapshots_after
-from ..spec.leases import lease_at, lease_name, leases_of, parse_lease_name
+from ..spec.history import ERASURE, ancestry, changes_rows, same_commit, snapshots_after
+from ..spec.leases import holding_point, lease_at, lease_name, leases_of, parse_lease_name
 from ..spec.metadata import MAIN, Snapshot, TableMetadata
 from ..spec.row_counts import rows_changed
 from ..spec.updates import remove_ref, set_ref
@@ -110,16 +110,20 @@ class Consumer:
                 self._hold(attempt, head.id)
             has_output = target is not None and write_base(target, self.target_branch) is not None
             return polled(head, None, restarts=full_refresh and (start is not None or has_output))
-        since = snapshots_after(metadata, start.snapshot_id, head)
+        since = snapshots_after(metadata, start.snapshot_id, head, past_erasures=True)
         if since is None:
             cause = "was rolled back past" if start.snapshot_id in metadata.snapshots else "no longer leads back to"
+            if any(
+                ERASURE in s.summary and s.sequence_number > start.sequence_number for s in ancestry(metadata, head)
+            ):
+                cause = "was cut by an erasure, and no longer leads back to"
             raise ConsumerGap(
                 f"The history of {state.name} {cause} snapshot {start.snapshot_id}, which consumer {self.name!r} had "
                 "read up to, so what is new since then is not known.",
                 REBUILD,
             )
         if start.snapshot_id in metadata.snapshots or since:  # mends a lease that a crash left behind, or was released
-            self._hold(attempt, start.snapshot_id if start.snapshot_id in metadata.snapshots else since[0].id)
+            self._hold(attempt, holding_point(metadata, start.snapshot_id, since))
         taken = self._within_limit(metadata, since)
         if not any(map(changes_rows, taken)):
             return Polled(state, start, None, goal)

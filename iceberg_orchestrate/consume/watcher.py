@@ -145,7 +145,7 @@ class Watcher:
         head, new = metadata.head(self.branch), self._cursor_at(state, old.resets)
         recreated = old.table_uuid not in ("", metadata.uuid) and old.head is not None
         starts = [None] if old.head is None else [int(n) for n in (old.head, old.last_write) if n]
-        ways = (snapshots_after(metadata, start, head) for start in starts)
+        ways = (snapshots_after(metadata, start, head, past_erasures=True) for start in starts)
         since = None if recreated else next((way for way in ways if way is not None), None)
 
         def event(reset: str | None, changes: Changes | None) -> Poll:

@@ -6,6 +6,7 @@ import_extra("dagster", "dagster")
 
 from .audits import audit_check  # noqa: E402
 from .component import IcebergComponent  # noqa: E402
+from .erasure import erasure_job  # noqa: E402
 from .io_manager import IcebergIOManager  # noqa: E402
 from .maintenance import maintenance_definitions  # noqa: E402
 from .observation import observable_tables  # noqa: E402
@@ -19,6 +20,7 @@ __all__ = [
     "IcebergComponent",
     "IcebergIOManager",
     "audit_check",
+    "erasure_job",
     "iceberg_step",
     "maintenance_definitions",
     "observable_tables",

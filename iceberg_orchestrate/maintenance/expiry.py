@@ -16,17 +16,20 @@ from ..commit.rerun import is_append, own_key
 from ..commit.undone import forget_branch
 from ..errors import CatalogError, CorruptFile, InvalidArgument, StorageError, UnsafeOperation
 from ..spec.history import ancestry
-from ..spec.leases import leases_of
+from ..spec.leases import leases_of, parse_lease_name
 from ..spec.metadata import MAIN, Snapshot, TableMetadata, now_ms, to_ms
-from ..spec.updates import Update, remove_ref, remove_snapshots
+from ..spec.updates import Update, apply_updates, remove_ref, remove_snapshots
 from ..storage.state import TableState
 from .flink import holds_of, spent_manifests
 from .reachability import only_reached_by
 from .results import Figures, MaintenanceResult, Progress
 from .statistics import carried_statistics, carry_statistics
+from .words import counted
 
 MAX_AGE_PROPERTY = "history.expire.max-snapshot-age-ms"
 MIN_SNAPSHOTS_PROPERTY = "history.expire.min-snapshots-to-keep"
+
+_NAMED_TAGS = 5
 
 
 def cutoff_ms(older_than: timedelta | datetime, now: int) -> int:
@@ -49,7 +52,7 @@ def require_gc(state: TableState, action: str) -> None:
 class Expiry:
     snapshots: tuple[Snapshot, ...]
     refs: tuple[str, ...]
-    held_back: tuple[str, ...] = ()  # for each branch that keeps more than its retention, the reason
+    held_back: tuple[str, ...] = ()  # for each Flink job, lease and tag that keeps more than retention does, a sentence
 
     def heirs(self, metadata: TableMetadata) -> list[int]:
         """The snapshots that stay, and lose their parent."""
@@ -83,8 +86,9 @@ def choose_expired(metadata: TableMetadata, older_than: timedelta | datetime | N
     least = retain_last or metadata.number(MIN_SNAPSHOTS_PROPERTY, 1)
     holds = holds_of(metadata, now)
     expiry = _past_retention(metadata, now, cutoff, least, {hold.branch: hold.depth for hold in holds})
+    by_tags = _kept_by_tags(metadata, expiry, now, cutoff, least)
     if not holds:
-        return expiry
+        return replace(expiry, held_back=by_tags)
     unheld, reasons = _past_retention(metadata, now, cutoff, least, {}), []
     spared = {snapshot.id for snapshot in unheld.snapshots}
     for hold in holds:
@@ -92,7 +96,33 @@ def choose_expired(metadata: TableMetadata, older_than: timedelta | datetime | N
         if count := len(needed if hold.branch in unheld.refs else needed & spared):
             reasons.append(hold.describe(metadata, count))
         spared -= needed
-    return replace(expiry, held_back=tuple(reasons))
+    return replace(expiry, held_back=(*reasons, *by_tags))
+
+
+def _kept_by_tags(metadata: TableMetadata, expiry: Expiry, now: int, cutoff: int, least: int) -> tuple[str, ...]:
+    """A sentence for each lease, and one for all other tags, that keep snapshots which are past retention."""
+    tags = {name: ref for name, ref in metadata.refs.items() if ref.type == "tag" and name not in expiry.refs}
+    if not tags:
+        return ()
+    untagged = apply_updates(metadata, [remove_ref(name) for name in tags])
+    spared = {s.id for s in _past_retention(untagged, now, cutoff, least, {}).snapshots}
+    spared -= {snapshot.id for snapshot in expiry.snapshots}
+    histories = [[s.id for s in ancestry(metadata, metadata.head(branch))] for branch in metadata.branches]
+    leases, reasons = leases_of(metadata), []
+    for name in sorted(leases.keys() & tags.keys()):
+        held = leases[name].snapshot_id
+        needed = {held}.union(*(history[: history.index(held)] for history in histories if held in history))
+        if count := len(needed & spared):
+            consumer, target, _ = parse_lease_name(name)
+            reasons.append(
+                f"Kept {counted(count, 'snapshot')} for the lease of consumer {consumer!r} into {target}. That ends "
+                "when it commits its next batch, or its lease is released."
+            )
+    if names := sorted(name for name, ref in tags.items() if name not in leases and ref.snapshot_id in spared):
+        count, more = len({tags[name].snapshot_id for name in names}), len(names) - _NAMED_TAGS
+        listed = ", ".join(map(repr, names[:_NAMED_TAGS])) + (f" and {more:,} more" if more > 0 else "")
+        reasons.append(f"Kept {counted(count, 'snapshot')} for the tag{'s' * (len(names) > 1)} {listed}.")
+    return tuple(reasons)
 
 
 def _past_retention(metadata: TableMetadata, now: int, cutoff: int, least: int, held: Mapping[str, int]) -> Expiry:

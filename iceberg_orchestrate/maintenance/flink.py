@@ -39,8 +39,12 @@ class Hold:
     last_commit: Snapshot  # of the job that needs the most
     is_whole: bool
 
+    @property
+    def job(self) -> str:
+        return self.last_commit.summary[_JOB]
+
     def describe(self, metadata: TableMetadata, snapshots: int) -> str:
-        job, limit = self.last_commit.summary[_JOB], age_in_words(timedelta(milliseconds=_max_idle_ms(metadata)))
+        job, limit = self.job, age_in_words(timedelta(milliseconds=_max_idle_ms(metadata)))
         need = (
             "writes deletes, and in format version 3 cannot commit once any of the history is expired"
             if self.is_whole

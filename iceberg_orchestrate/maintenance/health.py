@@ -85,6 +85,7 @@ class Health:
     findings: tuple[Finding, ...]
     branches: tuple[BranchStatus, ...] = ()
     ignored_properties: tuple[str, ...] = ()  # the standard ones. Those that matter are findings too
+    held_back: tuple[str, ...] = ()  # why expiry would keep more than retention asks for
 
     @property
     def healthy(self) -> bool:
@@ -103,7 +104,7 @@ class Health:
         )
         findings = [{key: value for key, value in vars(f).items() if key != "policy"} for f in self.findings]
         lists: dict[str, Any] = {"consumers": consumers, "findings": findings, "branches": branches}
-        lists["ignored_properties"] = list(self.ignored_properties)
+        lists |= {"ignored_properties": list(self.ignored_properties), "held_back": list(self.held_back)}
         return asdict(self) | {"healthy": self.healthy} | lists
 
 
@@ -154,6 +155,7 @@ def assess(state: TableState, given: MaintenancePolicy) -> Health:
         findings=tuple(findings),
         branches=branches,
         ignored_properties=ignored_properties(metadata),
+        held_back=expiry.held_back if expires else (),
     )
 
 
@@ -286,7 +288,8 @@ def _branch_finding(branch: BranchStatus, policy: MaintenancePolicy) -> Finding:
 def consumer_lags(metadata: TableMetadata, policy: MaintenancePolicy) -> tuple[ConsumerLag, ...]:
     lags = []
     for name, lease in sorted(leases_of(metadata).items()):
-        ways = (snapshots_after(metadata, lease.snapshot_id, metadata.head(branch)) for branch in metadata.branches)
+        heads = map(metadata.head, metadata.branches)
+        ways = (snapshots_after(metadata, lease.snapshot_id, head, past_erasures=True) for head in heads)
         since = next((way for way in ways if way is not None), None)
         unread = [snapshot for snapshot in since or () if changes_rows(snapshot)]
         seconds = max(0, now_ms() - unread[0].timestamp_ms) / 1000 if unread else 0.0

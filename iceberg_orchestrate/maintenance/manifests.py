@@ -1,4 +1,4 @@
-"""Rewriting a branch's manifests into few, each holding neighbouring partitions."""
+"""Rewriting a branch's manifests into few, each holding neighbouring partitions and only live files."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ..catalog.base import Handle
 from ..commit.attempt import Attempt
 from ..commit.change import Change
 from ..commit.loop import commit
-from ..commit.manifest_layout import lay_out, scattered
+from ..commit.manifest_layout import lay_out, untidy
 from ..commit.snapshots import new_snapshot_id, stage_snapshot
 from ..run import Run
 from ..storage.manifest_reader import read_manifest_list
@@ -28,7 +28,8 @@ def rewrite_manifests(
         # Manifests that arrive during the rewrite are left, or each would make it start again.
         change = change or Change(keeps_rows=True, recluster=frozenset(m.path for m in manifests))
         chosen = [m for m in manifests if m.path in change.recluster]
-        before, replaced = Figures.of(state, branch), len(scattered(state.metadata, chosen))
+        before, due = Figures.of(state, branch), untidy(state.metadata, chosen)
+        replaced, still_live = len(due), sum(m.may_have_live_files for m in due)
         result = MaintenanceResult(state.name, "rewrite_manifests", dry_run, before, before, rewritten_files=replaced)
         if not replaced:
             return result
@@ -40,7 +41,7 @@ def rewrite_manifests(
             stage_snapshot(attempt, branch, change, snapshot_id, run.tags() if run else {})
             after, result = Figures.of(attempt.state, branch), replace(result, snapshot_ids=(snapshot_id,))
         progress("rewriting manifests", replaced, replaced)
-        return replace(result, after=after, added_files=after.manifests - before.manifests + replaced)
+        return replace(result, after=after, added_files=after.manifests - before.manifests + still_live)
 
     committed = commit(handle, operation)
     carry_statistics(handle, committed.state.metadata, committed.result.snapshot_ids)

@@ -50,8 +50,8 @@ def remove_orphan_files(
     state, used, figures = handle.read(lambda state: (state, every_file(state), Figures.of(state)))
     if state.metadata.uuid != listed_from.metadata.uuid:
         raise UnsafeOperation(f"{state.name} was dropped and made anew while its files were listed. Run this again.")
-    strays = _unreferenced(state, listing, [*used, *awaited, f"{metadata_folder(state.metadata)}/version-hint.text"])
-    spared = _other_tables_metadata(state, strays)
+    strays = unreferenced(state, listing, [*used, *awaited, f"{metadata_folder(state.metadata)}/version-hint.text"])
+    spared = other_tables_metadata(state, strays)
     orphans = {
         file.location: file.size_bytes
         for file in strays
@@ -73,7 +73,7 @@ def remove_orphan_files(
     )
 
 
-def _unreferenced(state: TableState, listing: Sequence[FileInfo], used: Iterable[str]) -> list[FileInfo]:
+def unreferenced(state: TableState, listing: Sequence[FileInfo], used: Iterable[str]) -> list[FileInfo]:
     by_name: dict[str, list[str]] = defaultdict(list)
     for location in used:
         by_name[location.rpartition("/")[2]].append(location)
@@ -106,7 +106,7 @@ def _is_hidden(relative: str) -> bool:
     return name.startswith(("_", ".")) or any(f.startswith(("_", ".")) and "=" not in f for f in folders)
 
 
-def _other_tables_metadata(state: TableState, strays: Sequence[FileInfo]) -> set[str]:
+def other_tables_metadata(state: TableState, strays: Sequence[FileInfo]) -> set[str]:
     """Refuses if another table keeps rows here. The metadata of one without snapshots is only spared."""
 
     def is_foreign(location: str) -> bool:

@@ -64,7 +64,7 @@ class MaintenanceResult:
     failed_deletes: int = 0
     paths: tuple[str, ...] = ()  # of the deleted files
     dropped_refs: int = 0  # tags and branches that were past their age
-    held_back: tuple[str, ...] = ()  # why expiry kept more than retention asks for: a Flink job needs it
+    held_back: tuple[str, ...] = ()  # why expiry kept more than retention asks for: a lease, a tag or a Flink job
 
     @property
     def snapshot_id(self) -> int | None:
@@ -102,7 +102,7 @@ class MaintenanceResult:
             "expire_snapshots": f"{before.snapshots:,} snapshots -> {after.snapshots:,}, {deleted}"
             + f", {self.dropped_refs:,} aged tag(s) or branch(es) dropped" * bool(self.dropped_refs),
         }.get(self.action, deleted)
-        outcome = outcome if self.changed else "nothing to do"
+        outcome = outcome if self.changed else "held back" if self.held_back else "nothing to do"
         line = f"{self.table}: {self.action}{' (dry run)' * self.dry_run}: {outcome}"
         return f"{line}. {' '.join(self.held_back)}" if self.held_back else line
 

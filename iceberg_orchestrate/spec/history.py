@@ -15,6 +15,9 @@ logger = logging.getLogger("iceberg_orchestrate")
 # On maintenance, and on the snapshot after it: the id and time of the nearest ancestor that changed rows.
 PREVIOUS_WRITE = "orchestrate.previous-write"
 PREVIOUS_WRITE_MS = "orchestrate.previous-write-ms"
+# On an erasure: the ids of the snapshots from which only maintenance and erasures lead to it, with spaces between.
+ERASURE = "orchestrate.erasure"
+PREVIOUS_WRITE_IDS = "orchestrate.previous-write-ids"  # the same ids, on the snapshots that name that erasure
 # On a snapshot that had no parent when it was made.
 FIRST_SNAPSHOT = "orchestrate.first-snapshot"
 # The same on all snapshots that only make sense together, as those of a transaction do.
@@ -53,10 +56,23 @@ def is_first(metadata: TableMetadata, snapshot: Snapshot) -> bool:
 
 
 def changes_rows(snapshot: Snapshot) -> bool:
-    """False for maintenance, and for a snapshot whose summary shows that it is empty."""
-    if snapshot.operation == "replace":
+    """False for maintenance, and for a snapshot whose summary shows that it is empty.
+
+    False for an erasure too: what it removed cannot be read, and the files that it adds hold no new row.
+    """
+    if snapshot.operation == "replace" or ERASURE in snapshot.summary:
         return False
     return "total-data-files" not in snapshot.summary or any(snapshot.count(key) for key in _FILE_COUNTERS)
+
+
+def erases_rows(snapshot: Snapshot) -> bool:
+    """Whether it is an erasure that removed live rows, and not only traces of deleted ones."""
+    return ERASURE in snapshot.summary and snapshot.operation != "replace"
+
+
+def ids_leading_to(snapshot: Snapshot) -> list[str]:
+    """Snapshots from before an erasure, after which there is nothing to read until this one."""
+    return [*snapshot.summary.get(ERASURE, "").split(), *snapshot.summary.get(PREVIOUS_WRITE_IDS, "").split()]
 
 
 def same_commit(earlier: Snapshot, later: Snapshot) -> bool:
@@ -84,10 +100,12 @@ def previous_write_tags(metadata: TableMetadata, head: Snapshot | None) -> dict[
     for snapshot in ancestry(metadata, head):
         if changes_rows(snapshot):
             return {PREVIOUS_WRITE: str(snapshot.id), PREVIOUS_WRITE_MS: str(snapshot.timestamp_ms)}
+        if erases_rows(snapshot):
+            own = {PREVIOUS_WRITE: str(snapshot.id), PREVIOUS_WRITE_MS: str(snapshot.timestamp_ms)}
+            return own | {PREVIOUS_WRITE_IDS: snapshot.summary[ERASURE]}
         if PREVIOUS_WRITE in snapshot.summary:
-            return {
-                key: snapshot.summary[key] for key in (PREVIOUS_WRITE, PREVIOUS_WRITE_MS) if key in snapshot.summary
-            }
+            keys = (PREVIOUS_WRITE, PREVIOUS_WRITE_MS, PREVIOUS_WRITE_IDS)
+            return {key: snapshot.summary[key] for key in keys if key in snapshot.summary}
         if snapshot.parent_id is not None and snapshot.parent_id not in metadata.snapshots:
             return {PREVIOUS_WRITE: str(snapshot.parent_id)}
     return {}
@@ -98,16 +116,23 @@ def last_write_id(metadata: TableMetadata, head: Snapshot | None) -> int | None:
     return None if found is None else int(found)
 
 
-def snapshots_after(metadata: TableMetadata, start_id: int | None, head: Snapshot | None) -> list[Snapshot] | None:
+def snapshots_after(
+    metadata: TableMetadata, start_id: int | None, head: Snapshot | None, *, past_erasures: bool = False
+) -> list[Snapshot] | None:
     """The snapshots after `start_id` up to `head`, oldest first; None if the way between them is not known.
 
-    The start itself may be expired, and so may maintenance that came right after it.
+    The start itself may be expired, and so may maintenance that came right after it. Nobody can learn which rows an
+    erasure removed, so the way ends at one, except for a reader that only wants what is new: `past_erasures`.
     """
     found: list[Snapshot] = []
     for snapshot in ancestry(metadata, head):
         if snapshot.id == start_id:
             return found[::-1]
         found.append(snapshot)
+        if past_erasures and str(start_id) in ids_leading_to(snapshot):
+            return found[::-1]
+        if not past_erasures and erases_rows(snapshot):
+            return None
     if not found:
         return [] if start_id is None else None
     oldest = found[-1]

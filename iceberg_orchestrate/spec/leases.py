@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from urllib.parse import quote, unquote
 
-from .metadata import MAIN, Ref, TableMetadata
+from .metadata import MAIN, Ref, Snapshot, TableMetadata
 
 PREFIX = "orchestrate-lease/"
 _FOREVER_MS = 2**63 - 1  # so that the table's history.expire.max-ref-age-ms does not age a lease out
@@ -23,6 +24,12 @@ def parse_lease_name(name: str) -> tuple[str, str, str]:
 
 def lease_at(snapshot_id: int) -> Ref:
     return Ref(snapshot_id, "tag", max_ref_age_ms=_FOREVER_MS)
+
+
+def holding_point(metadata: TableMetadata, read: int, unread: Sequence[Snapshot]) -> int:
+    """Where a lease belongs. It keeps its descendants, so a snapshot that is cut off from the unread ones cannot do."""
+    is_joined = read in metadata.snapshots and (not unread or unread[0].parent_id == read)
+    return read if is_joined else unread[0].id
 
 
 def leases_of(metadata: TableMetadata) -> dict[str, Ref]:

@@ -10,7 +10,7 @@ from examples.airflow_home import DAGS, environment
 from tests.airflow_tests.launch import Outcomes, checks_in
 
 TOPICS = ("write", "once", "sensor", "upkeep", "tables", "steps", "connections", "assets", "stored", "dags", "guide")
-TOPICS += ("polling", "partitions")
+TOPICS += ("polling", "partitions", "erasure")
 MODULES = [f"check_{topic}" for topic in TOPICS]
 
 PARSE = """

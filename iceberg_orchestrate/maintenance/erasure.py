@@ -1,0 +1,194 @@
+"""Erasure, for a person's right to be forgotten: check every table, then commit, sweep and verify each."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..catalog.abilities import require_history
+from ..catalog.base import Handle
+from ..commit.attempt import Attempt
+from ..commit.loop import commit
+from ..errors import CommitConflict, Remedy, Setting, UnknownColumn, UnsafeOperation
+from ..run import Run
+from ..spec.expressions import Expression
+from ..spec.leases import leases_of, parse_lease_name
+from ..storage.state import TableState
+from ..write.companions import companions_of, follow_owner
+from .erasure_commit import ErasureCommit, Removed
+from .erasure_filter import PrivateFilter
+from .erasure_plan import ErasurePlan, plan_erasure
+from .erasure_result import ErasureResult
+from .erasure_sweep import Sweep
+from .erasure_traces import Found, Traces
+from .expiry import require_gc
+
+logger = logging.getLogger("iceberg_orchestrate")
+
+_FORCE = Remedy(
+    "Drop the tags, let the consumers catch up and stop the Flink jobs for good; or use {}, which drops the tags, and "
+    "leaves the consumers in need of a full refresh.",
+    Setting("force", True),
+)
+
+
+@dataclass(frozen=True)
+class Erasing:
+    """How to erase. `positions` gives, for each lease on a table, the snapshot that its consumer has read up to."""
+
+    force: bool
+    dry_run: bool
+    run: Run | None
+    positions: Callable[[TableState], Mapping[str, int]]
+
+
+def erase_table(handle: Handle, where: str | Expression, how: Erasing) -> ErasureResult:
+    private = PrivateFilter.of(where)
+    with private.kept_private():
+        private.bound_to(state := handle.load())
+        return _erase([(handle, state)], private, how)[0]
+
+
+def erase_tables(handles: Sequence[Handle], where: str | Expression, how: Erasing) -> list[ErasureResult]:
+    """A companion is reported with its owner, if that is among the tables."""
+    private = PrivateFilter.of(where)
+    with private.kept_private():
+        tables = [(handle, handle.load()) for handle in handles]
+        if not any(_lacking(state, private) is None for _, state in tables):
+            raise UnknownColumn(
+                f"None of the {len(tables):,} table(s) has all of the filter's columns: "
+                f"{', '.join(map(repr, private.columns))}. Nothing was erased. Check their names, and the namespace."
+            )
+        return _erase(tables, private, how)
+
+
+def _erase(tables: Sequence[tuple[Handle, TableState]], private: PrivateFilter, how: Erasing) -> list[ErasureResult]:
+    companions = {state.name: companions_of(handle, state) for handle, state in tables}
+    owned = {handle.name for handles in companions.values() for handle in handles}
+    owners = [(handle, state) for handle, state in tables if handle.name not in owned]
+    erasures = [_TableErasure.of(handle, state, private, how) for handle, state in owners]
+    _require_unheld(erasures, how)
+    of_companions = [
+        [
+            _TableErasure.of(
+                each, each.load() if how.dry_run else follow_owner(each, state.metadata.schema), private, how
+            )
+            for each in companions[state.name]
+        ]
+        for _, state in owners
+    ]
+    _require_unheld([erasure for group in of_companions for erasure in group], how)
+    results = []
+    for erasure, group in zip(erasures, of_companions, strict=True):
+        results.append(replace(erasure.carry_out(), companions=tuple(each.carry_out() for each in group)))
+        if not results[-1].complete and not how.dry_run:
+            logger.warning("%s", results[-1])
+    return results
+
+
+def _lacking(state: TableState, private: PrivateFilter) -> str | None:
+    missing = [name for name in private.columns if name not in state.metadata.schema.by_name]
+    return f"It has no column {', '.join(map(repr, missing))}." if missing else None
+
+
+def _require_unheld(erasures: Sequence[_TableErasure], how: Erasing) -> None:
+    if not how.dry_run:
+        _refuse({erasure.handle.name: erasure.held_by() for erasure in erasures}, how)
+
+
+def _refuse(held: Mapping[str, Sequence[str]], how: Erasing) -> None:
+    causes = [
+        f"Snapshots of {name} that hold the rows are needed by {'; '.join(by)}." for name, by in held.items() if by
+    ]
+    if causes and not how.force:
+        raise UnsafeOperation(f"{' '.join(causes)} Nothing was erased there.", _FORCE)
+
+
+@dataclass(frozen=True)
+class _TableErasure:
+    handle: Handle
+    first: TableState
+    private: PrivateFilter
+    how: Erasing
+    traces: Traces | None = field(repr=False)  # None for a table that lacks a column of the filter
+
+    @staticmethod
+    def of(handle: Handle, state: TableState, private: PrivateFilter, how: Erasing) -> _TableErasure:
+        traces = None if _lacking(state, private) else Traces(private.bound_to(state), state.metadata)
+        return _TableErasure(handle, state, private, how, traces)
+
+    def held_by(self) -> tuple[str, ...]:
+        traces = self.traces
+        return self.handle.read(lambda state: self._survey(traces, state)[1].held_by) if traces else ()
+
+    def carry_out(self) -> ErasureResult:
+        name, how, traces = self.handle.name, self.how, self.traces
+        if traces is None:
+            return ErasureResult(name, how.dry_run, skipped=_lacking(self.first, self.private))
+        base, found, plan, removed = self._commit(traces)
+        sweep = Sweep(traces, how.dry_run, set(found.files) if how.dry_run else set())
+        if self._sweep(traces, sweep, base).snapshots and not how.dry_run:
+            sweep.remaining.append("Another writer has committed such rows or values during the erasure.")
+        return ErasureResult(
+            name,
+            how.dry_run,
+            erased_rows=removed.rows,
+            rewritten_files=removed.files,
+            expired_snapshots=len(found.snapshots),
+            deleted_files=len(sweep.deleted),
+            snapshot_ids=removed.snapshot_ids,
+            held_by=tuple(map(self.private.masked, plan.held_by)),
+            remaining=tuple(dict.fromkeys(map(self.private.masked, sweep.remaining))),
+            copies=tuple(sorted({parse_lease_name(lease)[1] for lease in leases_of(base.metadata)})),
+        )
+
+    def _survey(self, traces: Traces, state: TableState) -> tuple[Found, ErasurePlan]:
+        self._require_same(traces, state)
+        require_history(state, "erasure", "Delete the rows, and use the catalog's own garbage collection.")
+        require_gc(state, "erasure")
+        found = traces.find(state)
+        positions = self.how.positions(state) if found.snapshots else {}
+        return found, plan_erasure(state.metadata, found.snapshots, positions)
+
+    def _require_same(self, traces: Traces, state: TableState) -> None:
+        if state.metadata.uuid != self.first.metadata.uuid or self.private.bound_to(state) != traces.bound:
+            raise CommitConflict(
+                f"{state.name} or the filter's columns were replaced during the erasure. Run it again."
+            )
+
+    def _commit(self, traces: Traces) -> tuple[TableState, Found, ErasurePlan, Removed]:
+        tags = self.how.run.tags() if self.how.run else {}
+        unnamed = {key: value for key, value in tags.items() if not self.private.shows_in(f"{key} {value}")}
+        work = ErasureCommit(traces.bound, unnamed)
+
+        def operation(attempt: Attempt) -> tuple[TableState, Found, ErasurePlan, Removed]:
+            found, plan = self._survey(traces, attempt.base)
+            if self.how.dry_run:
+                return attempt.base, found, plan, work.estimate(attempt.base, found, plan)
+            _refuse({self.handle.name: plan.held_by}, self.how)
+            return attempt.base, found, plan, work.stage(attempt, found, plan) if found.snapshots else Removed()
+
+        try:
+            return commit(self.handle, operation, work.scratch).result
+        finally:
+            work.scratch.discard(self.first.storage)
+
+    def _sweep(self, traces: Traces, sweep: Sweep, base: TableState) -> Found:
+        """On fresh loads, since a file may be deleted only when all that could need it has been read."""
+
+        def expired(state: TableState) -> TableState:
+            self._require_same(traces, state)
+            sweep.expired_files(state, base.metadata)
+            return state
+
+        def others(state: TableState) -> Found:
+            self._require_same(traces, state)
+            found = traces.find(state)
+            sweep.strays(listed_from, listing, state)
+            sweep.folders(state, listing)
+            return found
+
+        listed_from = self.handle.read(expired)
+        listing = listed_from.storage.list_files(listed_from.metadata.location)
+        return self.handle.read(others)

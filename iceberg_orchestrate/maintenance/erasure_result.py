@@ -1,0 +1,77 @@
+"""What an erasure reports. Nothing in it shows a value of the filter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import IcebergError
+from .words import counted
+
+_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class ErasureResult:
+    """The erasure of one table. After a dry run the figures are estimates of what would happen."""
+
+    table: str
+    dry_run: bool
+    erased_rows: int = 0  # live ones, on the branch that had the most
+    rewritten_files: int = 0  # data and delete files that were taken off the branches
+    expired_snapshots: int = 0
+    deleted_files: int = 0  # from storage
+    snapshot_ids: tuple[int, ...] = ()  # of the snapshots that it made
+    held_by: tuple[str, ...] = ()  # what `force` overrode or, in a dry run, would have to
+    remaining: tuple[str, ...] = ()  # what may still hold the values, each with the reason
+    copies: tuple[str, ...] = ()  # the tables that its consumers write to, which have to be erased by themselves
+    skipped: str | None = None  # why the table was not looked at
+    companions: tuple[ErasureResult, ...] = ()
+
+    @property
+    def complete(self) -> bool:
+        """True if the check of storage found nothing left, in the table or in its companions."""
+        return not self.remaining and all(companion.complete for companion in self.companions)
+
+    @property
+    def changed(self) -> bool:
+        """Whether there was anything to erase."""
+        own = self.rewritten_files or self.expired_snapshots or self.deleted_files
+        return bool(own) or any(companion.changed for companion in self.companions)
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain values, with snapshot ids as text."""
+        lists = {name: list(getattr(self, name)) for name in ("held_by", "remaining", "copies")}
+        lists["snapshot_ids"] = [str(number) for number in self.snapshot_ids]
+        lists["companions"] = [companion.to_json() for companion in self.companions]
+        return vars(self) | lists | {"complete": self.complete}
+
+    def __str__(self) -> str:
+        start = f"{self.table}: erase{' (dry run)' * self.dry_run}:"
+        figures = (
+            f"{counted(self.erased_rows, 'row')} erased, {counted(self.expired_snapshots, 'snapshot')} expired, "
+            f"{counted(self.deleted_files, 'file')} deleted"
+        )
+        is_found = self.rewritten_files or self.expired_snapshots or self.deleted_files or self.remaining
+        parts = [
+            f"{start} skipped. {self.skipped}"
+            if self.skipped
+            else f"{start} {figures if is_found else 'nothing found'}."
+        ]
+        if self.held_by:
+            parts.append(f"{'Held by' if self.dry_run else 'Forced past'} {'; '.join(self.held_by)}.")
+        if self.remaining:
+            more = len(self.remaining) - _SHOWN
+            parts += ["Not complete:", *self.remaining[:_SHOWN], *([f"And {more:,} more."] if more > 0 else [])]
+        if self.copies:
+            parts.append(f"Its consumers may have copied rows to {', '.join(self.copies)}.")
+        return "\n".join([" ".join(parts), *map(str, self.companions)])
+
+
+def raise_if_incomplete(results: Iterable[ErasureResult]) -> None:
+    """Fail a task or a command, in the same words under every host, so that nobody takes the request for done."""
+    if names := [result.table for result in results if not result.complete and not result.dry_run]:
+        raise IcebergError(
+            f"The erasure of {', '.join(names)} is not complete. Its result says what is left. Run it again later."
+        )
