@@ -92,6 +92,15 @@ def _may_delete(state: TableState, location: str) -> bool:
     return True
 
 
+def _companions_to_drop(owner: Handle, state: TableState) -> list[Handle]:
+    """The right to drop a table does not bring the right to list its namespace."""
+    try:
+        return companions_of(owner, state)
+    except IcebergError as error:
+        logger.warning("If %s has companion tables, they were not found and are not dropped: %s", owner.name, error)
+        return []
+
+
 class Catalog:
     """Names are "namespace.table", or a tuple of the parts. It can be pickled and shared by threads."""
 
@@ -178,9 +187,7 @@ class Catalog:
         if purge and state:
             require_gc(state, "purging")
         files = every_file(state, missing_ok=True) if purge and state else []
-        companions = []
-        with contextlib.suppress(*() if purge else (IcebergError,)):
-            companions = companions_of(Handle(self._backend, identifier), state) if state else []
+        companions = _companions_to_drop(Handle(self._backend, identifier), state) if state else []
         if not purge:
             self._backend.drop_table(identifier)
         elif self._backend.drop_for_purge(identifier) and state and not _may_delete(state, files[0]):

@@ -27,7 +27,7 @@ def erasure_job(
 
     @dg.op(
         name=f"{name}_erase",
-        out={},  # the default IO manager may well be the Iceberg one
+        out=dg.Out(dg.Nothing),  # nothing is stored: the default IO manager may well be the Iceberg one
         config_schema={
             "where": dg.Field(dg.StringSource, description="The rows to erase, such as customer = 7."),
             "force": dg.Field(bool, default_value=False, description="Go on past tags and lagging consumers."),

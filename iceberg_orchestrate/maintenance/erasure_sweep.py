@@ -16,9 +16,10 @@ import pyarrow.parquet as pq
 from ..errors import CorruptFile, MissingFile, UnsafeOperation, UnsupportedFeature
 from ..spec.manifests import ADDED, DataFile, Entry
 from ..spec.metadata import Snapshot, TableMetadata, now_ms
+from ..spec.stored_filter import FILTER
 from ..storage.avro import decode_container
 from ..storage.files import FileInfo
-from ..storage.locations import parse_location
+from ..storage.locations import local_path, parse_location
 from ..storage.manifest_reader import decode_files
 from ..storage.metadata_files import data_folder, metadata_folder, read_metadata
 from ..storage.state import TableState
@@ -56,8 +57,9 @@ class Sweep:
         files = set(only_reached_by(state, unswept, TableMetadata(statistics)) if unswept else ())
         manifests = files.intersection(manifests_of(state, unswept, missing_ok=True))
         lists = files.intersection(snapshot.manifest_list for snapshot in unswept)
-        showing = {s.id for s in unswept} | {s.id for s in gone.values() if self.traces.summary_shows(metadata, s)}
-        outdated = [path for path, version in versions.items() if version and not showing.isdisjoint(version.snapshots)]
+        # An expired snapshot's summary may have another column of the rows, and nothing is left to tell that by.
+        suspect = gone.keys() if unswept else {s.id for s in gone.values() if _may_have_values(s)}
+        outdated = [path for path, version in versions.items() if version and not suspect.isdisjoint(version.snapshots)]
         content = (files - manifests - lists).union(spent_manifests(state, unswept))
         for stage in (content, manifests, lists, outdated):
             if not self._delete(state, stage):
@@ -104,7 +106,10 @@ class Sweep:
         parts = (file.location.rpartition("/") for file in listing)
         checksums = ((folder, name) for folder, _, name in parts if name.startswith(".") and name.endswith(".crc"))
         self._delete(state, [f"{f}/{name}" for f, name in checksums if "=" in f and f"{f}/{name[1:-4]}" not in present])
-        state.storage.remove_empty_folders(data_folder(metadata))
+        root = data_folder(metadata)
+        for name in state.storage.list_names(root) if local_path(root) else ():
+            if "=" in name or name.isdecimal():  # the object storage layout puts hashes above the partitions
+                state.storage.remove_empty_folders(f"{root}/{name}")
 
     def _delete(self, state: TableState, paths: Iterable[str]) -> bool:
         wanted = set(paths)
@@ -124,7 +129,7 @@ class Sweep:
         try:
             if is_metadata:
                 snapshots = read_metadata(state.storage, path).snapshots.values()
-                return any(s.id not in metadata.snapshots and traces.summary_shows(metadata, s) for s in snapshots)
+                return any(s.id not in metadata.snapshots and _may_have_values(s) for s in snapshots)
             if path.endswith(".parquet"):
                 with state.storage.open_input(path, file.size_bytes) as source:
                     return self._rows_hold(state, file, "PARQUET", pq.read_metadata(source).num_rows)
@@ -158,6 +163,10 @@ def _read(state: TableState, location: str) -> TableMetadata | None:
             version = read_metadata(state.storage, location)
             return version if version.uuid == state.metadata.uuid else None
     return None
+
+
+def _may_have_values(snapshot: Snapshot) -> bool:
+    return any(key == FILTER or key.startswith("partitions.") for key in snapshot.summary)
 
 
 def _roots(snapshot: Snapshot) -> list[str]:

@@ -82,7 +82,7 @@ class Traces:
             snapshot.id
             for snapshot in snapshots
             if snapshot.id in described
-            or self.summary_shows(state.metadata, snapshot)
+            or self._summary_shows(state.metadata, snapshot)
             or any(manifest.path in holding for manifest in read_manifest_list(state, snapshot))
         )
         return Found(files, stale, frozenset(state.metadata.snapshots.keys() - {s.id for s in snapshots}).union(doomed))
@@ -95,7 +95,7 @@ class Traces:
             return True
         return has_bounds and self._verdicts.get(file.path, judge(file) != NONE)
 
-    def summary_shows(self, metadata: TableMetadata, snapshot: Snapshot) -> bool:
+    def _summary_shows(self, metadata: TableMetadata, snapshot: Snapshot) -> bool:
         """In the stored filter of one of our writes, or in Java's counters for each partition."""
         summary = snapshot.summary
         if any(key.startswith("partitions.") and self.path_shows(key.removeprefix("partitions.")) for key in summary):
@@ -115,7 +115,7 @@ class Traces:
         """For a Puffin file, whose footer has the paths of data files."""
         return any(f"/{folder}/".encode() in data for folder in self._folders)
 
-    def partitions_by_filter(self, metadata: TableMetadata) -> bool:
+    def _partitions_by_filter(self, metadata: TableMetadata) -> bool:
         columns = {column.id for column in columns_of(self.bound)}
         fields = (f for spec in metadata.specs.values() for f in spec.fields)
         return any(f.source_id in columns and f.transform.name in ("identity", "truncate") for f in fields)
@@ -208,7 +208,7 @@ class Traces:
 
     def _with_partition_statistics(self, metadata: TableMetadata) -> set[int]:
         """Such a file may list a partition long after its last row."""
-        files = metadata.entries("partition-statistics") if self.partitions_by_filter(metadata) else ()
+        files = metadata.entries("partition-statistics") if self._partitions_by_filter(metadata) else ()
         return {file["snapshot-id"] for file in files}
 
 

@@ -150,6 +150,16 @@ def test_a_bound_outlives_its_file_and_is_found_by_another_column(catalog, trace
     assert rows(pyiceberg_rows(table), "id") == ["ann", "x"]
 
 
+def test_her_key_leaves_the_stored_filter_of_a_snapshot_that_expired_long_ago(table, traces):
+    table.create_branch("dev")
+    table.delete(f"id = '{KEY}'")
+    table.drop_branch("dev")
+    table.rewrite_manifests()
+    table.expire_snapshots(NOW)
+    assert kinds(traces()) == {"json"}
+    assert table.erase(WHERE).complete and traces() == []
+
+
 def test_row_ids_stay(catalog):
     table = catalog.create_table("db.t", SCHEMA, format_version=3)
     table.append([*people("ann"), ZOE, *people("bob")])
