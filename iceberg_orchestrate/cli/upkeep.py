@@ -186,8 +186,9 @@ def _planned(plan: MaintenanceReport) -> list[str]:
         findings = [f for f in plan.health.findings if f.action == action.action] if plan.health else []
         if action.dropped_refs or not action.changed:
             lines += [f"{plan.table}: {finding.message}" for finding in findings]
-        lines += [str(action)] * bool(action.changed or action.held_back)
-    return lines
+        lines += [str(action)] * action.changed
+    # Expiry that is only held back is nothing to ask about. The report says so anyway.
+    return lines and lines + [str(action) for action in plan.actions if action.held_back and not action.changed]
 
 
 def _maintain(

@@ -16,7 +16,7 @@ from ..commit.attempt import Attempt
 from ..commit.checkpoints import state_of, stored_document
 from ..commit.loop import commit
 from ..errors import IcebergError, InvalidArgument, NoSuchNamespace, NoSuchTable, Remedy, Setting
-from ..spec.leases import lease_at, lease_name, leases_of, parse_lease_name
+from ..spec.leases import Position, lease_at, lease_name, leases_of, parse_lease_name
 from ..spec.updates import remove_ref, set_ref
 from ..storage.state import TableState
 from .watermarks import Watermark, mirrored_watermarks, watermark_key
@@ -62,7 +62,7 @@ def follow_publish(backend: Backend, before: TableState, after: TableState, into
     _on_sources(backend, gained, hold)
 
 
-def committed_positions(backend: Backend, source: TableState) -> dict[str, int]:
+def committed_positions(backend: Backend, source: TableState) -> dict[str, Position]:
     """For each lease, the snapshot that its consumer has read up to. A crash can leave the lease itself behind that.
 
     The lease has to do if its target is in another catalog, or has yet to get its first batch.
@@ -70,12 +70,13 @@ def committed_positions(backend: Backend, source: TableState) -> dict[str, int]:
     positions = {}
     for lease, ref in leases_of(source.metadata).items():
         consumer, table, branch = parse_lease_name(lease)
-        positions[lease] = ref.snapshot_id
+        positions[lease] = Position(ref.snapshot_id)
         with contextlib.suppress(NoSuchTable, NoSuchNamespace, InvalidArgument):
             target = backend.load_table(parse_identifier(table)).metadata
             key = watermark_key(consumer, source.metadata.uuid)
             if stored := state_of(stored_document(target, branch, key, lenient=True)):
-                positions[lease] = Watermark.from_json(stored).snapshot_id
+                mark = Watermark.from_json(stored)
+                positions[lease] = Position(mark.snapshot_id, mark.branch)
     return positions
 
 

@@ -13,7 +13,7 @@ from ..commit.loop import commit
 from ..errors import CommitConflict, Remedy, Setting, UnknownColumn, UnsafeOperation
 from ..run import Run
 from ..spec.expressions import Expression
-from ..spec.leases import leases_of, parse_lease_name
+from ..spec.leases import Position, leases_of, parse_lease_name
 from ..storage.state import TableState
 from ..write.companions import companions_of, follow_owner
 from .erasure_commit import ErasureCommit, Removed
@@ -40,7 +40,7 @@ class Erasing:
     force: bool
     dry_run: bool
     run: Run | None
-    positions: Callable[[TableState], Mapping[str, int]]
+    positions: Callable[[TableState], Mapping[str, Position]]
 
 
 def erase_table(handle: Handle, where: str | Expression, how: Erasing) -> ErasureResult:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from ..spec.history import ancestry, changes_rows, ids_leading_to, last_write_id, snapshots_after
-from ..spec.leases import leases_of, parse_lease_name
+from ..spec.leases import Position, leases_of, parse_lease_name
 from ..spec.metadata import Snapshot, TableMetadata, now_ms
 from ..spec.updates import apply_updates, remove_snapshots
 from .flink import holds_of
@@ -38,15 +38,15 @@ class ErasurePlan:
         return " ".join(dict.fromkeys([*map(str, filter(None, own)), *list(dict.fromkeys(ids))[:_REMEMBERED_IDS]]))
 
 
-def plan_erasure(metadata: TableMetadata, doomed: Collection[int], positions: Mapping[str, int]) -> ErasurePlan:
+def plan_erasure(metadata: TableMetadata, doomed: Collection[int], positions: Mapping[str, Position]) -> ErasurePlan:
     """`positions` has, for each lease, the snapshot that its consumer has read up to."""
     refs, leases = metadata.refs, leases_of(metadata)
     branches = [name for name in metadata.branches if name in refs and refs[name].snapshot_id in doomed]
     tags = sorted(n for n, ref in refs.items() if ref.type == "tag" and n not in leases and ref.snapshot_id in doomed)
     held_by, dropped, followers = [f"the tag {name!r}" for name in tags], list(tags), {}
     remaining = apply_updates(metadata, [remove_snapshots(doomed)])
-    for lease, read in sorted(positions.items()):
-        branch, unread = _unread(metadata, read)
+    for lease, position in sorted(positions.items()):
+        read, (branch, unread) = position.snapshot_id, _unread(metadata, position)
         if unread is None:  # it has a gap already, and needs a full refresh whatever is erased
             dropped += [lease] * (leases[lease].snapshot_id in doomed)
             continue
@@ -67,10 +67,11 @@ def plan_erasure(metadata: TableMetadata, doomed: Collection[int], positions: Ma
     return ErasurePlan(tuple(branches), tuple(dropped), followers, tuple(held_by))
 
 
-def _unread(metadata: TableMetadata, read: int) -> tuple[str, list[Snapshot] | None]:
-    """A lease does not say which branch is read. The first that leads back to it is taken, and main is the first."""
-    for branch in metadata.branches:
-        if (way := snapshots_after(metadata, read, metadata.head(branch), past_erasures=True)) is not None:
+def _unread(metadata: TableMetadata, position: Position) -> tuple[str, list[Snapshot] | None]:
+    """Where the branch is not known, the first that leads back to the position is taken, and main is the first."""
+    for branch in (name for name in metadata.branches if position.branch in (None, name)):
+        way = snapshots_after(metadata, position.snapshot_id, metadata.head(branch), past_erasures=True)
+        if way is not None:
             return branch, way
     return "", None
 

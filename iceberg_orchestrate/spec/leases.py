@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from .metadata import MAIN, Ref, Snapshot, TableMetadata
 
 PREFIX = "orchestrate-lease/"
 _FOREVER_MS = 2**63 - 1  # so that the table's history.expire.max-ref-age-ms does not age a lease out
+
+
+class Position(NamedTuple):
+    """How far a lease's consumer has read."""
+
+    snapshot_id: int
+    branch: str | None = None  # of the source. A lease alone does not tell
 
 
 def lease_name(consumer: str, target: str, target_branch: str) -> str:

@@ -46,5 +46,5 @@ def test_no_mistake_shows_the_value(cli, orders):
 def test_health_and_maintain_say_what_holds_expiry_back(cli, orders):
     orders.create_tag("q1")
     orders.append([{"id": 4, "region": "eu"}])
-    for command in ("health shop.orders", "maintain shop.orders --yes", "maintain shop.orders --yes"):
+    for command in ("health shop.orders", "maintain shop.orders --yes", "maintain shop.orders"):
         assert "Kept 1 snapshot for the tag 'q1'." in cli(command, "--older-than", "0").out

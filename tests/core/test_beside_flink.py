@@ -96,7 +96,7 @@ def test_maintain_says_why_it_expired_nothing(table):
         ("compact", True),
         ("expire_snapshots", False),
     ]
-    assert f"nothing to do. Kept 1 snapshot of 'main' for Flink job {JOB}" in str(report)
+    assert f"held back. Kept 1 snapshot of 'main' for Flink job {JOB}" in str(report)
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,19 @@ def test_a_consumer_that_lags_only_after_her_rows_holds_nothing(source, target):
     assert drain(consumer, target) == ["bob", "cat"]
 
 
+def test_a_consumer_lags_only_on_the_branch_that_it_reads(source, target):
+    source.create_branch("dev")
+    on_dev, on_main = source.consumer("a", target, branch="dev"), source.consumer("b", target)
+    drain(on_dev, target), drain(on_main, target)
+    source.append(people("bob"), branch="dev")
+    (held,) = source.erase(WHERE, dry_run=True).held_by
+    assert held.startswith("the consumer 'a'")
+    drain(on_dev, target)
+    source.erase(WHERE)
+    source.append(people("cat"), branch="dev")
+    assert (drain(on_dev, target), drain(on_main, target)) == (["cat"], None)
+
+
 def test_a_watcher_sees_no_event_and_then_the_next_rows(source):
     watcher = source.watcher()
     cursor = watcher.poll().cursor
