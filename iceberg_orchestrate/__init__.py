@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from .ingest.debezium import unwrap_debezium
     from .inspect.tables import Inspect
     from .maintenance.branches import BranchStatus
+    from .maintenance.erasure_result import ErasureResult
     from .maintenance.health import ConsumerLag, Finding, Health
     from .maintenance.policy import MaintenancePolicy
     from .maintenance.results import Figures, MaintenanceResult
@@ -77,6 +78,7 @@ _MODULES = {
     "ColumnRef": "spec.expressions",
     "Consumer": "consume.consumer",
     "ConsumerLag": "maintenance.health",
+    "ErasureResult": "maintenance.erasure_result",
     "Expression": "spec.expressions",
     "Figures": "maintenance.results",
     "Finding": "maintenance.health",
@@ -122,6 +124,7 @@ __all__ = [
     "ConsumerGap",
     "ConsumerLag",
     "CorruptFile",
+    "ErasureResult",
     "Expression",
     "Figures",
     "Finding",

@@ -111,7 +111,7 @@ class Awaited:
             limit, log = to_ms(start, "after"), metadata.entries("snapshot-log") if self.branch == MAIN else []
             arrived = {entry["snapshot-id"]: entry["timestamp-ms"] for entry in reversed(log)}
             return [s for s in history if arrived.get(s.id, s.timestamp_ms) > limit]
-        if (between := snapshots_after(metadata, start, head)) is not None:
+        if (between := snapshots_after(metadata, start, head, past_erasures=True)) is not None:
             return between
         if start in metadata.snapshots:  # it was rolled back, or is on another branch
             return [s for s in history if s.position > metadata.snapshots[start].position]

@@ -1,6 +1,6 @@
 """A small warehouse as one version stored it, in a zip file. Its paths are in fsspec's memory://, so it works anywhere.
 
-A new stored format gets a new file, and the old ones stay: python -m tests.compatibility.stored format-5.zip
+A new stored format gets a new file, and the old ones stay: python -m tests.compatibility.stored format-6.zip
 """
 
 import contextlib
@@ -24,9 +24,11 @@ from iceberg_orchestrate.storage.cache import clear_caches
 from tests.steps import output, write
 
 FOLDER = Path(__file__).parent
-FORMATS = ["format-1.zip", "format-2.zip", "format-3.zip", "format-4.zip"]
+FORMATS = ["format-1.zip", "format-2.zip", "format-3.zip", "format-4.zip", "format-5.zip"]
 WAREHOUSE = "memory://stored"
 SCHEMA = pa.schema([("day", pa.date32()), ("n", pa.int64())])
+MERGED = pa.schema([("id", pa.int64()), ("lsn", pa.int64()), ("v", pa.string())])
+FEED = {"on": "id", "order_by": "lsn", "delete_when": "op = 'd'", "exclude": "op"}
 
 
 def properties(folder):
@@ -93,6 +95,19 @@ def save_written_keys(catalog):
     table.expire_snapshots(older_than=table.snapshot().committed_at)
 
 
+def save_merges(catalog):
+    """What format 5 added: a merge's memory, and the marks of an erasure."""
+    table, copy = (catalog.create_table(name, MERGED) for name in ("db.merged", "db.merged_copy"))
+    table.merge(
+        [{"id": 1, "lsn": 3, "v": "a"}, {"id": 9, "lsn": 3, "v": "erased"}], "id", order_by="lsn", delete_missing=True
+    )
+    table.merge([{"id": 2, "lsn": 5, "op": "d"}, {"id": 1, "lsn": 6, "op": "u"}], **FEED)
+    batch = table.consumer("copy", into=copy, reads="changelog").poll()
+    copy.merge(batch, "id", consumed=batch)
+    table.set_properties({"orchestrate.merge.remember-ms": 2**60})  # or it would not be there for later versions
+    table.erase("id = 9")
+
+
 def save(archive, folder):
     os.environ["AIRFLOW_HOME"] = str(folder / "airflow")  # importing Airflow writes there
     from tests.compatibility.airflow_state import saved_state
@@ -114,6 +129,7 @@ def save(archive, folder):
     save_branches(catalog)
     save_steps(catalog)
     save_written_keys(catalog)
+    save_merges(catalog)
     with (
         zipfile.ZipFile(archive, "x", zipfile.ZIP_DEFLATED) as out,
         contextlib.closing(sqlite3.connect(folder / "stored.db")) as db,

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from iceberg_orchestrate import AuditFailed, CommitConflict, Run, UnsafeOperation
+from iceberg_orchestrate import AuditFailed, CommitConflict, MaintenancePolicy, Run, UnsafeOperation
 from iceberg_orchestrate.steps.step import Step
 from iceberg_orchestrate.write.merge import memory
 from tests.core.faults import intercept
@@ -51,6 +51,18 @@ def test_a_delete_outlasts_maintenance_a_rename_and_a_change_of_the_key_column(c
     for lsn, added in ((4, 0), (6, 1)):
         assert table.merge([{"key": 1, "lsn": lsn, "v": "x"}], "key", order_by="lsn").added_rows == added
     assert rows(pyiceberg_rows(companion(catalog)), "key", "lsn") == [(1, 5)]
+
+
+def test_maintenance_and_erasure_of_the_table_reach_its_companion(catalog, table):
+    for key in range(1, 7):
+        table.merge([drop(key, 5)], **FEED)
+    (report,) = table.maintain(MaintenancePolicy(older_than=NOW, strategy="sort", sort_by=["v"])).companions
+    assert (report.before.data_files, report.after.data_files, report.after.snapshots) == (6, 1, 1)
+    assert table.erase("id = 3").companions[0].erased_rows == 1
+    assert table.erase("v = 'x'").companions[0].skipped
+    assert [lets_in(table, key) for key in (2, 3, 4)] == [False, True, False]
+    catalog.drop_table("db.t")
+    assert catalog.list_tables("db") == []
 
 
 def test_many_batches_become_few_and_none_is_lost(catalog, table):
