@@ -49,8 +49,10 @@ if TYPE_CHECKING:
     from .consume.checkpoint import Checkpoint
     from .consume.consumer import Batch, Consumer
     from .consume.watcher import Poll, TableEvent, Watcher
+    from .ingest.debezium import unwrap_debezium
     from .inspect.tables import Inspect
     from .maintenance.branches import BranchStatus
+    from .maintenance.erasure_result import ErasureResult
     from .maintenance.health import ConsumerLag, Finding, Health
     from .maintenance.policy import MaintenancePolicy
     from .maintenance.results import Figures, MaintenanceResult
@@ -76,6 +78,7 @@ _MODULES = {
     "ColumnRef": "spec.expressions",
     "Consumer": "consume.consumer",
     "ConsumerLag": "maintenance.health",
+    "ErasureResult": "maintenance.erasure_result",
     "Expression": "spec.expressions",
     "Figures": "maintenance.results",
     "Finding": "maintenance.health",
@@ -99,6 +102,7 @@ _MODULES = {
     "load_catalog": "api.catalog",
     "open_table": "api.catalog",
     "parse_filter": "spec.filter_parser",
+    "unwrap_debezium": "ingest.debezium",
 }
 
 __all__ = [
@@ -120,6 +124,7 @@ __all__ = [
     "ConsumerGap",
     "ConsumerLag",
     "CorruptFile",
+    "ErasureResult",
     "Expression",
     "Figures",
     "Finding",
@@ -166,6 +171,7 @@ __all__ = [
     "load_catalog",
     "open_table",
     "parse_filter",
+    "unwrap_debezium",
 ]
 
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ..catalog.base import Handle
+from ..commit.checkpoints import memory_keys
 from ..commit.scratch import Scratch
 from ..run import Run
 from ..spec.expressions import Expression
 from ..spec.metadata import TableMetadata
 from ..storage.state import TableState
+from ..write.companions import companions_of
 from .compaction import Executor, candidates, compact, plan
 from .compaction_plan import CompactionUnit, into_units
 from .compaction_units import run_unit
@@ -21,6 +24,8 @@ from .orphans import remove_orphan_files
 from .policy import MaintenancePolicy
 from .results import Figures, MaintenanceResult, Progress
 
+_FOR_COMPANIONS = ("compact", "expire", "older_than", "retain_last", "remove_orphans", "orphans_older_than")
+
 
 @dataclass(frozen=True)
 class MaintenanceReport:
@@ -30,6 +35,7 @@ class MaintenanceReport:
     health: Health | None = None  # what the actions were chosen by
     actions: tuple[MaintenanceResult, ...] = ()
     error: str | None = None  # set only when several tables are maintained, where one failure stops no other
+    companions: tuple[MaintenanceReport, ...] = ()  # of the tables in which its merges remember deletes
 
     @property
     def before(self) -> Figures | None:
@@ -49,6 +55,7 @@ class MaintenanceReport:
             "health": self.health and self.health.to_json(),
             "actions": actions,
             "error": self.error,
+            **({"companions": [each.to_json() for each in self.companions]} if self.companions else {}),
         }
 
     def __str__(self) -> str:
@@ -126,4 +133,8 @@ def maintain(
         record(expire_snapshots(handle, policy.older_than, policy.retain_last, dry_run, progress))
     if policy.remove_orphans and metadata.flag("gc.enabled", True):
         record(remove_orphan_files(handle, policy.orphans_older_than, False, dry_run, progress))
-    return MaintenanceReport(handle.name, first, tuple(actions))
+    # A companion has other columns, so only the policy's retention applies to it.
+    kept = MaintenancePolicy(**{name: getattr(policy, name) for name in _FOR_COMPANIONS})
+    found = handle.read(partial(companions_of, handle)) if memory_keys(metadata) else []
+    companions = tuple(maintain(each, kept, None, dry_run, run, progress) for each in found)
+    return MaintenanceReport(handle.name, first, tuple(actions), companions=companions)

@@ -3,7 +3,7 @@
 import pytest
 
 from iceberg_orchestrate import CommitConflict, HistoryExpired, Run
-from tests.compatibility.stored import FORMATS, dagster_tick, restored, row, run_of
+from tests.compatibility.stored import FEED, FORMATS, dagster_tick, restored, row, run_of
 from tests.steps import write
 from tests.support import NOW, rows
 
@@ -65,6 +65,17 @@ def test_written_keys_still_stop_a_retry(archive, tmp_path):
         table = catalog.load_table("db.no_history")
         assert table.inspect.snapshots().num_rows == 1
         assert table.append(row(1, 1), run=run_of(1)).skipped
+
+
+@pytest.mark.parametrize("archive", FORMATS[4:])
+def test_merges_remember_and_a_consumer_goes_on_past_an_erasure(archive, tmp_path):
+    with restored(archive, tmp_path) as (catalog, _):
+        table, copy = map(catalog.load_table, ("db.merged", "db.merged_copy"))
+        late = [(1, 4), (2, 4), (3, 2), (4, 4)]  # left out since, deleted since, older than the extract, and new
+        table.merge([{"id": key, "lsn": lsn, "v": "late", "op": "u"} for key, lsn in late], **FEED)
+        assert rows(table) == [(1, 6, "late"), (4, 4, "late")]
+        batch = table.consumer("copy", into=copy, reads="changelog").poll()
+        assert rows(batch, "id", "_change_type") == [(1, "DELETE"), (1, "INSERT"), (4, "INSERT")]
 
 
 def test_sensors_go_on_from_their_cursors(stored, tmp_path):
