@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     )
     from .namespace_dag import maintenance_dag
     from .refs import IcebergPublishOperator, IcebergRollbackOperator, IcebergTagOperator
-    from .rows import IcebergDeleteOperator, IcebergExportOperator
+    from .rows import IcebergDeleteOperator, IcebergExportOperator, IcebergUpdateOperator
     from .sensor import IcebergSnapshotSensor
     from .tables import (
         IcebergAlterTableOperator,
@@ -53,6 +53,7 @@ _MODULES = {
     "IcebergRollbackOperator": "refs",
     "IcebergSnapshotSensor": "sensor",
     "IcebergTagOperator": "refs",
+    "IcebergUpdateOperator": "rows",
     "IcebergWriteOperator": "write",
     "iceberg_asset": "assets",
     "iceberg_catalog": "connections",
@@ -76,6 +77,7 @@ __all__ = [
     "IcebergRollbackOperator",
     "IcebergSnapshotSensor",
     "IcebergTagOperator",
+    "IcebergUpdateOperator",
     "IcebergWriteOperator",
     "iceberg_asset",
     "iceberg_catalog",

@@ -15,7 +15,7 @@ _COMMANDS = (
     loading.load,
     *(reading.scan, reading.tables, reading.describe, reading.history, reading.files, reading.lineage),
     *(defining.create, defining.alter, defining.rename, defining.drop),
-    *(rows.delete, erasing.erase, rows.export),
+    *(rows.update, rows.delete, erasing.erase, rows.export),
     *(upkeep.health, upkeep.maintain, diagnosing.doctor),
     *(following.watch, following.consumers),
     *(refs.tag, refs.rollback, refs.undo),

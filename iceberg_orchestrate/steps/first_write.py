@@ -51,7 +51,7 @@ def schema_for(to: Output, data: Any, cleanup: ExitStack, *, is_new: bool = True
     if isinstance(data, RemoteRows):  # its rows are out of reach
         held, found = None, data.schema if declared is None else declared
     else:
-        guide = None if declared is None else planned(to, declared).metadata.schema
+        guide = None if declared is None else planned(to, shaped(to, declared, ())).metadata.schema
         patches = patches_of(data, guide, to.timezone, with_absent=merges)
         held = cleanup.enter_context(closing(Held(may_spill=not is_in_memory(data))))
         held.fill(patches)
