@@ -6,6 +6,7 @@ import base64
 import hashlib
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
@@ -21,7 +22,7 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueErro
 
 def unwrap_debezium(
     events: Iterable[Event], *, unavailable_value: str = "__debezium_unavailable_value"
-) -> Iterator[dict[str, Any]]:
+) -> Iterable[dict[str, Any]]:
     """One table's change events, as dicts or JSON, streamed as rows with two more columns, `_lsn` and `_op`.
 
     Use it as `table.merge(rows, on=["id"], order_by="_lsn", delete_when="_op = 'd'", exclude=["_op"])`.
@@ -33,7 +34,19 @@ def unwrap_debezium(
     """
     if isinstance(events, str | bytes | Mapping) or not isinstance(events, Iterable):
         raise InvalidArgument(f"events is one {type(events).__name__}, not a series of events. Put it in a list.")
-    return _rows(events, _placeholder_test(unavailable_value))
+    rows = _Rows(events, _placeholder_test(unavailable_value))
+    return iter(rows) if isinstance(events, Iterator) else rows
+
+
+@dataclass(frozen=True, repr=False)
+class _Rows:
+    """A list of events is read again for a second try, which must not find it empty."""
+
+    events: Iterable[Event]
+    is_placeholder: Callable[[Any], bool]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return _rows(self.events, self.is_placeholder)
 
 
 def _rows(events: Iterable[Event], is_placeholder: Callable[[Any], bool]) -> Iterator[dict[str, Any]]:

@@ -92,10 +92,11 @@ def require_no_extract(to: Output) -> None:
 
 def deleted_if_missing(to: Output, schema: Schema) -> Expression | None:
     """The rows that a merge deletes, or whose version it closes, if the data lacks their key."""
-    if not isinstance(to.chosen, Merge) or (scope := to.chosen.rules.delete_missing) is None:
+    if not isinstance(to.chosen, Merge) or to.chosen.rules.delete_missing is None:
         return None
+    scope = replace(to.chosen.rules, owned=to.owned_rows(arrow_schema(schema.fields))).scope
     is_current = col(VALID_TO).is_null() if to.chosen.rules.history and VALID_TO in schema.names else TRUE
-    return all_of([scope, is_current, to.owned_rows(arrow_schema(schema.fields))])
+    return None if scope is None else scope & is_current
 
 
 def within_changed_partitions(to: Output, state: TableState | None, batch: Batch) -> Output:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -129,7 +130,13 @@ class PendingWrite:
 
     def merge(self, data: Any, rules: Callable[[], Rules], conversion: Conversion) -> None:
         def step() -> WriteStep:
-            self.preview, source = take_in(self.preview, data, rules(), conversion)
+            marks = [batch.advance for batch in self.work.consumed if batch.advance.inputs]
+            asked = replace(
+                rules(),
+                is_whole_batch=bool(marks) and all(mark.restarts or mark.start is None for mark in marks),
+                follows_gap=any(mark.restarts for mark in marks) and not self.work.writes,
+            )
+            self.preview, source = take_in(self.preview, data, asked, conversion)
             return Merge(self.target.scratch, source, self.target.handle.backend)
 
         self._add(step)

@@ -17,10 +17,12 @@ from iceberg_orchestrate import (
     UnknownColumn,
     UnsafeOperation,
     col,
+    unwrap_debezium,
 )
+from iceberg_orchestrate.steps.slices import Keys
 from tests.core.faults import just_before_commit
 from tests.steps import write
-from tests.support import duckdb_query, pyiceberg_rows, rows, snapshots_of, unreferenced_files
+from tests.support import NOW, duckdb_query, pyiceberg_rows, rows, snapshots_of, unreferenced_files
 
 SCHEMA = pa.schema([pa.field("id", pa.int64(), False), ("lsn", pa.int64()), ("v", pa.string())])
 FEED = {"on": "id", "order_by": "lsn", "delete_when": "op = 'd'", "exclude": "op"}
@@ -121,6 +123,24 @@ def test_a_late_event_gives_what_all_newer_ones_left_out(catalog, history):
     ]:
         table.merge([event], **HISTORY if history else FEED)
         assert rows(table.scan("valid_to is null" if history else None), "big", "place") == [expected]
+
+
+def test_a_late_insert_fills_all_versions_that_left_its_value_out(catalog):
+    table = catalog.create_table("db.t", SCHEMA.append(pa.field("big", pa.string())))
+    for event in (put(1, 2, "b"), put(1, 3, "c"), put(1, 4, "d"), put(1, 1, "a", big="kept")):
+        table.merge([event], **HISTORY)
+    assert rows(table, "v", "big") == [(v, "kept") for v in "abcd"]
+
+
+def test_a_later_extract_keeps_rows_out_and_says_so_also_after_its_column_is_widened(catalog, caplog):
+    table = catalog.create_table("db.t", SCHEMA.set(0, pa.field("id", pa.int32())))
+    options = {"on": "id", "order_by": "lsn", "delete_missing": "id < 10"}
+    table.merge([{"id": 1, "lsn": 99}], **options)
+    table.widen_column("id", "long")
+    assert table.merge([{"id": 2, "lsn": 1}], **options).snapshot_id is None
+    assert "1 row(s) are not added to db.t, since a later extract lacks their keys" in caplog.text
+    table.set_properties({"orchestrate.merge.remember-ms": 0})
+    assert table.merge([{"id": 2, "lsn": 1}], **options).added_rows == 1
 
 
 def test_a_delete_needs_no_required_column_and_only_some_rows_need_the_flag(catalog):
@@ -233,6 +253,35 @@ def test_an_unchanged_extract_writes_no_row(table):
     assert rows(table, "id", "valid_to") == [(0, None), (1, None), (2, 7)]
 
 
+def test_a_partitioned_runs_extract_closes_the_versions_of_other_days_in_its_region(catalog, caplog):
+    def run(day, region, keys, **options):
+        destination = {"table": "db.t", "on": "id", "order_by": "day", "delete_missing": True, "history": True}
+        slices = [(Keys("day", (str(day),)), Keys("region", (region,)))]
+        extract = [{"id": key, "day": day, "region": region} for key in keys]
+        return write(catalog, destination | {"slices": slices, "match_outside": "error"} | options, extract).table
+
+    for day, region, keys in [(1, "north", [1, 2]), (1, "south", [8]), (3, "north", [1]), (2, "north", [2])]:
+        table = run(day, region, keys)
+    assert rows(table, "id", "valid_from", "valid_to") == [(1, 1, 2), (1, 3, None), (2, 1, 3), (8, 1, None)]
+    changes = [{"id": key, "day": key + 3, "region": "north"} for key in (1, 2)]
+    with pytest.raises(InvalidRows, match="no extract as of one time"):
+        write(
+            catalog,
+            {
+                "table": "db.t",
+                **HISTORY,
+                "order_by": "day",
+                "delete_when": None,
+                "delete_missing": True,
+                "where": "day > 3",
+            },
+            changes,
+        )
+    for day in (1, 2):
+        table = run(day, "north", [day], table="db.latest", history=False)
+    assert rows(table, "id") == [1, 2] and "are deleted if they are missing" in caplog.text
+
+
 def test_rows_from_before_the_history_count_from_their_order(table):
     table.append([{"id": 1, "lsn": 5, "v": "a"}, {"id": 2, "v": "b"}, {"id": 3, "lsn": 1, "v": "c"}])
     table.merge([put(1, 3, "before"), put(2, 3, "after")], **HISTORY)
@@ -241,8 +290,15 @@ def test_rows_from_before_the_history_count_from_their_order(table):
 
 
 def test_versions_are_not_changed_by_mistake(table):
-    table.merge([put(1, 1, "a"), put(1, 3, "b")], **HISTORY)
-    with pytest.raises(InvalidArgument, match="several versions.*history=True"):
+    table.merge([put(1, 1, "a"), put(2, 1), drop(2, 2)], **HISTORY)
+    for forgetful in (lambda: table.merge([drop(2, 4)], **FEED), lambda: table.upsert([{"id": 1, "v": "z"}], "id")):
+        with pytest.raises(InvalidArgument, match="keeps the versions.*history=True"):
+            forgetful()
+    table.merge([put(1, 3, "b")], **HISTORY)
+    assert table.upsert([{"id": 2, "valid_from": 1, "v": "corrected"}], ["id", "valid_from"]).updated_rows == 1
+    table.delete("id = 2")
+    table.expire_snapshots(NOW)
+    with pytest.raises(InvalidArgument, match="keeps the versions"):
         table.merge([put(1, 4)], **FEED)
     table.append([{"id": 1, "lsn": 2, "valid_from": 2}])
     with pytest.raises(InvalidRows, match="overlap"):
@@ -283,6 +339,30 @@ def test_a_changelog_mirrors_its_source_in_any_order_of_rows(catalog, table):
         mirror(table, copy)
     with pytest.raises(InvalidArgument, match="when a row was deleted"):
         mirror(table, copy, order_by="lsn", history=True)
+
+
+def test_a_mirror_deletes_what_is_missing_after_a_gap_and_only_then(catalog, table):
+    copy, start = catalog.create_table("db.copy", SCHEMA), table.append([{"id": 1}, {"id": 2}]).snapshot_id
+    mirror(table, copy, delete_missing=True)
+    table.append([{"id": 3}])
+    with pytest.raises(InvalidArgument, match="only the rows that changed"):
+        mirror(table, copy, delete_missing=True)
+    mirror(table, copy)
+    table.rollback(start)
+    batch = table.consumer("copy", into=copy, reads="changelog").poll(full_refresh=True)
+    with pytest.raises(UnsafeOperation, match="delete_missing=True"):
+        copy.merge(batch, "id", consumed=batch)
+    copy.merge(batch, "id", consumed=batch, delete_missing=True)
+    assert rows(copy, "id") == [1, 2]
+
+
+def test_debeziums_events_can_be_tried_again_and_their_deletes_are_never_stored(table):
+    source = {"connector": "postgresql", "table": "t", "lsn": 1}
+    events = unwrap_debezium([{"op": "c", "source": source, "after": {"id": 1}}])
+    options = {"on": "id", "order_by": "_lsn", "exclude": "_op", "evolve_schema": True}
+    with pytest.raises(InvalidArgument, match="delete_when"):
+        table.merge(events, **options)
+    assert table.merge(events, delete_when="_op = 'd'", **options).added_rows == 1
 
 
 def test_a_target_with_the_change_columns_goes_on_storing_them(catalog, table, caplog):

@@ -14,7 +14,8 @@ from pyroaring import BitMap64
 from ...commit.scratch import Scratch
 from ...kernels.row_filter import matches
 from ...spec.arrow_types import arrow_schema
-from ...spec.binding import ALWAYS
+from ...spec.binding import bind
+from ...spec.expressions import TRUE
 from ...spec.manifests import DataFile
 from ...spec.row_counts import RowCounts
 from ...spec.types import ROW_ID
@@ -39,6 +40,7 @@ class Outcome:
     gone: dict[int, BitMap64] = field(default_factory=lambda: defaultdict(BitMap64))  # positions, by file number
     counts: RowCounts = field(default_factory=RowCounts)
     spared: int = 0
+    barred: int = 0
     taken_over: str | None = None  # the key of a changed row that the run does not own
 
 
@@ -97,8 +99,9 @@ class Decider:
             outcome.gone[number] |= BitMap64(array.array("Q", np.sort(own).tobytes()))
         outcome.counts = RowCounts(*map(sum, zip(outcome.counts, decision.counts, strict=True)))
         outcome.spared += decision.spared
+        outcome.barred += decision.barred
         if decision.points.num_rows:
             outcome.points.add(Patch(decision.points))
-        if shape.owned != ALWAYS and shape.rules.match_outside != "allow" and not outcome.taken_over:
-            outside = decision.gone[~matches(shape.owned, stored)[decision.gone]]
+        if shape.rules.reach != TRUE and shape.rules.match_outside != "allow" and not outcome.taken_over:
+            outside = decision.gone[~matches(bind(shape.rules.reach, shape.schema), stored)[decision.gone]]
             outcome.taken_over = describe_row(stored, shape.keys, int(outside[0])) if len(outside) else None

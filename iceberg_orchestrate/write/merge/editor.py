@@ -30,8 +30,10 @@ from .deciding import Decider, Outcome
 from .events import events_of
 from .group import Extracts, Order
 from .match import KeySet, Matcher, rows_at_stake
+from .memory import RETENTION_PROPERTY
 from .shape import Shape
 from .source import Source, empty_extract_error
+from .versions import VERSIONS
 
 logger = logging.getLogger("iceberg_orchestrate")
 
@@ -60,6 +62,8 @@ class MergeEditor:
         shares = self._workers.gather(partial(KeySet.of, shape, self.event_count), [self._events], scratch)
         self.keys = functools.reduce(KeySet.joined, shares)
         self.stamp = None if shape.scope is None else self.keys.stamp
+        if shape.scope is not None and shape.rules.reach != shape.rules.owned:
+            _check_extract_of_a_partition(shape, self.stamp)
         self._numbers = itertools.count()
         self._whole_files: dict[int, pa.Table] = {}
         self._removals: dict[int, tuple[BitMap64 | None, Removal]] = {}
@@ -105,7 +109,8 @@ class MergeEditor:
         removals = self._removed(state, [found for found in findings if found.number in gone], gone)
         counts = RowCounts(*map(sum, zip(*(outcome.counts for outcome in self.outcomes), strict=True)))
         counts = counts._replace(deleted=sum(removal.row_count for removal in removals) - counts.updated)
-        return change_of(removals, [file for outcome in self.outcomes for file in outcome.files], counts)
+        change = change_of(removals, [file for outcome in self.outcomes for file in outcome.files], counts)
+        return replace(change, summary={**change.summary, VERSIONS: "true"}) if self.shape.rules.history else change
 
     def decided(self, state: TableState, findings: Sequence[Found], *, writes: bool) -> list[Outcome]:
         decider = Decider(state, self.shape, self._extracts, [found.number for found in findings], writes)
@@ -129,6 +134,14 @@ class MergeEditor:
             logger.warning(
                 "%s row(s) of %s are not in the extract, and stay, since they are newer.", f"{spared:,}", state.name
             )
+        if barred := sum(outcome.barred for outcome in self.outcomes):
+            logger.warning(
+                "%s row(s) are not added to %s, since a later extract lacks their keys. If that one had a wrong date, "
+                "merge once with the table property %s=0, which forgets it.",
+                f"{barred:,}",
+                state.name,
+                RETENTION_PROPERTY,
+            )
         if (key := next((outcome.taken_over for outcome in self.outcomes if outcome.taken_over), None)) is None:
             return
         problem = f"The key {key} matches a row of {state.name} outside this run's rows, `{rules.owned}`"
@@ -138,6 +151,22 @@ class MergeEditor:
             raise InvalidRows(f"{problem}. Nothing was written.", remedy)
         remedy = Remedy("Use {} if that is meant, or {} to refuse it.", allow, refuse)
         logger.warning("%s. That row is moved, and a re-run of its old partition moves it back. %s", problem, remedy)
+
+
+def _check_extract_of_a_partition(shape: Shape, stamp: Order | None) -> None:
+    """For a run that owns a range of its order column. Its data may be all rows as of then, or only that range's."""
+    rules = shape.rules
+    if rules.history and stamp is None:
+        raise InvalidRows(
+            f"This run has the rows with `{rules.owned}`, and they differ in {rules.order_by[0]!r}, so they are no "
+            "extract as of one time. Nothing was written.",
+            Remedy("Give all of them the extract's time there, or drop {}.", Setting("delete_missing")),
+        )
+    if not rules.history and stamp is not None:
+        remedy = Remedy("If the data is all rows, use {}, or a run without partitions.", Setting("history", True))
+        logger.warning(
+            "Only rows of %s with `%s` are deleted if they are missing. %s", shape.table, rules.owned, remedy
+        )
 
 
 def rehearse_merge(state: TableState, source: Source, *, is_empty: bool) -> int:

@@ -39,6 +39,7 @@ class Decision(NamedTuple):
     gone: Indices  # the stored rows to be removed, with those that are replaced
     points: pa.Table  # to be remembered
     spared: int = 0  # rows that an extract lacks, and that stay since they are newer
+    barred: int = 0  # events for keys without a row, that only a later extract keeps out
 
     @property
     def counts(self) -> RowCounts:

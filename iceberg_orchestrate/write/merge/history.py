@@ -93,6 +93,7 @@ class _Timelines:
         # To be remembered: a moment that the versions do not show, and what any moment leaves out.
         is_unseen = ~np.isin(places, np.concatenate([edges, changed_at, known]))
         has_other_gaps = (moments.absent != self.points.absent_at(places)).any(axis=1)
+        has_other_gaps &= ~timeline.is_past[is_final]  # the versions around an earlier moment may not have been read
         new = moments.only((is_unseen | has_other_gaps) & ~self._is_implied(places, is_alive))
         points = group.as_points(new, self.ranks, width)
         origins = versions.holding(starts)

@@ -8,19 +8,17 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-from ...errors import InvalidArgument, Remedy, Setting
 from ...kernels.arrays import Indices
 from ...kernels.row_filter import Mask
 from ...kernels.row_keys import differing
 from ...spec.binding import ALWAYS
-from ..kept_values import Timeline, filled, gaps, given_columns, no_bits
-from ..new_rows import describe_row
+from ..kept_values import Timeline, filled, gaps, no_bits
 from .group import NO_ROW, Decision, Group, Points, first_of_each, last_of_each, numbered
-from .rules import HISTORY_COLUMNS
+from .versions import require_no_versions_in
 
 
 def decide_latest(group: Group) -> Decision:
-    _require_no_versions(group)
+    require_no_versions_in(group)
     return _Keys(group).decide()
 
 
@@ -45,7 +43,8 @@ class _Keys:
 
     def decide(self) -> Decision:
         group, rules, stored_keys = self.group, self.group.shape.rules, self.group.stored_keys
-        places, timeline = self._timeline(self._events_that_count())
+        events, barred = self._events_that_count()
+        places, timeline = self._timeline(events)
         keys = places // self.width
         firsts, lasts = np.flatnonzero(timeline.starts), np.flatnonzero(last_of_each(keys))
         run_of_key = np.full(len(group.keys), -1)
@@ -68,18 +67,21 @@ class _Keys:
         is_newer = missing & (self.of_stored > self.stamp.max(initial=-1)) & bool(len(self.stamp))
         gone = np.concatenate([origins[origins >= 0], matched[is_deleted], np.flatnonzero(missing & ~is_newer)])
         points = self._to_remember(places, timeline, lasts, missing & ~is_newer)
-        return Decision(rows, origins, gone, points, int(is_newer.sum()))
+        return Decision(rows, origins, gone, points, int(is_newer.sum()), barred)
 
-    def _events_that_count(self) -> Indices:
+    def _events_that_count(self) -> tuple[Indices, int]:
+        """And the number of rows that only a later extract keeps out."""
         group = self.group
         known = self.stored_order.copy()
         np.maximum.at(known, group.point_keys, self.of_points)
         has_row = np.flatnonzero((known == self.stored_order) & (known >= 0))
         known[has_row[self.points.absent_at(has_row * self.width + known[has_row]).any(axis=1)]] = -1
-        is_outdated: Mask = self.of_events < np.maximum(known[group.event_keys], self.of_table.max(initial=-1))
+        is_outdated = self.of_events < known[group.event_keys]
+        is_superseded = self.of_events < self.of_table.max(initial=-1)
         if len(self.of_scope):
-            is_outdated |= group.events_in_scope() & (self.of_events < self.of_scope.max())
-        return np.extract(~is_outdated[group.arrivals], group.arrivals)
+            is_superseded |= group.events_in_scope() & (self.of_events < self.of_scope.max())
+        barred = is_superseded & ~is_outdated & ~group.deletes & (self.stored_order[group.event_keys] < 0)
+        return np.extract(~(is_outdated | is_superseded)[group.arrivals], group.arrivals), int(barred.sum())
 
     def _timeline(self, events: Indices) -> tuple[Indices, Timeline]:
         """A run for each key with events. Where values are left out, it has the key's past too, with row 0 for now."""
@@ -134,17 +136,3 @@ class _Keys:
         found = moments.only(np.isin(moments.places, places[np.concatenate([lasts, *givers])]))
         keys = found.places // self.width
         return found.only(np.isin(keys, keys[~self.points.agrees_with(found)]))
-
-
-def _require_no_versions(group: Group) -> None:
-    """A forgotten history=True would give every version of a key the values of the newest."""
-    shape, keys = group.shape, group.stored_keys
-    if shape.rules.is_upsert or not set(HISTORY_COLUMNS) <= set(shape.schema.names) or not len(keys):
-        return
-    is_repeated = (np.bincount(keys)[keys] > 1) & np.isin(keys, group.event_keys)
-    if is_repeated.any() and set(HISTORY_COLUMNS).isdisjoint(given_columns(group.absent[~group.deletes], shape.fields)):
-        key = describe_row(group.stored, shape.keys, int(is_repeated.argmax()))
-        raise InvalidArgument(
-            f"{shape.table} keeps several versions of {key}, and this would change them all. Nothing was written.",
-            Remedy("Use {}.", Setting("history", True)),
-        )

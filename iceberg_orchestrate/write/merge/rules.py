@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from ...errors import InvalidArgument, Remedy, Setting
-from ...spec.expressions import TRUE, Expression
+from ...spec.expressions import TRUE, Expression, Junction, Predicate, all_of, any_of
 from ...spec.filter_parser import as_expression
 from ...spec.partitioning import as_list
 
@@ -32,6 +32,8 @@ class Rules:
     match_outside: str = "allow"  # when a key matches a row that it does not own
     afresh: bool = False  # the data is everything, so no stored row stays or counts
     reads_changelog: bool = False
+    is_whole_batch: bool = False  # of a consumer: all of its source, and not only what changed
+    follows_gap: bool = False  # and the table has rows from before, of which the source may have lost some
 
     @staticmethod
     def of(
@@ -71,6 +73,18 @@ class Rules:
         asked = self.order_by, self.exclude, self.delete_when is not None, self.delete_missing is not None
         return not any(asked)
 
+    @property
+    def reach(self) -> Expression:
+        """The stored rows that are the run's. What `owned` says of an order column picks its events, and no rows."""
+        return _without_tests_of(self.owned, self.order_by)
+
+    @property
+    def scope(self) -> Expression | None:
+        """The rows that go if their key is not in the data. With history, a day's extract closes earlier days' too."""
+        if self.delete_missing is None:
+            return None
+        return self.delete_missing & (self.reach if self.history else self.owned)
+
     def for_data(self, columns: Collection[str], table_columns: Collection[str]) -> Rules:
         """A changelog is known by its columns. A table that has them stores it, unless they are excluded."""
         is_stored = CHANGE_TYPE in table_columns and CHANGE_TYPE not in self.exclude
@@ -94,6 +108,15 @@ class Rules:
         for field in (pa.field(name, order.type) for order in orders for name in HISTORY_COLUMNS):
             schema = schema if field.name in schema.names else schema.append(field)
         return schema
+
+
+def _without_tests_of(where: Expression, columns: Collection[str]) -> Expression:
+    if not isinstance(where, Junction):
+        return TRUE if isinstance(where, Predicate) and where.column in columns else where
+    operands = tuple(_without_tests_of(operand, columns) for operand in where.operands)
+    if operands == where.operands:
+        return where
+    return all_of(operands) if where.operator == "and" else TRUE if TRUE in operands else any_of(operands)
 
 
 def _names(argument: str, given: Any) -> tuple[str, ...]:

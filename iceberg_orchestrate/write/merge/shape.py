@@ -11,15 +11,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import orjson
 import pyarrow as pa
 
 from ...errors import InvalidArgument, Remedy, SchemaMismatch, Setting
 from ...kernels.arrays import single, stored_type, values_of
 from ...kernels.hashing import Hashes, row_hashes
 from ...spec.arrow_types import arrow_schema, arrow_type
-from ...spec.binding import ALWAYS, Bound, bind
+from ...spec.binding import ALWAYS, AllOf, AnyOf, Bound, Test, bind
 from ...spec.metadata import TableMetadata
-from ...spec.stored_filter import filter_to_text
 from ...spec.types import OPAQUE, Column, Field, Primitive, Schema
 from ..data_files import rewritten_fields
 from ..kept_values import as_column, loosened, no_bits
@@ -55,7 +55,7 @@ class Shape:
             raise InvalidArgument(f"{both[0]!r} is part of the key, so it cannot order a key's rows. Name another.")
         if rules.history:
             _require_history_columns(table, schema, rules, sample)
-        scope = None if rules.delete_missing is None else bind(rules.delete_missing & rules.owned, schema)
+        scope = None if rules.scope is None else bind(rules.scope, schema)
         lineage = rewritten_fields(metadata)[len(schema.fields) :]
         return Shape(table, rules, conversion, schema, lineage, (*keys,), (*order,), scope, bind(rules.owned, schema))
 
@@ -85,7 +85,7 @@ class Shape:
         """The same for all extracts of the same rows. It is stored, so it does not show the filter's values."""
         if self.scope is None or self.scope == ALWAYS:
             return None if self.scope is None else WHOLE_TABLE
-        return hashlib.sha256(filter_to_text(self.scope).encode()).hexdigest()[:16]
+        return hashlib.sha256(_spelled(self.scope).encode()).hexdigest()[:16]
 
     def keys_of(self, rows: pa.Table) -> list[pa.Array]:
         return [values_of(rows, key) for key in self.keys]
@@ -98,6 +98,17 @@ class Shape:
 
     def hash_points(self, points: pa.Table) -> Hashes:
         return row_hashes([single(column) for column in points.columns[: len(self.keys)]])
+
+
+def _spelled(bound: Bound) -> str:
+    """The same after a column is renamed or widened, and whatever the order of the filter's parts. A stored form."""
+    if isinstance(bound, Test):
+        return f"{bound.column.id} {bound.operator} {orjson.dumps(list(map(str, bound.values))).decode()}"
+    if isinstance(bound, AllOf | AnyOf):
+        parts = sorted(map(_spelled, bound.operands))
+        return parts[0] if len(parts) == 1 else f"{'and' if isinstance(bound, AllOf) else 'or'}({', '.join(parts)})"
+    terms = [f"{transform}({column.id})" for column, transform in bound.terms]
+    return orjson.dumps([terms, sorted(list(map(str, values)) for values in bound.partitions)]).decode()
 
 
 def key_columns(schema: Schema, on: Sequence[str]) -> list[Column]:

@@ -11,13 +11,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...errors import Remedy, SchemaMismatch, Setting, UnknownColumn, UnsafeOperation, did_you_mean
+from ...errors import InvalidArgument, Remedy, SchemaMismatch, Setting, UnknownColumn, UnsafeOperation, did_you_mean
 from ...spec.arrow_types import arrow_children, arrow_schema, arrow_type, plain_type
+from ...spec.expressions import TRUE
 from ...spec.metadata import TableMetadata
 from ...spec.updates import Update
 from ...storage.state import TableState
 from ..conform import require_timezone
-from ..data_files import memory_budget, warn_once
+from ..data_files import memory_budget
 from ..gaps import NullColumns
 from ..kept_patches import KeptPatches
 from ..kept_values import as_bits, given_columns
@@ -120,9 +121,33 @@ def _rules_for(state: TableState, rules: Rules, columns: list[str]) -> Rules:
     found = rules.for_data(columns, state.metadata.schema.names)
     if not found.reads_changelog and CHANGE_TYPE in columns and CHANGE_ORDINAL in columns and rules.delete_when is None:
         remedy = Remedy("To apply the changes, drop that column or use {}.", Setting("exclude", list(CHANGE_COLUMNS)))
-        problem = f"{state.name} has the column {CHANGE_TYPE}, so a changelog's deletes are stored there as rows."
-        warn_once(state.metadata.uuid, f"{problem} {remedy}")
+        logger.warning(
+            "%s has the column %s, so a changelog's deletes are stored there as rows. %s",
+            state.name,
+            CHANGE_TYPE,
+            remedy,
+        )
+    if found.reads_changelog and not rules.afresh:
+        _require_fit_for_changelog(state.name, rules)
+    if {"_op", "_lsn"} <= set(columns) and "_op" in rules.exclude and rules.delete_when is None:
+        raise InvalidArgument(
+            "The data has Debezium's events, and nothing says which are deletes, so those would be stored as rows.",
+            Remedy("Use {}.", Setting("delete_when", "_op = 'd'")),
+        )
     return found
+
+
+def _require_fit_for_changelog(table: str, rules: Rules) -> None:
+    if rules.scope == TRUE and not rules.is_whole_batch:
+        raise InvalidArgument(
+            f"A changelog has only the rows that changed, so all others would be deleted from {table}.",
+            Remedy("Use {} only with a batch that is a full refresh.", Setting("delete_missing")),
+        )
+    if rules.follows_gap and rules.delete_missing is None and rules.insert:
+        raise UnsafeOperation(
+            f"A full refresh does not say which rows its source has lost, so they would stay in {table}.",
+            Remedy("Delete them with {}, or with a filter there.", Setting("delete_missing", True)),
+        )
 
 
 def _history_columns(metadata: TableMetadata, rules: Rules) -> pa.Schema:

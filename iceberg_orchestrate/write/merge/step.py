@@ -22,6 +22,7 @@ from .editor import MergeEditor
 from .memory import Batch, Memory, Recalled
 from .shape import WHOLE_TABLE
 from .source import Source
+from .versions import require_no_history_in
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Merge(WriteStep):
         return self.source.rules.afresh
 
     def compute(self, state: TableState, head: Snapshot | None) -> RowEdit[Any]:
+        require_no_history_in(state, head, self.source)
         editor = MergeEditor(state, self.source, self.scratch)
         self._memory = Memory(self.backend, state, editor.shape) if editor.shape.order else None
         self._recalled, self._digest = None, ()
