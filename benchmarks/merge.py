@@ -51,14 +51,22 @@ def _expected():
     return len(live), int(live.sum()), int(lsn[live].sum(dtype=np.int64))
 
 
-def memory():
+def _measured(layout, **options):
     with scratch_catalog() as catalog:
-        table = catalog.create_table("db.t", pa.table(_rows(np.arange(1), 1)).schema)
+        table = catalog.create_table("db.t", pa.table(_rows(np.arange(1), 1)).schema, **options)
         table.append(pa.table(_rows(np.arange(start, start + BATCH), 1)) for start in range(0, ROWS, BATCH))
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             counts, seconds, peak = pool.apply(peak_of, (_merge, table))
         (found,) = duckdb_query(table, "SELECT count(*), sum(id), sum(lsn) FROM t").to_pylist()
         assert tuple(found.values()) == _expected(), found
-    work = f"A {sum(rows.nbytes for rows in _events()) / 10**9:.1f} GB feed merged into {ROWS:,} rows"
-    line = [work, *(f"{count:,}" for count in counts), duration(seconds), f"{peak / 10**6:.0f} MB"]
-    print_table(["Work", "Added", "Updated", "Deleted", "Time", "Peak memory (under 1.2 GB)"], [line])
+    return [layout, *(f"{count:,}" for count in counts), duration(seconds), f"{peak / 10**6:.0f} MB"]
+
+
+def memory():
+    """DuckDB checks each result."""
+    lines = [
+        _measured("Unpartitioned"),
+        _measured("16 buckets, sorted", partition_by=["bucket(16, id)"], sort_by=["id"]),
+    ]
+    work = f"A {sum(rows.nbytes for rows in _events()) / 10**9:.1f} GB feed into {ROWS:,} rows"
+    print_table([work, "Added", "Updated", "Deleted", "Time", "Peak memory (under 1.2 GB)"], lines)

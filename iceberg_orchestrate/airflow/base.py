@@ -97,6 +97,7 @@ def spelled(setting: Setting) -> str:
         "step": "write_key",
         "repartition": "alter_table=True",
         "table.delete()": "IcebergDeleteOperator",
+        "table.update()": "IcebergUpdateOperator",
         "table.make_optional()": "IcebergAlterTableOperator(make_optional=...)",
     }
     return others.get(setting.name) or str(setting)

@@ -71,6 +71,7 @@ _SPELLINGS = {
     "table.set_partitioning()": "`alter --partition-by`",
     "table.set_sort_order()": "`alter --sort-by`",
     "table.undo()": "`undo`",
+    "table.update()": "`update`",
     "table.upgrade_format()": "`alter --format-version`",
     "table.upgrade_format(3)": "`alter --format-version 3`",
     "table.widen_column()": "`alter --widen-column`",
