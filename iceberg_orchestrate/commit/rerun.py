@@ -15,7 +15,7 @@ from ..spec.history import ancestry
 from ..spec.metadata import Snapshot, to_ms
 from ..storage.state import TableState
 from .checkpoints import carries_checkpoint
-from .expired_keys import was_expired
+from .expired_keys import was_erased, was_expired
 from .key_ledger import hidden_writes, known_since_ms
 
 logger = logging.getLogger("iceberg_orchestrate")
@@ -64,6 +64,12 @@ def earlier_write(
             )
         logger.info("%s already has the write %r, in snapshot %d. Nothing is written.", state.name, key, retried[0].id)
         return retried
+    if was_erased(state.metadata, key, generation):
+        raise HistoryExpired(
+            f"{key!r} was written to {state.name} before an erasure, which expired its snapshot. Writing it again "
+            "could bring erased rows back, so nothing was written. If it is needed again, as on a dropped branch, take "
+            "those rows out of its data and write it under a new run."
+        )
     if not appends:
         return []
     if same_key and on_rerun != "append":

@@ -65,7 +65,7 @@ def follow_publish(backend: Backend, before: TableState, after: TableState, into
 def committed_positions(backend: Backend, source: TableState) -> dict[str, Position]:
     """For each lease, the snapshot that its consumer has read up to. A crash can leave the lease itself behind that.
 
-    The lease has to do if its target is in another catalog, or has yet to get its first batch.
+    The lease has to do if its target is in another catalog, or is yet to be made.
     """
     positions = {}
     for lease, ref in leases_of(source.metadata).items():
@@ -77,6 +77,8 @@ def committed_positions(backend: Backend, source: TableState) -> dict[str, Posit
             if stored := state_of(stored_document(target, branch, key, lenient=True)):
                 mark = Watermark.from_json(stored)
                 positions[lease] = Position(mark.snapshot_id, mark.branch)
+            else:
+                positions[lease] = Position(ref.snapshot_id, is_committed=False)
     return positions
 
 

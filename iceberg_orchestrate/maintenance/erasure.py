@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ from ..catalog.abilities import require_history
 from ..catalog.base import Handle
 from ..commit.attempt import Attempt
 from ..commit.loop import commit
-from ..errors import CommitConflict, Remedy, Setting, UnknownColumn, UnsafeOperation
+from ..errors import CommitConflict, InvalidFilter, Remedy, Setting, UnknownColumn, UnsafeOperation
 from ..run import Run
 from ..spec.expressions import Expression
 from ..spec.leases import Position, leases_of, parse_lease_name
@@ -70,13 +71,7 @@ def _erase(tables: Sequence[tuple[Handle, TableState]], private: PrivateFilter, 
     erasures = [_TableErasure.of(handle, state, private, how) for handle, state in owners]
     _require_unheld(erasures, how)
     of_companions = [
-        [
-            _TableErasure.of(
-                each, each.load() if how.dry_run else follow_owner(each, state.metadata.schema), private, how
-            )
-            for each in companions[state.name]
-        ]
-        for _, state in owners
+        [_of_companion(each, state, private, how) for each in companions[state.name]] for _, state in owners
     ]
     _require_unheld([erasure for group in of_companions for erasure in group], how)
     results = []
@@ -85,6 +80,27 @@ def _erase(tables: Sequence[tuple[Handle, TableState]], private: PrivateFilter, 
         if not results[-1].complete and not how.dry_run:
             logger.warning("%s", results[-1])
     return results
+
+
+def _of_companion(handle: Handle, owner: TableState, private: PrivateFilter, how: Erasing) -> _TableErasure:
+    """Its columns are its owner's, so any part of the filter that fits means there what it means in the owner."""
+    state = handle.load() if how.dry_run else follow_owner(handle, owner.metadata.schema)
+    part = None if _lacking(owner, private) else private.part_on(state.metadata.schema.by_name)
+    return _TableErasure.of(handle, state, part or private, how)
+
+
+def _doubts(state: TableState, private: PrivateFilter) -> tuple[str, ...]:
+    """For a table that is skipped. A column of the same name may mean something else here, so nothing is erased."""
+    names = state.metadata.schema.by_name
+    folded = {name.casefold(): name for name in names}
+    if all(column.casefold() in folded for column in private.columns):
+        other = next(folded[column.casefold()] for column in private.columns if column not in names)
+        return (f"It has the column {other!r}. Erase this table with a filter that is spelt so.",)
+    with contextlib.suppress(InvalidFilter):
+        if (part := private.part_on(names)) and Traces(part.bound_to(state), state.metadata).find(state).snapshots:
+            columns = ", ".join(map(repr, part.columns))
+            return (f"It has rows that pass the filter's tests of {columns}. Erase with a filter of only those.",)
+    return ()
 
 
 def _lacking(state: TableState, private: PrivateFilter) -> str | None:
@@ -125,7 +141,8 @@ class _TableErasure:
     def carry_out(self) -> ErasureResult:
         name, how, traces = self.handle.name, self.how, self.traces
         if traces is None:
-            return ErasureResult(name, how.dry_run, skipped=_lacking(self.first, self.private))
+            doubts = self.handle.read(lambda state: _doubts(state, self.private))
+            return ErasureResult(name, how.dry_run, remaining=doubts, skipped=_lacking(self.first, self.private))
         base, found, plan, removed = self._commit(traces)
         sweep = Sweep(traces, how.dry_run, set(found.files) if how.dry_run else set())
         if self._sweep(traces, sweep, base).snapshots and not how.dry_run:

@@ -5,25 +5,29 @@ No version of the table has the one without the other, so no publish or rollback
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..commit.attempt import Attempt
 from ..commit.change import Change, Scrub
+from ..commit.expired_keys import remember_erased, remember_keys
+from ..commit.rerun import generations_of, is_append, own_key
 from ..commit.scratch import Scratch
 from ..commit.snapshots import move_branch, new_snapshot_id, stage_snapshot
+from ..commit.staged import AUDIT_BRANCH_PREFIX
 from ..kernels.arrays import Indices
 from ..scan.planning import FileTask, matching, plan_files
 from ..scan.reading import read_task
 from ..scan.table_scan import count_rows
 from ..spec.binding import Bound
-from ..spec.history import ERASURE, snapshots_after
+from ..spec.history import ERASURE, ancestry, snapshots_after
 from ..spec.leases import holding_point, lease_at
 from ..spec.manifests import DATA, DataFile
-from ..spec.metadata import Snapshot
+from ..spec.metadata import Snapshot, TableMetadata
 from ..spec.row_counts import RowCounts
 from ..spec.types import ROW_POSITION
 from ..spec.updates import apply_updates, remove_ref, remove_snapshots, set_ref
@@ -88,6 +92,9 @@ class ErasureCommit:
             if (ref := lease_at(holding_point(remaining, read, unread))) != metadata.refs[lease]:
                 attempt.apply([set_ref(lease, ref)])
         expired = tuple(metadata.snapshots[number] for number in found.snapshots)
+        writes = _keyed_writes_lost(attempt.metadata, found.snapshots)
+        attempt.apply(remember_erased(attempt.metadata, ((key, g) for key, s in writes for g in generations_of(s))))
+        attempt.apply(remember_keys(attempt.metadata, (key for key, snapshot in writes if is_append(snapshot))))
         attempt.apply(Expiry(expired, ()).updates(attempt.metadata))
 
     def _hits(self, state: TableState, tasks: Sequence[FileTask]) -> list[Hit]:
@@ -105,6 +112,14 @@ class ErasureCommit:
         for task, removal in zip(new, remove_rows(state, self._hits(state, new), self.scratch, None), strict=True):
             self._removals[task.fingerprint, layout] = removal
         return [(task, done) for task in tasks if (done := self._removals[task.fingerprint, layout])]
+
+
+def _keyed_writes_lost(metadata: TableMetadata, doomed: Collection[int]) -> list[tuple[str, Snapshot]]:
+    """Those that a branch will no longer lead back to, oldest first. One that failed its audit may be tried again."""
+    heads = (metadata.head(name) for name in metadata.branches if not name.startswith(AUDIT_BRANCH_PREFIX))
+    cut_off = (itertools.dropwhile(lambda s: s.id not in doomed, ancestry(metadata, head)) for head in heads)
+    lost = sorted({s.id: s for history in cut_off for s in history}.values(), key=lambda snapshot: snapshot.position)
+    return [(key, snapshot) for snapshot in lost if (key := own_key(snapshot, [snapshot]))]
 
 
 def _affected(state: TableState, head: Snapshot | None, found: Found) -> list[FileTask]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +13,7 @@ from urllib.parse import quote_plus
 
 from ..errors import IcebergError, InvalidFilter, Remedy
 from ..spec.binding import Bound, bind
-from ..spec.expressions import Expression, InPartitions, Junction, Not, Predicate
+from ..spec.expressions import Expression, InPartitions, Junction, Not, Predicate, any_of
 from ..spec.filter_parser import as_expression, parse_filter
 from ..storage.redaction import raise_alone
 from ..storage.state import TableState
@@ -49,6 +49,13 @@ class PrivateFilter:
         tests = _tests(self.expression)
         names = ([t.column] if isinstance(t, Predicate) else [name for name, _ in t.terms] for t in tests)
         return list(dict.fromkeys(name for each in names for name in each))
+
+    def part_on(self, columns: Collection[str]) -> PrivateFilter | None:
+        """The alternatives of an "or" that name only these columns. Whatever passes them passes the filter."""
+        whole = self.expression
+        parts = whole.operands if isinstance(whole, Junction) and whole.operator == "or" else (whole,)
+        kept = [part for part in parts if (own := PrivateFilter(part).columns) and set(own) <= set(columns)]
+        return PrivateFilter(any_of(kept)) if kept else None
 
     def bound_to(self, state: TableState) -> Bound:
         schema = state.metadata.schema

@@ -47,6 +47,11 @@ def plan_erasure(metadata: TableMetadata, doomed: Collection[int], positions: Ma
     remaining = apply_updates(metadata, [remove_snapshots(doomed)])
     for lease, position in sorted(positions.items()):
         read, (branch, unread) = position.snapshot_id, _unread(metadata, position)
+        consumer, target, _ = parse_lease_name(lease)
+        if not position.is_committed and read in doomed:
+            held_by.append(f"the consumer {consumer!r} into {target}, which has yet to commit its first batch")
+            dropped.append(lease)
+            continue
         if unread is None:  # it has a gap already, and needs a full refresh whatever is erased
             dropped += [lease] * (leases[lease].snapshot_id in doomed)
             continue
@@ -55,7 +60,6 @@ def plan_erasure(metadata: TableMetadata, doomed: Collection[int], positions: Ma
             followers[lease] = branch, read
             branches += [branch] * (not goes_on and branch not in branches)  # a new snapshot bridges the gap
         else:
-            consumer, target, _ = parse_lease_name(lease)
             held_by.append(
                 f"the consumer {consumer!r} into {target}, which has {counted(writes, 'write')} left to read"
             )

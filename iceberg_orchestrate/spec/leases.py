@@ -17,6 +17,7 @@ class Position(NamedTuple):
 
     snapshot_id: int
     branch: str | None = None  # of the source. A lease alone does not tell
+    is_committed: bool = True  # or else its first batch, up to that snapshot, is still on its way
 
 
 def lease_name(consumer: str, target: str, target_branch: str) -> str:

@@ -101,7 +101,7 @@ def save_merges(catalog):
     table.merge(
         [{"id": 1, "lsn": 3, "v": "a"}, {"id": 9, "lsn": 3, "v": "erased"}], "id", order_by="lsn", delete_missing=True
     )
-    table.merge([{"id": 2, "lsn": 5, "op": "d"}, {"id": 1, "lsn": 6, "op": "u"}], **FEED)
+    table.merge([{"id": 2, "lsn": 5, "op": "d"}, {"id": 1, "lsn": 6, "op": "u"}], run=Run("feed"), **FEED)
     batch = table.consumer("copy", into=copy, reads="changelog").poll()
     copy.merge(batch, "id", consumed=batch)
     table.set_properties({"orchestrate.merge.remember-ms": 2**60})  # or it would not be there for later versions

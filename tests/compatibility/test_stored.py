@@ -71,6 +71,8 @@ def test_written_keys_still_stop_a_retry(archive, tmp_path):
 def test_merges_remember_and_a_consumer_goes_on_past_an_erasure(archive, tmp_path):
     with restored(archive, tmp_path) as (catalog, _):
         table, copy = map(catalog.load_table, ("db.merged", "db.merged_copy"))
+        with pytest.raises(HistoryExpired):
+            table.merge([], run=Run("feed"), **FEED)
         late = [(1, 4), (2, 4), (3, 2), (4, 4)]  # left out since, deleted since, older than the extract, and new
         table.merge([{"id": key, "lsn": lsn, "v": "late", "op": "u"} for key, lsn in late], **FEED)
         assert rows(table) == [(1, 6, "late"), (4, 4, "late")]

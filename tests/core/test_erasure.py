@@ -389,7 +389,7 @@ def test_branches_publish_or_fail_clearly(table):
 def test_write_keys_and_checkpoints_outlive_their_snapshots(table):
     table.append(people("bob"), consumed=table.checkpoint("api").advanced_to({"page": 7}))
     table.erase(WHERE)
-    with pytest.raises(HistoryExpired, match="was appended"):
+    with pytest.raises(HistoryExpired, match="before an erasure"):
         table.append([*people("ann"), ZOE], run=Run("load"))
     assert table.checkpoint("api").value == {"page": 7} and ids(table) == ["ann", "bob"]
 

@@ -80,7 +80,7 @@ def test_a_lease_that_only_trails_its_watermark_holds_nothing(source, target):
 def test_a_batch_under_way_commits_and_the_consumer_goes_on(source, target):
     consumer = source.consumer("copy", target)
     batch = consumer.poll()
-    source.erase(WHERE)
+    assert "first batch" in source.erase(WHERE, force=True).held_by[0]
     target.append(people("seen"), consumed=batch)
     source.append(people("bob"))
     assert drain(consumer, target) == ["bob"]

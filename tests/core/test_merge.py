@@ -280,6 +280,9 @@ def test_a_partitioned_runs_extract_closes_the_versions_of_other_days_in_its_reg
     for day in (1, 2):
         table = run(day, "north", [day], table="db.latest", history=False)
     assert rows(table, "id") == [1, 2] and "are deleted if they are missing" in caplog.text
+    for day in (4, 3):
+        run(day, "north", [day], table="db.latest", history=False, delete_missing="day is not null")
+    assert rows(table, "id") == [4]
 
 
 def test_rows_from_before_the_history_count_from_their_order(table):

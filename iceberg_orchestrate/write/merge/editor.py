@@ -156,14 +156,16 @@ class MergeEditor:
 def _check_extract_of_a_partition(shape: Shape, stamp: Order | None) -> None:
     """For a run that owns a range of its order column. Its data may be all rows as of then, or only that range's."""
     rules = shape.rules
-    if rules.history and stamp is None:
+    if rules.reaches_back and stamp is None:
         raise InvalidRows(
             f"This run has the rows with `{rules.owned}`, and they differ in {rules.order_by[0]!r}, so they are no "
             "extract as of one time. Nothing was written.",
             Remedy("Give all of them the extract's time there, or drop {}.", Setting("delete_missing")),
         )
-    if not rules.history and stamp is not None:
-        remedy = Remedy("If the data is all rows, use {}, or a run without partitions.", Setting("history", True))
+    if not rules.reaches_back and stamp is not None:
+        remedy = Remedy(
+            "If the data is all rows, use {}.", Setting("delete_missing", f"{rules.order_by[0]} is not null")
+        )
         logger.warning(
             "Only rows of %s with `%s` are deleted if they are missing. %s", shape.table, rules.owned, remedy
         )

@@ -23,7 +23,7 @@ from ..conform import conform
 from ..kept_values import absent_in, as_column, loosened
 from ..new_rows import describe_row, outside_error, sample_row
 from ..patches import Patch, patches_of
-from .rules import CHANGE_ORDINAL, CHANGE_TYPE, HISTORY_COLUMNS
+from .rules import CHANGE_ORDINAL, CHANGE_TYPE, HISTORY_COLUMNS, filter_columns
 from .shape import Shape
 
 # Of each kind that a changelog has, whether it removes a row. Spark has the last two.
@@ -100,13 +100,6 @@ def _changelog_marks(given: pa.Table) -> tuple[Mask, Any]:
         )
     removes = np.array(list(_REMOVES.values()))[kinds.to_numpy()]
     return removes, ordinals.to_numpy() * 2 + ~removes
-
-
-def filter_columns(where: Expression) -> Iterator[str]:
-    if isinstance(where, Predicate):
-        yield where.column
-    for operand in where.operands if isinstance(where, Junction) else [where.operand] if isinstance(where, Not) else ():
-        yield from filter_columns(operand)
 
 
 def top_column(name: str, among: Collection[str]) -> str:

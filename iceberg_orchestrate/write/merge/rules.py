@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
 from ...errors import InvalidArgument, Remedy, Setting
-from ...spec.expressions import TRUE, Expression, Junction, Predicate, all_of, any_of
+from ...spec.expressions import TRUE, Expression, Junction, Not, Predicate, all_of, any_of
 from ...spec.filter_parser import as_expression
 from ...spec.partitioning import as_list
 
@@ -80,10 +80,18 @@ class Rules:
 
     @property
     def scope(self) -> Expression | None:
-        """The rows that go if their key is not in the data. With history, a day's extract closes earlier days' too."""
+        """The rows that go if their key is not in the data. A day's extract closes the versions of earlier days too."""
         if self.delete_missing is None:
             return None
-        return self.delete_missing & (self.reach if self.history else self.owned)
+        return self.delete_missing & (self.reach if self.reaches_back else self.owned)
+
+    @property
+    def reaches_back(self) -> bool:
+        """Without history the run's rows may be only that day's, so its filter has to name the order column."""
+        names_order = self.delete_missing is not None and not set(self.order_by).isdisjoint(
+            filter_columns(self.delete_missing)
+        )
+        return self.history or names_order
 
     def for_data(self, columns: Collection[str], table_columns: Collection[str]) -> Rules:
         """A changelog is known by its columns. A table that has them stores it, unless they are excluded."""
@@ -108,6 +116,13 @@ class Rules:
         for field in (pa.field(name, order.type) for order in orders for name in HISTORY_COLUMNS):
             schema = schema if field.name in schema.names else schema.append(field)
         return schema
+
+
+def filter_columns(where: Expression) -> Iterator[str]:
+    if isinstance(where, Predicate):
+        yield where.column
+    for operand in where.operands if isinstance(where, Junction) else [where.operand] if isinstance(where, Not) else ():
+        yield from filter_columns(operand)
 
 
 def _without_tests_of(where: Expression, columns: Collection[str]) -> Expression:

@@ -26,8 +26,8 @@ from ..new_rows import Conversion, evolution_for, evolving, sample_row
 from ..patches import Patch, is_in_memory, patches_of
 from ..sources import RemoteRows
 from ..workers import Here, Workers
-from .events import events_of, filter_columns, top_column
-from .rules import CHANGE_COLUMNS, CHANGE_ORDINAL, CHANGE_TYPE, HISTORY_COLUMNS, Rules
+from .events import events_of, top_column
+from .rules import CHANGE_COLUMNS, CHANGE_ORDINAL, CHANGE_TYPE, HISTORY_COLUMNS, Rules, filter_columns
 from .shape import ABSENT, DELETES, Shape
 
 logger = logging.getLogger("iceberg_orchestrate")
