@@ -67,7 +67,7 @@ def _value_hashes(array: pa.Array) -> Hashes:
     if not is_long.any():
         return _sequence_hashes(np.frombuffer(data, np.uint8), offsets)
     hashes = np.empty(len(array), np.uint64)
-    hashes[~is_long] = _column_hashes(array.filter(~is_long))
+    hashes[~is_long] = _column_hashes(array.filter(pa.array(~is_long)))
     spans = zip(offsets[:-1][is_long].tolist(), offsets[1:][is_long].tolist(), strict=True)
     hashes[is_long] = [(end - start) << 32 | zlib.crc32(data[start:end]) for start, end in spans]
     return hashes
