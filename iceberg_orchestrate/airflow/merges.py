@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import InvalidArgument
 from ..run import MERGE_OPTIONS, MODES
+from ..spec.merge_options import require_no_track, require_one_order, require_stored
 from .base import as_flag, as_names, bound_filter, is_flag
 
 _FILTERS = ("where", "delete_when", "delete_missing")
@@ -24,18 +25,12 @@ def check_merge(options: Mapping[str, Any]) -> None:
     asked = [name for name in MERGE_OPTIONS if known.get(name) and str(known[name]).strip().lower() != "false"]
     if asked and (mode := known.get("mode")) in MODES and mode not in ("upsert", "merge"):
         raise InvalidArgument(f"{asked[0]} means nothing to the mode {mode!r}. Use mode='merge', or drop {asked[0]}.")
-    if history and _is_final(order := options.get("order_by")) and len(set(as_names(order))) != 1:
-        raise InvalidArgument(
-            "History takes its valid_from and valid_to from one column of the data. Name exactly one, as with "
-            "order_by='updated_at'."
-        )
-    if known.get("track") is not None and not history and _is_final(options.get("history")):
-        raise InvalidArgument("Tracked columns mean nothing without history. Use history=True, or drop track.")
+    if history and _is_final(order := options.get("order_by")):
+        require_one_order(as_names(order))
+    if not history and _is_final(options.get("history")):
+        require_no_track(known.get("track"))
     compared = (column for name in ("on", "order_by", "track") for column in as_names(known.get(name)))
-    if both := [column for column in compared if column in as_names(known.get("exclude"))]:
-        raise InvalidArgument(
-            f"{both[0]!r} has to be stored, since later merges compare their rows with it. Leave it out of exclude."
-        )
+    require_stored(compared, as_names(known.get("exclude")))
 
 
 def with_bound_filters(options: Mapping[str, Any]) -> dict[str, Any]:

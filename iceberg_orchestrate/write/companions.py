@@ -18,7 +18,7 @@ from ..commit.checkpoints import remembered_states
 from ..commit.loop import commit
 from ..errors import NoSuchNamespace, NoSuchTable
 from ..spec.metadata import TableMetadata
-from ..spec.types import Schema
+from ..spec.types import Column, Field, Schema, can_promote
 from ..storage.state import TableState
 from .new_rows import schema_updates
 
@@ -52,10 +52,17 @@ def _follow(owner: Schema, attempt: Attempt) -> None:
     schema = attempt.metadata.schema
     copied = [owner.by_id.get(number) for number in orjson.loads(attempt.metadata.properties[COLUMNS])]
     if all(copied):
-        fields = [replace(f, name=c.name, type=c.field.type) for f, c in zip(schema.fields, copied, strict=False) if c]
-        attempt.apply(
-            schema_updates(attempt.metadata, replace(schema, fields=(*fields, *schema.fields[len(fields) :])))
-        )
+        fields = [
+            _like(f, column, attempt.metadata) for f, column in zip(schema.fields, copied, strict=False) if column
+        ]
+        followed = replace(schema, fields=(*fields, *schema.fields[len(fields) :]))
+        attempt.apply(schema_updates(attempt.metadata, followed))
+
+
+def _like(field: Field, copied: Column, companion: TableMetadata) -> Field:
+    """Never narrower: a write that widened the column here may have failed before it widened the owner's."""
+    is_wider = can_promote(field.type, copied.field.type, companion.format_version)
+    return replace(field, name=copied.name, type=copied.field.type if is_wider else field.type)
 
 
 def _mark(owner: TableMetadata) -> str:

@@ -56,6 +56,7 @@ def test_parsing_imports_nothing_heavy_and_opens_no_catalog(tmp_path, isolated_h
         "run",
         "wording",
         "spec.expressions",
+        "spec.merge_options",
         "maintenance",
         "maintenance.policy",
     }

@@ -2,9 +2,10 @@
 
 from datetime import timedelta
 
+import pyarrow as pa
 import pytest
 
-from iceberg_orchestrate import AuditFailed, CommitConflict, MaintenancePolicy, Run, UnsafeOperation
+from iceberg_orchestrate import AuditFailed, CommitConflict, MaintenancePolicy, Run, StorageError, UnsafeOperation
 from iceberg_orchestrate.steps.step import Step
 from iceberg_orchestrate.write.merge import memory
 from tests.core.faults import intercept
@@ -63,6 +64,22 @@ def test_maintenance_and_erasure_of_the_table_reach_its_companion(catalog, table
     assert [lets_in(table, key) for key in (2, 3, 4)] == [False, True, False]
     catalog.drop_table("db.t")
     assert catalog.list_tables("db") == []
+
+
+def test_a_failed_merge_that_widened_the_key_leaves_it_readable(catalog):
+    def fails_for_the_table(name, argument, moment):
+        if name == "write" and "/snap-" in argument and "__state_" not in argument:
+            raise StorageError("injected")
+
+    table = catalog.create_table("db.t", SCHEMA.set(0, pa.field("id", pa.int32())))
+    table.merge([drop(1, 5)], **FEED)
+    with intercept(fails_for_the_table), pytest.raises(StorageError):
+        table.merge([drop(2**40, 5)], evolve_schema=True, **FEED)
+    table.merge([drop(2, 5)], **FEED)
+    companion(catalog).compact()
+    assert table.schema.field("id").type == pa.int32()
+    assert rows(pyiceberg_rows(companion(catalog)), "id") == [1, 2, 2**40]
+    assert [lets_in(table, key) for key in (1, 2, 3)] == [False, False, True]
 
 
 def test_many_batches_become_few_and_none_is_lost(catalog, table):

@@ -25,11 +25,19 @@ from ...commit.checkpoints import MEMORY_PREFIX, Advance, document_at, is_lost, 
 from ...commit.loop import commit
 from ...commit.scratch import Scratch
 from ...commit.snapshots import new_snapshot_id, stage_snapshot
-from ...errors import AlreadyExists, ConfigurationError, NoSuchNamespace, NoSuchTable, Remedy, UnsafeOperation
-from ...kernels.arrays import as_type, repeated, stored
+from ...errors import (
+    AlreadyExists,
+    CatalogError,
+    ConfigurationError,
+    NoSuchNamespace,
+    NoSuchTable,
+    Remedy,
+    UnsafeOperation,
+)
+from ...kernels.arrays import as_type, cast_by_name, repeated, single, stored
 from ...scan.planning import plan_files
 from ...scan.reading import read_tasks
-from ...spec.arrow_types import arrow_schema
+from ...spec.arrow_types import arrow_schema, arrow_type
 from ...spec.binding import AllOf, Bound, Test
 from ...spec.metadata import MAIN, Snapshot, now_ms
 from ...spec.partitioning import build_sort_order, build_spec
@@ -121,7 +129,9 @@ class Memory:
         bound = AllOf((Test("null", schema.column(_EXTRACT)), *by_key))
         fields = (*self._copies(recalled.companion), schema.column(_LEFT_OUT).field)
         for rows in self._read(recalled.companion, recalled.batches, fields, bound):
-            *copies, left_out = map(stored, rows.columns)
+            *copies, left_out = map(single, rows.columns)
+            kinds = (arrow_type(column.primitive) for column in (*shape.keys, *shape.order))
+            copies = [stored(cast_by_name(values, kind)) for values, kind in zip(copies, kinds, strict=True)]
             points = pa.Table.from_arrays([*copies, from_ids(left_out, shape.fields)], schema=shape.points)
             yield points if wants_all else points.filter(keys.may_have(shape.hash_points(points)))
 
@@ -139,7 +149,7 @@ class Memory:
         """A batch that nothing names yet. `stamp` is the order of an extract."""
         companion = recalled.companion or self._companion()
         self._written_to = Handle(self.backend, companion.identifier)
-        fields, schema = self._copies(companion), arrow_schema(companion.metadata.schema.fields)
+        fields = self._copies(companion)
         parts: Iterable[tuple[pa.Table, str | None]] = ((rows, None) for rows in points)
         if stamp is not None:
             values = [*[None] * len(self.shape.keys), *stamp, no_bits(1, self.shape.fields).tobytes()]
@@ -147,9 +157,10 @@ class Memory:
             parts = itertools.chain(parts, [(extract, self.shape.scope_name)])
 
         def typed(rows: pa.Table, extract: str | None) -> pa.Table:
+            copies = zip(fields, (*self.shape.keys, *self.shape.order), map(single, rows.columns), strict=False)
             columns = {
-                f.name: as_type(stored(c), schema.field(f.name).type)
-                for f, c in zip(fields, rows.columns, strict=False)
+                f.name: cast_by_name(as_type(values, arrow_type(column.primitive)), arrow_type(f.type))
+                for f, column, values in copies
             }
             columns[_LEFT_OUT] = as_ids(stored(rows.columns[-1]), self.shape.fields)
             columns[_EXTRACT] = repeated(pa.array([extract], pa.string()), rows.num_rows)
@@ -227,9 +238,8 @@ class Memory:
 
     def _companion(self) -> TableState:
         metadata, columns = self.owner.metadata, (*self.shape.keys, *self.shape.order)
-        kinds = {column.name: column.primitive for column in columns} | {
-            n: Primitive(t) for n, t in _OWN_COLUMNS.items()
-        }
+        kinds = {column.name: column.primitive for column in columns}
+        kinds |= {name: Primitive(kind) for name, kind in _OWN_COLUMNS.items()}
         schema = Schema(tuple(Field(number, name, kind) for number, (name, kind) in enumerate(kinds.items(), 1)))
         properties = {
             OWNER: str(metadata.uuid),
@@ -242,8 +252,14 @@ class Memory:
         handle = Handle(self.backend, companion_name(self.owner, self.key.removeprefix(MEMORY_PREFIX)))
         with contextlib.suppress(NoSuchTable):
             return follow_owner(handle, self.shape.schema)
-        with contextlib.suppress(AlreadyExists):
-            self.backend.create_table(handle.identifier, table)
+        try:
+            with contextlib.suppress(AlreadyExists):
+                self.backend.create_table(handle.identifier, table)
+        except CatalogError as error:
+            raise CatalogError(
+                f"Nothing was written, since the table {handle.name}, in which merges remember deletes, could not be "
+                f"made: {error} Let this writer create it; or, to remember nothing, set {RETENTION_PROPERTY}=0."
+            ) from error
         return follow_owner(handle, self.shape.schema)
 
     def _gone(self, cause: str) -> UnsafeOperation:

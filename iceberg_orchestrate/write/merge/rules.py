@@ -11,6 +11,7 @@ import pyarrow as pa
 from ...errors import InvalidArgument, Remedy, Setting
 from ...spec.expressions import TRUE, Expression, Junction, Not, Predicate, all_of, any_of
 from ...spec.filter_parser import as_expression
+from ...spec.merge_options import require_no_track, require_one_order, require_stored
 from ...spec.partitioning import as_list
 
 VALID_FROM, VALID_TO = HISTORY_COLUMNS = ("valid_from", "valid_to")
@@ -145,21 +146,11 @@ def _names(argument: str, given: Any) -> tuple[str, ...]:
 
 
 def _require_consistent(rules: Rules) -> None:
-    if rules.history and len(rules.order_by) != 1:
-        raise InvalidArgument(
-            "History takes its valid_from and valid_to from one column of the data.",
-            Remedy("Name exactly one, as with {}.", Setting("order_by", "updated_at")),
-        )
-    if rules.track is not None and not rules.history:
-        raise InvalidArgument(
-            "Tracked columns mean nothing without history.",
-            Remedy("Use {}, or drop {}.", Setting("history", True), Setting("track")),
-        )
-    if both := [name for name in (*rules.on, *rules.order_by, *(rules.track or ())) if name in rules.exclude]:
-        raise InvalidArgument(
-            f"{both[0]!r} has to be stored, since later merges compare their rows with it.",
-            Remedy("Leave it out of {}.", Setting("exclude")),
-        )
+    if rules.history:
+        require_one_order(rules.order_by)
+    else:
+        require_no_track(rules.track)
+    require_stored((*rules.on, *rules.order_by, *(rules.track or ())), rules.exclude)
     if rules.history and (own := [name for name in (*rules.on, *rules.order_by) if name in HISTORY_COLUMNS]):
         raise InvalidArgument(f"History fills the column {own[0]!r} itself. Rename that column of the data.")
     if not (rules.update and rules.insert) and not rules.is_upsert:
