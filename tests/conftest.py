@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from collections import Counter
 
 import pytest
@@ -40,6 +41,15 @@ def isolated_home(tmp_path, monkeypatch):
     monkeypatch.setenv("PYICEBERG_HOME", str(settings))
     monkeypatch.setenv("ICEBERG_ORCHESTRATE_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture(autouse=True)
+def terminable():
+    """Dagster gives SIGTERM the handler of SIGINT, which a background job ignores. No later pool could be ended."""
+    before = signal.getsignal(signal.SIGTERM)
+    yield
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_IGN:
+        signal.signal(signal.SIGTERM, before)
 
 
 @pytest.fixture(scope="module")
