@@ -46,10 +46,8 @@ def isolated_home(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def terminable():
     """Dagster gives SIGTERM the handler of SIGINT, which a background job ignores. No later pool could be ended."""
-    before = signal.getsignal(signal.SIGTERM)
-    yield
     if signal.getsignal(signal.SIGTERM) == signal.SIG_IGN:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="module")
