@@ -7,6 +7,8 @@ BIN := $(VENV)/bin
 ENGINE_SUITES := $(sort $(dir $(wildcard tests/engines/*/test_*.py)))
 LONG_SUITES := $(addprefix tests/engines/,airflow_tests/ catalogs/ dagster_tests/ spark/ install/)
 SHORT_SUITES := $(filter-out $(LONG_SUITES) tests/engines/processes/,$(ENGINE_SUITES))
+# These need no engine, but would take `make test` past five minutes.
+SLOW_TESTS := $(addprefix tests/core/,test_state_machine.py test_pruning_property.py test_memory.py)
 
 # Nothing that these targets start reports home or asks a cloud for its metadata.
 export DAGSTER_DISABLE_TELEMETRY := 1
@@ -37,12 +39,13 @@ dagster: $(VENV)/dev.installed
 	$(BIN)/dagster dev --host 127.0.0.1 --port $(or $(PORT),3000) --module-name examples.dagster_project.definitions
 
 test: $(VENV)/dev.installed
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder tests --ignore tests/engines --ignore tests/wide
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder tests \
+	  $(addprefix --ignore ,tests/engines tests/wide $(SLOW_TESTS))
 
 test-engines: $(VENV)/dev-engines.installed
 	set -e; for script in tests/engines/*/install.sh; do $$script; done
 	tests/engines/two_at_a_time.sh $(BIN)/python $(LONG_SUITES) $(SHORT_SUITES)
-	$(BIN)/python -m pytest -q --numprocesses=2 tests/engines/processes/
+	$(BIN)/python -m pytest -q --numprocesses=2 $(SLOW_TESTS) tests/engines/processes/
 
 # What does not fit the time of .ci/run. SUITES=tests/wide/trino/ runs one suite.
 test-wide: SUITES ?= $(sort $(dir $(wildcard tests/wide/*/test_*.py)))

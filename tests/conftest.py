@@ -14,13 +14,7 @@ os.environ["AZURE_TOKEN_CREDENTIALS"] = "EnvironmentCredential"
 os.environ["GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"] = "false"
 
 # `make test` hands out files in this order. A slow one that came last would leave the other core idle.
-SLOW_FILES = (
-    "test_provider.py",
-    "test_pruning_property.py",
-    "test_state_machine.py",
-    "test_memory.py",
-    "test_round_trip_property.py",
-)
+SLOW_FILES = ("test_provider.py",)
 
 
 def pytest_collection_modifyitems(config, items):
