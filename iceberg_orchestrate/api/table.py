@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from typing import Any
@@ -35,7 +35,7 @@ from ..write.alterations import Alterations
 from ..write.pending import PendingWrite, as_consumed
 from ..write.results import WriteResult, result_of
 from ..write.unit_of_work import Alteration
-from .transaction import Audit, Transaction
+from .transaction import Audit, Transaction, write_alone
 from .upkeep import Filter, Upkeep
 
 Consumed = Batch | Checkpoint | Iterable[Batch | Checkpoint] | None
@@ -189,9 +189,9 @@ class Table(Alterations, Upkeep):
         evolve_schema: bool = False,
         timezone: str | None = None,
     ) -> WriteResult:
-        with self._transaction("append", run, branch, on_rerun, consumed, audit) as write:
-            write.append(data, evolve_schema=evolve_schema, timezone=timezone)
-        return write.result
+        """Add rows. Of a `NewFiles` or a `Query` with a cursor, only those that are new."""
+        add = partial(Transaction.append, evolve_schema=evolve_schema, timezone=timezone)
+        return self._write("append", data, add, run, branch, consumed, audit, on_rerun)
 
     def overwrite(
         self,
@@ -210,9 +210,9 @@ class Table(Alterations, Upkeep):
 
         With `replace_schema`, the table gets the data's columns in the same commit, and loses the others.
         """
-        with self._transaction("overwrite", run, branch, "skip", consumed, audit) as write:
-            write.overwrite(data, where, evolve_schema=evolve_schema, timezone=timezone, replace_schema=replace_schema)
-        return write.result
+        options: dict[str, Any] = {"evolve_schema": evolve_schema, "replace_schema": replace_schema}
+        add = partial(Transaction.overwrite, where=where, timezone=timezone, **options)
+        return self._write("overwrite", data, add, run, branch, consumed, audit)
 
     def overwrite_partitions(
         self,
@@ -226,9 +226,8 @@ class Table(Alterations, Upkeep):
         timezone: str | None = None,
     ) -> WriteResult:
         """Replace the partitions that the data has rows in."""
-        with self._transaction("overwrite_partitions", run, branch, "skip", consumed, audit) as write:
-            write.overwrite_partitions(data, evolve_schema=evolve_schema, timezone=timezone)
-        return write.result
+        add = partial(Transaction.overwrite_partitions, evolve_schema=evolve_schema, timezone=timezone)
+        return self._write("overwrite_partitions", data, add, run, branch, consumed, audit)
 
     def upsert(
         self,
@@ -245,9 +244,10 @@ class Table(Alterations, Upkeep):
         timezone: str | None = None,
     ) -> WriteResult:
         """Update the rows whose key is in the data, and insert the rest."""
-        with self._transaction("upsert", run, branch, "skip", consumed, audit) as write:
-            write.upsert(data, on, update=update, insert=insert, evolve_schema=evolve_schema, timezone=timezone)
-        return write.result
+        add = partial(
+            Transaction.upsert, on=on, update=update, insert=insert, evolve_schema=evolve_schema, timezone=timezone
+        )
+        return self._write("upsert", data, add, run, branch, consumed, audit)
 
     def merge(
         self,
@@ -274,20 +274,19 @@ class Table(Alterations, Upkeep):
         that pass a filter, whose key is not in the data. `history` keeps every version of a row, between `valid_from`
         and `valid_to`; `track` names the columns whose change opens a version.
         """
-        with self._transaction("merge", run, branch, "skip", consumed, audit) as write:
-            write.merge(
-                data,
-                on,
-                order_by=order_by,
-                delete_when=delete_when,
-                exclude=exclude,
-                delete_missing=delete_missing,
-                history=history,
-                track=track,
-                evolve_schema=evolve_schema,
-                timezone=timezone,
-            )
-        return write.result
+        add = partial(
+            Transaction.merge,
+            on=on,
+            order_by=order_by,
+            delete_when=delete_when,
+            exclude=exclude,
+            delete_missing=delete_missing,
+            history=history,
+            track=track,
+            evolve_schema=evolve_schema,
+            timezone=timezone,
+        )
+        return self._write("merge", data, add, run, branch, consumed, audit)
 
     def update(
         self,
@@ -317,6 +316,22 @@ class Table(Alterations, Upkeep):
         with self._transaction("delete", run, branch, "skip", consumed, audit) as write:
             write.delete(where)
         return write.result
+
+    def _write(
+        self,
+        mode: str,
+        data: Any,
+        add: Callable[[Transaction, Any], None],
+        run: Run | None,
+        branch: str,
+        consumed: Consumed,
+        audit: Audit,
+        on_rerun: str = "skip",
+    ) -> WriteResult:
+        checks = audit if audit is None or callable(audit) else list(audit)  # each commit of a backlog makes them
+        batches: list[Any] = as_consumed(consumed)
+        begin = partial(self._transaction, mode, run, branch, on_rerun, batches, checks)
+        return write_alone(begin, data, add, may_repeat=not batches)
 
     def _transaction(
         self, mode: str, run: Run | None, branch: str, on_rerun: str, consumed: Consumed, audit: Audit

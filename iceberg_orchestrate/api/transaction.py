@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from types import TracebackType
@@ -11,19 +11,26 @@ from typing import Any
 
 from ..catalog.base import Backend, Handle, dotted, parse_identifier
 from ..commit.checkpoints import key_after
+from ..commit.snapshots import write_base
 from ..errors import InvalidArgument, Remedy
+from ..ingest.feeds import Destination, Feed, Position, Reading, Taken, drain
 from ..run import Run
-from ..spec.expressions import Expression
+from ..spec.arrow_types import arrow_schema
+from ..spec.expressions import TRUE, Expression
 from ..write.alterations import Alterations
 from ..write.audit import Check
-from ..write.merge.rules import Rules
+from ..write.merge.rules import HISTORY_COLUMNS, Rules
 from ..write.new_rows import Conversion, first_schema
 from ..write.pending import REPLACE_SCHEMA, PendingWrite, as_consumed, commit_pending
-from ..write.results import WriteResult
+from ..write.results import WriteResult, result_of, total_of
 from ..write.steps import partitions_written
 from ..write.unit_of_work import Alteration, Consumed
 
 Audit = Check | Iterable[Check] | None
+
+
+class _NothingNew(Exception):
+    """Ends a single write without a commit. One of no rows would count as a new try of the run's earlier batch."""
 
 
 class Transaction(Alterations):
@@ -31,6 +38,8 @@ class Transaction(Alterations):
 
     def __init__(self, pending: PendingWrite, commits_itself: bool = True) -> None:
         self._pending, self._commits_itself = pending, commits_itself
+        self._readings: list[Reading] = []
+        self._is_single = pending.work.mode != "transaction" and not pending.work.consumed  # its data is all there is
         self.result = WriteResult(None)
 
     def __enter__(self) -> Transaction:
@@ -46,7 +55,8 @@ class Transaction(Alterations):
 
     def append(self, data: Any, *, evolve_schema: bool = False, timezone: str | None = None) -> None:
         """Add rows."""
-        self._pending.append(data, Conversion(evolve_schema, timezone))
+        with self._rows(data, Taken.ADDED, timezone) as (rows, replaced):
+            self._pending.append(rows, Conversion(evolve_schema, timezone), replaced)
 
     def overwrite(
         self,
@@ -65,14 +75,17 @@ class Transaction(Alterations):
             )
         if replace_schema:
             self._pending.require_schema_replaceable()
-        if replace_schema and not self._pending.is_done():
-            schema, data = first_schema(data, None, timezone)
-            self._pending.replace_schema(data, schema, is_declared=False)
-        self._pending.overwrite(data, where, Conversion(evolve_schema or replace_schema, timezone))
+        owns_all = where is None or where is TRUE
+        with self._rows(data, Taken.WHOLE, timezone, owns_all=owns_all, keeps_types=not replace_schema) as (rows, _):
+            if replace_schema and not self._pending.is_done():
+                schema, rows = first_schema(rows, None, timezone)
+                self._pending.replace_schema(rows, schema, is_declared=False)
+            self._pending.overwrite(rows, where, Conversion(evolve_schema or replace_schema, timezone))
 
     def overwrite_partitions(self, data: Any, *, evolve_schema: bool = False, timezone: str | None = None) -> None:
         """Replace the partitions that the data has rows in."""
-        self._pending.replace_rows(data, partitions_written, Conversion(evolve_schema, timezone))
+        with self._rows(data, Taken.WHOLE, timezone, owns_all=False) as (rows, _):
+            self._pending.replace_rows(rows, partitions_written, Conversion(evolve_schema, timezone))
 
     def upsert(
         self,
@@ -85,8 +98,7 @@ class Transaction(Alterations):
         timezone: str | None = None,
     ) -> None:
         """Update the rows whose key is in the data, and insert the rest."""
-        rules = partial(Rules.of, on, update=update, insert=insert)
-        self._pending.merge(data, rules, Conversion(evolve_schema, timezone))
+        self._merge(data, partial(Rules.of, on, update=update, insert=insert), Conversion(evolve_schema, timezone))
 
     def merge(
         self,
@@ -104,7 +116,7 @@ class Transaction(Alterations):
     ) -> None:
         """Apply changes by key, as `Table.merge` does."""
         rules = partial(Rules.of, on, order_by, delete_when, exclude, delete_missing, history, track)
-        self._pending.merge(data, rules, Conversion(evolve_schema, timezone))
+        self._merge(data, rules, Conversion(evolve_schema, timezone))
 
     def update(self, values: Mapping[str, Any], where: str | Expression, *, timezone: str | None = None) -> None:
         """Set columns to these values, in the rows that pass the filter."""
@@ -116,6 +128,48 @@ class Transaction(Alterations):
 
     def _alter(self, alteration: Alteration) -> None:
         self._pending.alter(alteration)
+
+    def _merge(self, data: Any, rules: Callable[[], Rules], conversion: Conversion) -> None:
+        asked = rules() if isinstance(data, Feed) else Rules()
+        with self._rows(data, Taken.by_merge(asked), conversion.timezone, has_history=asked.history) as (rows, _):
+            self._pending.merge(rows, rules, conversion)
+
+    @contextlib.contextmanager
+    def _rows(
+        self,
+        data: Any,
+        taken: Taken,
+        timezone: str | None,
+        *,
+        owns_all: bool = True,
+        keeps_types: bool = True,
+        has_history: bool = False,
+    ) -> Iterator[tuple[Any, Expression | None]]:
+        """The data as it is; or what a feed has that is new, and the rows that this takes the place of."""
+        write, work = self._pending, self._pending.work
+        # A retry of a transaction has to be skipped whole, whatever a feed has gained since.
+        if not isinstance(data, Feed) or (not self._is_single and write.is_done()):
+            yield data, None
+            return
+        write.require_open()
+        fields = [f for f in write.preview.metadata.schema.fields if not (has_history and f.name in HISTORY_COLUMNS)]
+        schema = arrow_schema(tuple(fields)) if keeps_types else None
+        into = Destination(
+            write.target.handle, write.base, work.branch, taken, schema, work.run, owns_all, False, timezone
+        )
+        try:
+            with contextlib.closing(data._open(into)) as reading:
+                self._readings.append(reading)
+                position = Position.held_by(write, reading)
+                if reading.is_empty and self._is_single:
+                    raise _NothingNew
+                yield reading.rows, reading.replaces
+                if position:
+                    position.finish(write)
+                    work.clears_checkpoints |= taken is Taken.WHOLE and owns_all
+        except BaseException:
+            write.is_open = False
+            raise
 
 
 class CatalogTransaction:
@@ -177,6 +231,24 @@ class CatalogTransaction:
         return replace(self._run or Run(key), key=key, generation=0, first_attempt_at=None)
 
 
+def write_alone(
+    begin: Callable[[], Transaction], data: Any, add: Callable[[Transaction, Any], None], *, may_repeat: bool
+) -> WriteResult:
+    """One call of a Table. A feed may need several commits, and a second look after it has lost a race."""
+
+    def commit_next(source: Any) -> tuple[WriteResult, Feed | None]:
+        write = begin()
+        try:
+            with write:
+                add(write, source)
+        except _NothingNew:
+            write._readings[0].committed()
+            return result_of([], write_base(write._pending.base.metadata, write._pending.work.branch)), None
+        return write.result, write._readings[0].rest if write._readings else None
+
+    return total_of(drain(data, commit_next)) if isinstance(data, Feed) and may_repeat else commit_next(data)[0]
+
+
 def _end(transactions: Sequence[Transaction], commits: bool) -> None:
     with contextlib.ExitStack() as cleanup:
         for transaction in transactions:
@@ -185,3 +257,5 @@ def _end(transactions: Sequence[Transaction], commits: bool) -> None:
             results = commit_pending([transaction._pending for transaction in transactions]).result
             for transaction, result in zip(transactions, results, strict=True):
                 transaction.result = result
+                for reading in transaction._readings:
+                    reading.committed()

@@ -122,11 +122,22 @@ def memory_keys(metadata: TableMetadata) -> list[str]:
     return sorted({name.partition("@")[0] for name in metadata.properties if name.startswith(MEMORY_PREFIX)})
 
 
-def remembered_states(metadata: TableMetadata) -> list[Json]:
-    """Every state of a merge's memory that a branch has, or that a rollback could bring back."""
+def is_feeds_key(key: str) -> bool:
+    """Of a checkpoint that NewFiles or Query keeps. Users' names are stored without a colon."""
+    return key.startswith(CHECKPOINT_PREFIX) and ":" in key.partition("@")[0]
+
+
+def companion_states(metadata: TableMetadata) -> list[Json]:
+    """Every state that names a companion table, and that a branch has or a rollback could bring back."""
     holders = (metadata.properties, *(snapshot.summary for snapshot in metadata.snapshots.values()))
-    texts = {text for holder in holders for name, text in holder.items() if name.startswith(MEMORY_PREFIX)}
-    return [state for text in texts if (state := state_of(orjson.loads(text)))]
+    stored = {(name, text) for holder in holders for name, text in holder.items() if name.startswith(_PREFIXES)}
+    states: list[Json | None] = []
+    for name, text in stored:
+        if name.startswith(MEMORY_PREFIX) or is_feeds_key(name):
+            document = orjson.loads(text)
+            found = [state or {} for state in (state_of(document), document.get("previous"))]
+            states += found[:1] if name.startswith(MEMORY_PREFIX) else [state.get("value") for state in found]
+    return [state for state in states if state and "table" in state]
 
 
 def mirror_snapshot(metadata: TableMetadata, branch: str, snapshot: Snapshot) -> list[Update]:

@@ -48,13 +48,20 @@ class Checkpoint:
 
 
 def read_checkpoint(
-    table: str, metadata: TableMetadata | None, name: str, branch: str, full_refresh: bool, partition: str | None = None
+    table: str,
+    metadata: TableMetadata | None,
+    name: str,
+    branch: str,
+    full_refresh: bool,
+    partition: str | None = None,
+    kind: str | None = None,
 ) -> Checkpoint:
-    """`metadata` is None for a table that does not exist yet."""
+    """`metadata` is None for a table that does not exist yet. `kind` is for one that the library keeps itself."""
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise InvalidArgument(f"{name!r} cannot name a checkpoint. Give printable text.")
     require_ref_name(branch)
-    key, label = CHECKPOINT_PREFIX + quote(name, safe=""), f"checkpoint {name!r}"
+    key = CHECKPOINT_PREFIX + (f"{kind}:" if kind else "") + quote(name, safe="")  # which leaves no colon
+    label = f"checkpoint {name!r}"
     key += "" if partition is None else "/" + quote(partition, safe="")
     stored = stored_document(metadata, branch, key, lenient=full_refresh) if metadata else None
     start, restarts = state_of(stored), bool(full_refresh and metadata and write_base(metadata, branch))

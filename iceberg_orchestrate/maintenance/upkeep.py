@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..catalog.base import Handle
-from ..commit.checkpoints import memory_keys
+from ..commit.checkpoints import is_feeds_key, memory_keys
 from ..commit.scratch import Scratch
 from ..run import Run
 from ..spec.expressions import Expression
@@ -135,6 +135,7 @@ def maintain(
         record(remove_orphan_files(handle, policy.orphans_older_than, False, dry_run, progress))
     # A companion has other columns, so only the policy's retention applies to it.
     kept = MaintenancePolicy(**{name: getattr(policy, name) for name in _FOR_COMPANIONS})
-    found = handle.read(partial(companions_of, handle)) if memory_keys(metadata) else []
+    has_companions = bool(memory_keys(metadata)) or any(map(is_feeds_key, metadata.properties))
+    found = handle.read(partial(companions_of, handle)) if has_companions else []
     companions = tuple(maintain(each, kept, None, dry_run, run, progress) for each in found)
     return MaintenanceReport(handle.name, first, tuple(actions), companions=companions)

@@ -7,20 +7,32 @@ found after a rename, and is never taken over by a new table of the old name.
 from __future__ import annotations
 
 import contextlib
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import orjson
+import pyarrow as pa
 
-from ..catalog.base import Handle, Identifier
+from ..catalog.base import Backend, Handle, Identifier, NewTable
 from ..commit.attempt import Attempt
-from ..commit.checkpoints import remembered_states
+from ..commit.change import Change
+from ..commit.checkpoints import companion_states
 from ..commit.loop import commit
-from ..errors import NoSuchNamespace, NoSuchTable
-from ..spec.metadata import TableMetadata
-from ..spec.types import Column, Field, Schema, can_promote
+from ..commit.scratch import Scratch
+from ..commit.snapshots import new_snapshot_id, stage_snapshot
+from ..errors import AlreadyExists, CatalogError, NoSuchNamespace, NoSuchTable
+from ..spec.arrow_types import arrow_schema
+from ..spec.binding import NEVER, Bound
+from ..spec.metadata import MAIN, TableMetadata, now_ms
+from ..spec.partitioning import build_sort_order, build_spec
+from ..spec.types import Column, Field, Primitive, Schema, can_promote
 from ..storage.state import TableState
+from .data_files import Layout, write_files
 from .new_rows import schema_updates
+from .removal import Replacement
+from .row_edits import RowEdit
 
 OWNER = "orchestrate.companion.owner"  # a property of the companion: its owner's uuid
 COLUMNS = "orchestrate.companion.columns"  # JSON: for each of its first columns, the id of the owner's that it copies
@@ -30,9 +42,79 @@ def companion_name(owner: TableState, suffix: str) -> Identifier:
     return (*owner.identifier[:-1], f"{owner.identifier[-1]}{_mark(owner.metadata)}{suffix}")
 
 
+def open_companion(
+    backend: Backend,
+    owner: TableState,
+    name: Identifier,
+    columns: Mapping[str, Primitive],
+    purpose: str,
+    *,
+    copies: Sequence[int] = (),
+    partition_by: Sequence[str] = (),
+    way_out: str = "",
+) -> TableState:
+    """Made if need be. `purpose` completes "the table that holds"; `way_out` is for one who may not make tables."""
+    handle = Handle(backend, name)
+    with contextlib.suppress(NoSuchTable):
+        return handle.load()
+    schema = Schema(tuple(Field(number, *column) for number, column in enumerate(columns.items(), 1)))
+    properties = {
+        OWNER: str(owner.metadata.uuid),
+        COLUMNS: orjson.dumps(list(copies)).decode(),
+        "comment": f"Kept for {owner.name}. It holds {purpose}.",
+        "write.metadata.delete-after-commit.enabled": "true",
+    }
+    spec, order = build_spec(list(partition_by), schema), build_sort_order([], schema)
+    try:
+        with contextlib.suppress(AlreadyExists):
+            version = max(2, owner.metadata.format_version)
+            backend.create_table(name, NewTable(schema, spec, order, properties, version, None))
+    except CatalogError as error:
+        raise CatalogError(
+            f"Nothing was written, since the table {handle.name}, which holds {purpose}, could not be made: {error} "
+            f"Let this writer create it{way_out}."
+        ) from error
+    return handle.load()
+
+
+def write_companion(
+    backend: Backend,
+    companion: TableState,
+    parts: Iterable[pa.Table],
+    stale: Bound = NEVER,
+) -> int:
+    """One commit adds the rows, and deletes those that are `stale`. Returns how many it added."""
+    scratch, snapshot_id, schema = Scratch(), new_snapshot_id(), arrow_schema(companion.metadata.schema.fields)
+
+    def typed(rows: pa.Table) -> pa.Table:
+        given = dict(zip(rows.column_names, rows.columns, strict=True))
+        columns = [given[f.name] if f.name in given else pa.nulls(rows.num_rows, f.type) for f in schema]
+        return pa.Table.from_arrays(columns, schema=schema)
+
+    try:
+        files = tuple(write_files(Layout.of(companion, scratch), map(typed, parts)))
+
+        def operation(attempt: Attempt) -> None:
+            change = Change(added=files)
+            if stale != NEVER:
+                editor = Replacement(stale, files, scratch, None)
+                change = RowEdit.of(attempt.state, attempt.metadata.head(), stale, editor).change
+            stage_snapshot(attempt, MAIN, change, snapshot_id, {})
+
+        commit(Handle(backend, companion.identifier), operation, scratch, companion.metadata.uuid)
+    finally:
+        scratch.discard(companion.storage)
+    return sum(file.record_count for file in files)
+
+
+def new_batch_id() -> str:
+    """They sort by the time of their making."""
+    return f"{now_ms():011x}{secrets.token_hex(5)}"
+
+
 def companions_of(owner: Handle, state: TableState) -> list[Handle]:
     """Also those that no checkpoint names, as after a crash or a rollback."""
-    names = {tuple(memory["table"]) for memory in remembered_states(state.metadata)}
+    names = {tuple(named["table"]) for named in companion_states(state.metadata)}
     with contextlib.suppress(NoSuchNamespace):
         beside = owner.backend.list_tables(owner.identifier[:-1])
         names.update(name for name in beside if _mark(state.metadata) in name[-1])

@@ -96,11 +96,16 @@ class PendingWrite:
                 )
             self.work.consumed.append(batch)
 
-    def append(self, data: Any, conversion: Conversion) -> None:
+    def append(self, data: Any, conversion: Conversion, instead_of: Expression | None = None) -> None:
+        """`instead_of` names rows that go in the same snapshot, as those of a file that is loaded anew do."""
         if any(batch.advance.restarts for batch in self.work.consumed) and not self.work.writes:
             raise UnsafeOperation("A full refresh holds rows that the target has already. Overwrite, do not append.")
         self.work.appends = True
-        self._add(lambda: Append(self.target.scratch, self._write(data, conversion)))
+        if instead_of is None:
+            self._add(lambda: Append(self.target.scratch, self._write(data, conversion)))
+        else:
+            self.work.files_tell_filter = False
+            self.replace_rows(data, lambda _: instead_of, conversion)
 
     def overwrite(self, data: Any, where: str | Expression | None, conversion: Conversion) -> None:
         def step() -> WriteStep:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from ..commit.checkpoints import carries_checkpoint
 from ..run import WRITE_MODE
 from ..spec.history import changes_rows
 from ..spec.metadata import Snapshot
 from ..spec.row_counts import rows_changed
+
+_COUNTS = ("added_rows", "updated_rows", "deleted_rows", "added_files", "added_bytes")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,13 @@ def result_of(snapshots: Sequence[Snapshot], head: Snapshot | None, skipped: boo
         added_bytes=sum(snapshot.count("added-files-size") for snapshot in snapshots),
         head_id=snapshots[0].id,
     )
+
+
+def total_of(results: Sequence[WriteResult]) -> WriteResult:
+    """Of the commits of one backlog, oldest first."""
+    written = [result for result in results if result.snapshot_id is not None] or results[-1:]
+    sums: dict[str, Any] = {name: sum(getattr(result, name) for result in written) for name in _COUNTS}
+    return replace(written[-1], **sums)
 
 
 def _only_notes_a_write(snapshot: Snapshot) -> bool:

@@ -60,6 +60,10 @@ class PartlyWritten(AlreadyWritten):
     """Some tables of a transaction have its write, and others do not."""
 
 
+class PositionMoved(CommitConflict):
+    """Another write has moved a checkpoint since it was read."""
+
+
 @dataclass
 class UnitOfWork:
     mode: str
@@ -73,7 +77,7 @@ class UnitOfWork:
     guards: list[Guard] = field(default_factory=list)
     depends_on: list[Expression] = field(default_factory=list)  # rows of the table that its data was made from
     shares_commit: bool = False  # with other tables, so its key must be stored even if no row changes
-    files_tell_filter: bool = True  # for overwrite_partitions: it replaces just the partitions of its files
+    files_tell_filter: bool = True  # an append replaces nothing, overwrite_partitions just its files' partitions
     clears_checkpoints: bool = False  # it replaces all rows, also those that other checkpoints stand for
     retakes: bool = False  # it takes the place of an earlier write with its key, rather than be skipped
     # Kept across attempts, so that a commit whose answer was lost can be recognised.
@@ -198,7 +202,7 @@ class UnitOfWork:
     def _filter_tags(self, metadata: TableMetadata, read: Sequence[Bound]) -> dict[str, str]:
         """A filter holds users' values, so it is stored only where there is a branch that it could be replayed on."""
         branches = {self.branch, *(name for name in metadata.branches if not name.startswith(AUDIT_BRANCH_PREFIX))}
-        files_tell = self.mode == "append" or (self.mode == "overwrite_partitions" and self.files_tell_filter)
+        files_tell = self.files_tell_filter and self.mode in ("append", "overwrite_partitions")
         if len(branches) == 1 or (files_tell and not self.depends_on):
             return {}
         return {FILTER: filter_to_text(AnyOf(tuple(read)))}
@@ -219,7 +223,7 @@ class UnitOfWork:
         if all(advance.is_stored_in(document) for advance, document in stored):
             carrier = next((s for s in ancestry(metadata, head) if moved[0].key in s.summary), None)
             return result_of([carrier] if carrier else [], head, skipped=True)
-        raise CommitConflict(
+        raise PositionMoved(
             f"The {moved[0].label} in {state.name} has moved since it was read, so these rows may be there already. "
             f"Nothing was written. {'Poll' if moved[0].inputs else 'Read it'} again."
         )

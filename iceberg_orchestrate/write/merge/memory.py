@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import itertools
-import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -19,15 +18,9 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from ...catalog.base import Backend, Handle, NewTable
-from ...commit.attempt import Attempt
+from ...catalog.base import Backend, Handle
 from ...commit.checkpoints import MEMORY_PREFIX, Advance, document_at, is_lost, state_of
-from ...commit.loop import commit
-from ...commit.scratch import Scratch
-from ...commit.snapshots import new_snapshot_id, stage_snapshot
 from ...errors import (
-    AlreadyExists,
-    CatalogError,
     ConfigurationError,
     NoSuchNamespace,
     NoSuchTable,
@@ -37,23 +30,20 @@ from ...errors import (
 from ...kernels.arrays import as_type, cast_by_name, repeated, single, stored
 from ...scan.planning import plan_files
 from ...scan.reading import read_tasks
-from ...spec.arrow_types import arrow_schema, arrow_type
+from ...spec.arrow_types import arrow_type
 from ...spec.binding import AllOf, Bound, Test
-from ...spec.metadata import MAIN, Snapshot, now_ms
-from ...spec.partitioning import build_sort_order, build_spec
-from ...spec.types import Field, Json, Primitive, Schema
+from ...spec.metadata import Snapshot, now_ms
+from ...spec.types import Field, Json, Primitive
 from ...storage.state import TableState
-from ..companions import COLUMNS, OWNER, companion_name, follow_owner
-from ..data_files import Layout, write_files
+from ..companions import COLUMNS, companion_name, follow_owner, new_batch_id, open_companion, write_companion
 from ..kept_values import as_ids, from_ids, no_bits
-from ..removal import Replacement
-from ..row_edits import RowEdit
 from .group import Order
 from .match import KeySet
 from .shape import Shape
 
 RETENTION_PROPERTY = "orchestrate.merge.remember-ms"
 
+_PURPOSE = "the deletes that merges remember, and must not be changed"
 _DAY_MS = 86_400_000
 _MAX_BATCHES = 8  # that a checkpoint names. Beyond that the newest are written again as one
 _BATCH, _EXTRACT, _LEFT_OUT, _WRITTEN = "_batch", "_extract", "_left_out", "_written_ms"
@@ -214,53 +204,24 @@ class Memory:
 
     def _append(self, companion: TableState, parts: Iterable[pa.Table], written_ms: int) -> Batch:
         """The same commit deletes what is a day past its time. So batches that nothing names go too."""
-        batch_id, scratch, schema = f"{now_ms():011x}{secrets.token_hex(5)}", Scratch(), companion.metadata.schema
+        batch_id, written = new_batch_id(), companion.metadata.schema.column(_WRITTEN)
 
         def labelled(rows: pa.Table) -> pa.Table:
             columns = dict(zip(rows.column_names, rows.columns, strict=True))
-            columns[_BATCH] = repeated(pa.array([batch_id]), rows.num_rows)
-            return pa.Table.from_arrays([columns[name] for name in schema.names], schema=arrow_schema(schema.fields))
+            return pa.table(columns | {_BATCH: repeated(pa.array([batch_id]), rows.num_rows)})
 
-        too_old = Test("<", schema.column(_WRITTEN), ((self._cutoff_ms // _DAY_MS - 1) * _DAY_MS,))
-        snapshot_id = new_snapshot_id()
-        try:
-            files = tuple(write_files(Layout.of(companion, scratch), map(labelled, parts)))
-
-            def operation(attempt: Attempt) -> None:
-                editor = Replacement(too_old, files, scratch, None)
-                change = RowEdit.of(attempt.state, attempt.metadata.head(), too_old, editor).change
-                stage_snapshot(attempt, MAIN, change, snapshot_id, {})
-
-            commit(Handle(self.backend, companion.identifier), operation, scratch, companion.metadata.uuid)
-        finally:
-            scratch.discard(companion.storage)
-        return Batch(batch_id, sum(file.record_count for file in files), written_ms)
+        too_old = Test("<", written, ((self._cutoff_ms // _DAY_MS - 1) * _DAY_MS,))
+        return Batch(batch_id, write_companion(self.backend, companion, map(labelled, parts), too_old), written_ms)
 
     def _companion(self) -> TableState:
-        metadata, columns = self.owner.metadata, (*self.shape.keys, *self.shape.order)
+        columns = (*self.shape.keys, *self.shape.order)
         kinds = {column.name: column.primitive for column in columns}
         kinds |= {name: Primitive(kind) for name, kind in _OWN_COLUMNS.items()}
-        schema = Schema(tuple(Field(number, name, kind) for number, (name, kind) in enumerate(kinds.items(), 1)))
-        properties = {
-            OWNER: str(metadata.uuid),
-            COLUMNS: orjson.dumps([column.id for column in columns]).decode(),
-            "comment": f"What merges into {self.owner.name} remember. Do not change it.",
-            "write.metadata.delete-after-commit.enabled": "true",
-        }
-        version = max(2, metadata.format_version)
-        table = NewTable(schema, build_spec([], schema), build_sort_order([], schema), properties, version, None)
-        handle = Handle(self.backend, companion_name(self.owner, self.key.removeprefix(MEMORY_PREFIX)))
-        with contextlib.suppress(NoSuchTable):
-            return follow_owner(handle, self.shape.schema)
-        try:
-            with contextlib.suppress(AlreadyExists):
-                self.backend.create_table(handle.identifier, table)
-        except CatalogError as error:
-            raise CatalogError(
-                f"Nothing was written, since the table {handle.name}, in which merges remember deletes, could not be "
-                f"made: {error} Let this writer create it; or, to remember nothing, set {RETENTION_PROPERTY}=0."
-            ) from error
-        return follow_owner(handle, self.shape.schema)
+        name = companion_name(self.owner, self.key.removeprefix(MEMORY_PREFIX))
+        way_out = f"; or, to remember nothing, set {RETENTION_PROPERTY}=0"
+        copies = [column.id for column in columns]
+        open_companion(self.backend, self.owner, name, kinds, _PURPOSE, copies=copies, way_out=way_out)
+        return follow_owner(Handle(self.backend, name), self.shape.schema)
 
     def _gone(self, cause: str) -> UnsafeOperation:
         return UnsafeOperation(

@@ -1,0 +1,145 @@
+"""Feeds: data that carries its own checkpoint. A write opens one, takes its rows, and commits the checkpoint too."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import random
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from ..catalog.base import Handle
+from ..commit.checkpoints import Advance
+from ..consume.checkpoint import Checkpoint, read_checkpoint
+from ..errors import CommitConflict
+from ..run import Run
+from ..spec.expressions import Expression
+from ..storage.state import TableState
+from ..write.merge.rules import Rules
+from ..write.pending import PendingWrite
+from ..write.unit_of_work import PositionMoved
+
+_Outcome = TypeVar("_Outcome")
+_MAX_CONFLICTS = 30  # in a row. Each means that another loader has made progress
+
+
+class Taken(enum.Enum):
+    """What a write takes its data for."""
+
+    ADDED = "rows to add"
+    CHANGES = "changes by key"
+    EXTRACT = "all the keys that are to stay"  # a merge that deletes what is missing
+    WHOLE = "all the rows of what it replaces"  # an overwrite or a full refresh, so the feed starts from nothing
+
+    @classmethod
+    def by_merge(cls, rules: Rules) -> Taken:
+        return cls.WHOLE if rules.afresh else cls.CHANGES if rules.delete_missing is None else cls.EXTRACT
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The write that a feed is opened for."""
+
+    handle: Handle
+    state: TableState | None  # None until the write has made the table
+    branch: str
+    taken: Taken
+    schema: pa.Schema | None  # the types that the rows are bound for, as far as they are known
+    run: Run | None = None
+    owns_all: bool = True  # or else it is limited by a filter or a partition, and the table's other rows stay
+    is_partitioned: bool = False  # a run of one partition or time window
+    timezone: str | None = None  # that the write gives to times without one
+
+    def checkpoint(self, kind: str, name: str, *, restarts: bool) -> Checkpoint:
+        """`kind` keeps it apart from users' checkpoints. One that restarts has no value."""
+        metadata = self.state.metadata if self.state else None
+        return read_checkpoint(self.handle.name, metadata, name, self.branch, restarts, kind=kind)
+
+
+class Feed(ABC):
+    """A frozen description of a source. It does nothing until a write opens it."""
+
+    @abstractmethod
+    def _open(self, into: Destination) -> Reading:
+        """Writes nothing that could count as loaded, since a dry run opens it too."""
+
+
+class Reading(ABC):
+    """What is new for one commit. Unless it `is_empty`, its checkpoint moves."""
+
+    rows: Any  # as any write takes them. If there are none, they may still show the types
+    start: Checkpoint | None = None  # as it was read. None for a feed that keeps no position
+    is_empty: bool = False  # nothing is new, so there is nothing to commit. Never for `Taken.WHOLE`
+    replaces: Expression | None = None  # rows of the table that an append takes the place of
+    rest: Feed | None = None  # the backlog that is left for further commits
+
+    @abstractmethod
+    def finish(self, state: TableState) -> Any:
+        """The checkpoint's new value. Called once all rows are read, and before the commit to the table `state`."""
+
+    def committed(self) -> None:  # noqa: B027
+        """Called after the commit, and also if nothing was new. It must not raise."""
+
+    def figures(self) -> Mapping[str, int]:
+        """Counts for the host to show, which add up over commits."""
+        return {}
+
+    def close(self) -> None:  # noqa: B027
+        """Always called."""
+
+
+class SourceMoved(CommitConflict):
+    """The source changed while it was read. `feed` is what to read instead."""
+
+    def __init__(self, cause: str, feed: Feed | None = None) -> None:
+        super().__init__(cause)
+        self.feed = feed
+
+
+@dataclass
+class Position:
+    """A reading's checkpoint as a write holds it. It moves from the start, so the write key does not skip the rows."""
+
+    reading: Reading
+    kept_in: tuple[str, str]
+    advance: Advance
+
+    @classmethod
+    def held_by(cls, write: PendingWrite, reading: Reading) -> Position | None:
+        if reading.start is None or reading.is_empty:
+            return None
+        position = cls(reading, reading.start.kept_in, replace(reading.start.advance, end={"unread": True}))
+        write.consume([position])
+        return position
+
+    def finish(self, write: PendingWrite) -> None:
+        assert self.reading.start
+        if write.work.found_done is None:  # or else the rows were not read
+            self.advance = self.reading.start.advanced_to(self.reading.finish(write.preview)).advance
+
+    def acknowledge(self) -> None:
+        """See `Reading.committed`."""
+
+
+def drain(feed: Feed, commit_next: Callable[[Feed], tuple[_Outcome, Feed | None]]) -> list[_Outcome]:
+    """Commit after commit, until no backlog is left. After losing a race, it reads what the winner has left."""
+    outcomes: list[_Outcome] = []
+    left: Feed | None = feed
+    conflicts = itertools.count(1)
+    while left is not None:
+        try:
+            outcome, left = commit_next(left)
+        except (PositionMoved, SourceMoved) as error:
+            if (count := next(conflicts)) > _MAX_CONFLICTS:
+                raise
+            left = getattr(error, "feed", None) or left
+            time.sleep(random.uniform(0, 0.05 * count))
+        else:
+            outcomes.append(outcome)
+            conflicts = itertools.count(1)
+    return outcomes
