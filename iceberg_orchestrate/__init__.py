@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from .consume.consumer import Batch, Consumer
     from .consume.watcher import Poll, TableEvent, Watcher
     from .ingest.debezium import unwrap_debezium
+    from .ingest.new_files import NewFiles
     from .inspect.tables import Inspect
     from .maintenance.branches import BranchStatus
     from .maintenance.erasure_result import ErasureResult
@@ -87,6 +88,7 @@ _MODULES = {
     "MaintenancePolicy": "maintenance.policy",
     "MaintenanceReport": "maintenance.upkeep",
     "MaintenanceResult": "maintenance.results",
+    "NewFiles": "ingest.new_files",
     "PlannedFile": "scan.table_scan",
     "Poll": "consume.watcher",
     "Rows": "scan.rows",
@@ -141,6 +143,7 @@ __all__ = [
     "MissingExtra",
     "MissingFile",
     "NamespaceNotEmpty",
+    "NewFiles",
     "NoMatchingFiles",
     "NoSuchNamespace",
     "NoSuchSnapshot",

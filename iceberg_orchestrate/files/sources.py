@@ -23,7 +23,9 @@ from ..errors import IcebergError, InvalidArgument, NoMatchingFiles, UnreadableF
 
 Source: TypeAlias = "str | os.PathLike[str]"
 Sources: TypeAlias = "Source | Iterable[Source]"
+Entry: TypeAlias = Mapping[str, Any]  # fsspec's details of a file
 
+_HIDDEN = re.compile(r"(?:^|/)(?:[._]|~\$)")
 _EXTRAS = {
     **dict.fromkeys(("s3", "s3a"), ("s3fs", "s3")),
     **dict.fromkeys(("gs", "gcs"), ("gcsfs", "gcs")),
@@ -58,12 +60,12 @@ class InputFile:
 
     @property
     def name(self) -> str:
-        return _without_secrets(self.url)
+        return without_secrets(self.url)
 
     @contextmanager
     def open(self, *, seekable: bool = False) -> Iterator[IO[bytes]]:
         """The decompressed bytes. Whatever goes wrong while they are read is reported against this file."""
-        with _reported(self.name), ExitStack() as stack:
+        with reported(self.name), ExitStack() as stack:
             stream = raw = stack.enter_context(self.filesystem.open(self.path, "rb"))
             if not raw.seekable() or getattr(raw, "size", 0) is None:
                 stream = raw = _spooled(raw, stack)
@@ -116,47 +118,61 @@ def find_files(sources: Sources, storage_options: Mapping[str, Any] | None = Non
 
 
 def resolve(sources: Sources, storage_options: Mapping[str, Any] | None) -> list[InputFile]:
-    several = isinstance(sources, Iterable) and not isinstance(sources, str | bytes | os.PathLike)
     found: dict[str, InputFile] = {}
-    for source in sources if several else [sources]:  # type: ignore[union-attr]
-        for file in _expand(source, storage_options or {}):
+    for source in each_source(sources):
+        url, filesystem, matches = expand(source, storage_options or {})
+        if not matches:
+            is_relative = "://" not in url and not os.path.isabs(os.path.expanduser(url))
+            start = f" in {os.getcwd()}" if is_relative else ""  # a worker's folder is seldom the one people expect
+            raise NoMatchingFiles(
+                f"No file matches {without_secrets(url)}{start}. Check the path, and that the files have arrived."
+            )
+        for address, path, _ in matches:
             # A file that is reached twice, through a link or by two patterns, must not load twice.
-            found.setdefault(file.url if "://" in file.url else os.path.realpath(file.url), file)
-    if not found:
-        raise NoMatchingFiles("No input file was given. Name a file, a folder or a glob.")
+            same = address if "://" in address else os.path.realpath(address)
+            found.setdefault(same, InputFile(address, filesystem, path))
     return sorted(found.values(), key=lambda file: file.url)
 
 
-def _expand(source: Any, storage_options: Mapping[str, Any]) -> list[InputFile]:
-    if hasattr(source, "storage_options"):  # a UPath, which brings its own credentials
-        url, storage_options = str(source), {**source.storage_options, **storage_options}
-    else:
-        url = os.fspath(source) if isinstance(source, os.PathLike) else source
+def each_source(sources: Sources) -> list[Any]:
+    several = isinstance(sources, Iterable) and not isinstance(sources, str | bytes | os.PathLike)
+    if not (listed := list(sources) if several else [sources]):  # type: ignore[arg-type]
+        raise NoMatchingFiles("No input file was given. Name a file, a folder or a glob.")
+    return listed
+
+
+def url_of_source(source: Any) -> str:
+    is_path = isinstance(source, os.PathLike) and not hasattr(source, "storage_options")
+    url = os.fspath(source) if is_path else str(source) if hasattr(source, "storage_options") else source
     if not isinstance(url, str) or not url.strip():
         raise InvalidArgument(f"{source!r} is not a path or a URL. Name a file, a folder or a glob.")
-    name = _without_secrets(url)
+    return url
+
+
+def expand(source: Any, storage_options: Mapping[str, Any]) -> tuple[str, Any, list[tuple[str, str, Entry]]]:
+    """The source's URL and file system; and for each file its URL, its path there, and what the listing says of it."""
+    url = url_of_source(source)
+    storage_options = {**getattr(source, "storage_options", {}), **storage_options}  # a UPath brings credentials
+    name = without_secrets(url)
     protocol = url.partition("://")[0] if "://" in url else "file"
     if protocol in _EXTRAS:
         import_extra(*_EXTRAS[protocol])
-    with _reported(name):
+    with reported(name):
         if protocol in ("file", "local"):
             filesystem = fsspec.filesystem("file")
             path = filesystem._strip_protocol(url)
             if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
                 raise UnreadableFile(f"{name} is a pipe or a device, which cannot be read twice. Save it to a file.")
-            paths = _matches(filesystem, path)
-            urls = paths
-        else:
-            filesystem, path = fsspec.core.url_to_fs(url, **storage_options)
-            filesystem.invalidate_cache()  # a long-lived worker must see files that have landed since
-            is_web = protocol in ("http", "https")  # there "?" starts a query, and a page is no folder
-            paths = [] if is_web and not filesystem.isfile(path) else [path] if is_web else _matches(filesystem, path)
-            urls = [_url_of(match, url, path) for match in paths]
-    if not paths:
-        is_relative = "://" not in url and not os.path.isabs(os.path.expanduser(url))
-        start = f" in {os.getcwd()}" if is_relative else ""  # a worker's folder is seldom the one that people expect
-        raise NoMatchingFiles(f"No file matches {name}{start}. Check the path, and that the files have arrived.")
-    return [InputFile(address, filesystem, match) for address, match in zip(urls, paths, strict=True)]
+            return url, filesystem, [(match, match, entry) for match, entry in _matches(filesystem, path)]
+        filesystem, path = fsspec.core.url_to_fs(url, **storage_options)
+        filesystem.invalidate_cache()  # a long-lived worker must see files that have landed since
+        if protocol in ("http", "https"):  # there "?" starts a query, and a page is no folder
+            return url, filesystem, [(url, path, {})] if filesystem.isfile(path) else []
+        return (
+            url,
+            filesystem,
+            [(_url_of(match, url, path), match, entry) for match, entry in _matches(filesystem, path)],
+        )
 
 
 def _url_of(match: str, url: str, path: str) -> str:
@@ -170,15 +186,15 @@ def _url_of(match: str, url: str, path: str) -> str:
     return f"{url.partition('://')[0]}://{match}{chain}{outer}"
 
 
-def _matches(filesystem: Any, path: str) -> list[str]:
+def _matches(filesystem: Any, path: str) -> list[tuple[str, Entry]]:
     if filesystem.isfile(path):
-        return [path]
+        return [(path, filesystem.info(path))]
     if filesystem.isdir(path):
-        found: list[str] = []
+        found: list[tuple[str, Entry]] = []
         for entry in filesystem.ls(path, detail=True):
             child = entry["name"].rstrip("/")
             if child != path.rstrip("/") and not _is_hidden(child.rpartition("/")[2]):
-                found += [child] if entry["type"] == "file" else _matches(filesystem, child)
+                found += [(child, entry)] if entry["type"] == "file" else _matches(filesystem, child)
         return found
     parts = path.split("/")
     # The first part with a wildcard that is not the very name of a folder, as "exports [old]" may be.
@@ -194,16 +210,18 @@ def _matches(filesystem: Any, path: str) -> list[str]:
         file
         for match, entry in matches.items()
         if match.startswith(root) and (wants_hidden or not _is_hidden(match.removeprefix(root)))
-        for file in ([match] if entry["type"] == "file" else _matches(filesystem, match))
+        for file in ([(match, entry)] if entry["type"] == "file" else _matches(filesystem, match))
     ]
 
 
 def _is_hidden(relative_path: str) -> bool:
     """Dot files, the markers and work folders of Hadoop jobs, and Excel's lock files."""
-    return any(part.startswith((".", "_", "~$")) for part in relative_path.split("/"))
+    return _HIDDEN.search(relative_path) is not None
 
 
-def _without_secrets(url: str) -> str:
+def without_secrets(url: str) -> str:
+    if "@" not in url and "?" not in url:
+        return url
     return re.sub(r"(?<=://)[^/@]*:[^/@]*@", "", re.sub(r"(https?://[^?]*)\?.*", r"\1", url))
 
 
@@ -215,7 +233,7 @@ def _spooled(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
 
 
 @contextmanager
-def _reported(name: str) -> Iterator[None]:
+def reported(name: str) -> Iterator[None]:
     # File systems, codecs and format libraries share no base class for their errors, and a damaged length
     # field even shows as a MemoryError.
     try:
@@ -226,5 +244,5 @@ def _reported(name: str) -> Iterator[None]:
         raise NoMatchingFiles(f"{name} does not exist. Check the path, and that the file has arrived.") from error
     except Exception as error:
         pass_on_if_interrupt(error)
-        cause = _without_secrets(" ".join(str(error).split()))[:300].rstrip(".") or type(error).__name__
+        cause = without_secrets(" ".join(str(error).split()))[:300].rstrip(".") or type(error).__name__
         raise UnreadableFile(f"{name} cannot be read: {cause}. Check that it is whole and accessible.") from error

@@ -75,6 +75,7 @@ class Reading(ABC):
     rows: Any  # as any write takes them. If there are none, they may still show the types
     start: Checkpoint | None = None  # as it was read. None for a feed that keeps no position
     is_empty: bool = False  # nothing is new, so there is nothing to commit. Never for `Taken.WHOLE`
+    knows_table: bool = False  # though it has no position yet, it was told which rows the table has
     replaces: Expression | None = None  # rows of the table that an append takes the place of
     rest: Feed | None = None  # the backlog that is left for further commits
 

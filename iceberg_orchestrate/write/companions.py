@@ -36,6 +36,24 @@ from .row_edits import RowEdit
 
 OWNER = "orchestrate.companion.owner"  # a property of the companion: its owner's uuid
 COLUMNS = "orchestrate.companion.columns"  # JSON: for each of its first columns, the id of the owner's that it copies
+# Logs are the tables beside a target that NewFiles keeps for users to read. They hold no state of the target's.
+LOG_OF = "orchestrate.log.owner"  # a property of a log: its target's uuid
+FILES, QUARANTINE = "__files", "__quarantine"
+
+
+def log_name(owner: Identifier, suffix: str) -> Identifier:
+    return (*owner[:-1], owner[-1] + suffix)
+
+
+def logs_of(backend: Backend, owner: TableState) -> dict[str, Handle]:
+    """By suffix."""
+    found = {}
+    for suffix in (FILES, QUARANTINE):
+        handle = Handle(backend, log_name(owner.identifier, suffix))
+        with contextlib.suppress(NoSuchTable, NoSuchNamespace):
+            if handle.load().metadata.properties.get(LOG_OF) == str(owner.metadata.uuid):
+                found[suffix] = handle
+    return found
 
 
 def companion_name(owner: TableState, suffix: str) -> Identifier:
@@ -51,6 +69,7 @@ def open_companion(
     *,
     copies: Sequence[int] = (),
     partition_by: Sequence[str] = (),
+    mark: str = OWNER,
     way_out: str = "",
 ) -> TableState:
     """Made if need be. `purpose` completes "the table that holds"; `way_out` is for one who may not make tables."""
@@ -59,8 +78,8 @@ def open_companion(
         return handle.load()
     schema = Schema(tuple(Field(number, *column) for number, column in enumerate(columns.items(), 1)))
     properties = {
-        OWNER: str(owner.metadata.uuid),
-        COLUMNS: orjson.dumps(list(copies)).decode(),
+        mark: str(owner.metadata.uuid),
+        **({COLUMNS: orjson.dumps(list(copies)).decode()} if mark == OWNER else {}),
         "comment": f"Kept for {owner.name}. It holds {purpose}.",
         "write.metadata.delete-after-commit.enabled": "true",
     }
