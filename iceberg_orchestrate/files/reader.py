@@ -23,9 +23,10 @@ from .delimited import read_delimited
 from .excel import read_excel
 from .folders import FolderValue, folder_column, folder_values, warn_of_unused_folders
 from .json_records import read_json
-from .layout import match_names
+from .layout import fold, match_names
 from .options import ReadOptions
 from .sources import InputFile, Sources, resolve
+from .tally import NoTally, Tally
 from .text_file import TextFile, infer_type
 from .typed import TYPED_FORMATS, TypedFile
 
@@ -52,15 +53,41 @@ def read_files(
     only after the last batch. An upsert that is given the iterator, or its batches as they are, keeps the values that a
     file does not give.
     """
-    return FileBatches(partial(_read, resolve(sources, storage_options), schema, options))
+    files = resolve(sources, storage_options)
+    return read_tallied(files, schema, options, NoTally(), sets_aside=False, file_column=None)
 
 
-def _read(sources: Sequence[InputFile], schema: pa.Schema | None, options: ReadOptions, purpose: Purpose) -> Parts:
-    table = pa.schema([]) if schema is None else schema
+def read_tallied(
+    files: Sequence[InputFile],
+    schema: pa.Schema | None,
+    options: ReadOptions,
+    tally: Tally,
+    *,
+    sets_aside: bool,
+    file_column: str | None,
+) -> FileBatches:
+    """As `read_files`. With `sets_aside`, bad rows go to the tally. `file_column` gets the name of each row's file."""
+    return FileBatches(partial(_read, files, schema, options, tally, sets_aside, file_column))
+
+
+def _read(
+    sources: Sequence[InputFile],
+    schema: pa.Schema | None,
+    options: ReadOptions,
+    tally: Tally,
+    sets_aside: bool,
+    file_column: str | None,
+    purpose: Purpose,
+) -> Parts:
+    tally.begin()
+    table = _without(schema, file_column)
     if purpose.with_absent:  # the write checks required columns, once it has the values that the table keeps
         table = pa.schema(map(_optional, table))
-    bound_for = table or purpose.table or table
+    bound_for = table or _without(purpose.table, file_column)
     members = _members(sources, table, bound_for, options)
+    if file_column is not None:
+        for source, member in zip(sources, members, strict=True):
+            _require_free(file_column, source, member.file.names)
     columns = dict.fromkeys(column for member in members for column in (*member.own, *member.folders))
     as_text = set(match_names(options.text_columns, columns).values())
     if unknown := as_text - columns.keys():
@@ -85,7 +112,8 @@ def _read(sources: Sequence[InputFile], schema: pa.Schema | None, options: ReadO
         for batch, find_absent in read(member, fixed, result):
             if batch.num_rows:
                 empty = False
-                yield batch, find_absent
+                tally.good(member.file.name, batch.num_rows)
+                yield _with_file(batch, file_column, member.file.name), find_absent
     if empty:
         if purpose.is_write:
             stated = {*table.names, *as_text}
@@ -93,7 +121,29 @@ def _read(sources: Sequence[InputFile], schema: pa.Schema | None, options: ReadO
                 f if f.name in stated or _typed_as(f.name, members) else f.with_type(pa.null()) for f in result
             )
         result = result or table
-        yield pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in result], schema=result), dict
+        batch = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in result], schema=result)
+        yield _with_file(batch, file_column, ""), dict
+
+
+def _without(schema: pa.Schema | None, column: str | None) -> pa.Schema:
+    if schema is None:
+        return pa.schema([])
+    return schema.remove(schema.get_field_index(column)) if column in schema.names else schema
+
+
+def _require_free(column: str, source: InputFile, names: Sequence[str]) -> None:
+    if taken := [name for name in (*names, *folder_values(source, ())) if fold(name) == fold(column)]:
+        raise InvalidArgument(
+            f"{source.name} has a column or folder named {taken[0]!r}, so the file's name cannot go in {column!r}.",
+            Remedy("Set {} to another name.", Setting("file_column")),
+        )
+
+
+def _with_file(batch: pa.RecordBatch, column: str | None, name: str) -> pa.RecordBatch:
+    if column is None:
+        return batch
+    names = repeated(pa.array([name], pa.string()), batch.num_rows)
+    return pa.RecordBatch.from_arrays([*batch.columns, names], schema=batch.schema.append(pa.field(column, names.type)))
 
 
 def _members(
