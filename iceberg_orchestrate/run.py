@@ -26,6 +26,12 @@ ON_RERUN_KEY = "orchestrate.on-rerun"
 REPLACES = "orchestrate.replaces"
 
 # What a step may choose. They are here so that --help and the parsing of a DAG can have them without Arrow.
+ON_CHANGE, BAD_ROWS = ("error", "skip", "replace"), ("fail", "quarantine")
+# What hosts pass on to NewFiles, under its names. Only `name` is spelt out.
+NEW_FILES_OPTIONS = (
+    *("load_name", "on_change", "bad_rows", "max_bad_share"),
+    *("file_column", "max_files", "min_age", "loaded_until"),
+)
 MODES = ("append", "overwrite", "overwrite_partitions", "upsert", "merge")
 MERGE_OPTIONS = ("order_by", "delete_when", "exclude", "delete_missing", "history", "track")
 READS = ("rows", "changelog", "partitions")

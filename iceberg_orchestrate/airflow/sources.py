@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import inspect
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -16,32 +14,10 @@ from ..files import ReadOptions, read_files
 from .connections import required_connection
 
 
-@dataclass(frozen=True)
-class _Location:
-    """A URL with its file system's settings, in the shape that the file reader knows from UPath."""
-
-    url: str
-    storage_options: Mapping[str, Any]
-
-    def __str__(self) -> str:
-        return self.url
-
-
 def file_rows(source: Any, schema: pa.Schema | None, options: ReadOptions | Mapping[str, Any] | None) -> Any:
     """Raises NoMatchingFiles at once, and reads the files only when the rows are asked for."""
-    is_one = isinstance(source, str | bytes | os.PathLike) or not isinstance(source, Sequence)
-    sources = [_located(item) for item in ([source] if is_one else source)]
     settings = options if isinstance(options, ReadOptions) else ReadOptions.from_mapping(options)
-    return read_files(sources, schema=schema, options=settings)
-
-
-def _located(source: Any) -> Any:
-    """An ObjectStoragePath spells its connection into its URL, and has the credentials only in its file system."""
-    if not hasattr(source, "samestore"):
-        return source
-    if source.protocol in ("", "file", "local"):
-        return source.path
-    return _Location(f"{source.protocol}://{source.path}", source.fs.storage_options)
+    return read_files(source, schema=schema, options=settings)
 
 
 def query_rows(conn_id: str, sql: str, parameters: Any, chunk_rows: int) -> Iterator[list[dict[str, Any]]]:

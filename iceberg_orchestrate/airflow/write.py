@@ -5,11 +5,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InvalidArgument, NoMatchingFiles, require_choice
-from ..run import MATCH_OUTSIDE, MERGE_OPTIONS, MODES, ON_RERUN, READS, Run
+from ..run import MATCH_OUTSIDE, MERGE_OPTIONS, MODES, NEW_FILES_OPTIONS, ON_RERUN, READS, Run
 from ..wording import in_the_words_of
 from . import mapped, merges
 from .base import MAIN, STEP_ARGUMENT, CommitOperator, TableOperator, as_flag, spelled
@@ -45,9 +46,10 @@ _FLAGS = ("evolve_schema", "replace_schema", "alter_table", "history")
 class IcebergWriteOperator(CommitOperator):
     """Write rows to a table as one snapshot, exactly once. docs/airflow.md describes each argument.
 
-    The rows come from `source` (files), `sql` or `python_callable`. With `consumes`, the function gets what is new in
-    that table as `batch`. With `time_column`, the run's data interval is replaced. With `on`, the rows are merged
-    by that key. With `other_tables`, the function returns rows for each table by name, and all are one commit.
+    The rows come from `source` (files), `sql` or `python_callable`. With `new_only`, each file is loaded once. With
+    `consumes`, the function gets what is new in that table as `batch`. With `time_column`, the run's data interval is
+    replaced. With `on`, the rows are merged by that key. With `other_tables`, the function returns rows for each table
+    by name, and all are one commit.
     """
 
     template_fields: Sequence[str] = (
@@ -55,7 +57,7 @@ class IcebergWriteOperator(CommitOperator):
         *("mode", "branch", "where", "parameters", "write_key", "table_properties", "replace_schema"),
         *("source", "read_options", "sql", "sql_conn_id", "sql_parameters", "op_args", "op_kwargs"),
         *("consumes", "consumer", "full_refresh", "other_tables"),
-        *("delete_when", "delete_missing", "history"),
+        *("delete_when", "delete_missing", "history", "load_name"),
     )
     template_ext: Sequence[str] = (".sql",)
     template_fields_renderers = {"sql": "sql", "where": "sql", "op_args": "py", "op_kwargs": "py"}  # noqa: RUF012
@@ -67,6 +69,15 @@ class IcebergWriteOperator(CommitOperator):
         source: Any = None,
         read_options: Any = None,
         if_no_files: str = "fail",
+        new_only: bool = False,
+        load_name: str | None = None,
+        on_change: str | None = None,
+        bad_rows: str | None = None,
+        max_bad_share: float | None = None,
+        file_column: str | None = None,
+        max_files: int | None = None,
+        min_age: timedelta | None = None,
+        loaded_until: datetime | None = None,
         sql: str | None = None,
         sql_conn_id: str | None = None,
         sql_parameters: Mapping[str, Any] | Sequence[Any] | None = None,
@@ -108,6 +119,9 @@ class IcebergWriteOperator(CommitOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.source, self.read_options, self.if_no_files = templatable(source), read_options, if_no_files
+        self.new_only, self.load_name, self.on_change = new_only, load_name, on_change
+        self.bad_rows, self.max_bad_share, self.file_column = bad_rows, max_bad_share, file_column
+        self.max_files, self.min_age, self.loaded_until = max_files, min_age, loaded_until
         self.sql, self.sql_conn_id, self.sql_parameters, self.chunk_rows = sql, sql_conn_id, sql_parameters, chunk_rows
         self.python_callable, self.op_args, self.op_kwargs = python_callable, op_args or (), op_kwargs or {}
         self.consumes, self.consumer, self.reads = consumes, consumer, reads
@@ -144,6 +158,10 @@ class IcebergWriteOperator(CommitOperator):
             raise InvalidArgument(f"reads={self.reads!r} is about a table to follow. Give consumes, or drop reads.")
         if self.python_callable is None and (self.other_tables or isinstance(self.consumes, list | tuple)):
             raise InvalidArgument("Only a function can read or write several tables. Give python_callable.")
+        if self.new_only and (self.source is None or self.write_key is not None):
+            raise InvalidArgument(
+                "new_only keeps its own record of the files in source=. Give source, and no write_key."
+            )
         require_choice("value for if_no_files", self.if_no_files, ("fail", "skip"))
         require_choice("value for on_rerun", self.on_rerun, ON_RERUN)
         for options in self._tables().values():
@@ -183,9 +201,10 @@ class IcebergWriteOperator(CommitOperator):
             produce = partial(self._produce, context, catalog)
             results = run_step(outputs, produce, followed, as_flag("full_refresh", self.full_refresh))
         if results is None:
-            raise AirflowSkipException(
-                f"Skipped: nothing is new in {', '.join(followed)} for the consumer {self.consumer!r}."
+            place = (
+                f" in {', '.join(followed)} for the consumer {self.consumer!r}" if followed else f" for {self.table}"
             )
+            raise AirflowSkipException(f"Skipped: nothing is new{place}.")
         return self._report(context, results)
 
     def _output(self, context: Any, catalog: Catalog, run: Run, table: str, **given: Any) -> Output:
@@ -245,6 +264,8 @@ class IcebergWriteOperator(CommitOperator):
             mapped.require_own_share(self, ("branch", *(own if to is outputs[0] else ["other_tables"])), problem)
 
     def _produce(self, context: Any, catalog: Catalog, step: Step, batches: Mapping[str, Batch | None]) -> list[Any]:
+        from ..ingest.feeds import Feed
+        from ..steps.options import new_files_from
         from . import sources
 
         for batch in filter(None, batches.values()):
@@ -252,7 +273,12 @@ class IcebergWriteOperator(CommitOperator):
             self.log.info("Reading %s %s, up to snapshot %s.", what, batch.table_name, batch.snapshot_id)
         if self.sql is not None:
             return [sources.query_rows(str(self.sql_conn_id), self.sql, self.sql_parameters, self.chunk_rows)]
+        if isinstance(self.source, Feed):
+            return [self.source]
         if self.source is not None:
+            asked = {name: getattr(self, name) for name in NEW_FILES_OPTIONS}
+            if feed := new_files_from(self.new_only, self.source, self.read_options, None, asked):
+                return [feed]
             try:
                 return [sources.file_rows(self.source, step.expected_schema(), self.read_options)]
             except NoMatchingFiles as error:

@@ -15,6 +15,7 @@ from ..catalog.pinned import pin, require_writable
 from ..catalog.registration import require_unregistered
 from ..consume import leases
 from ..errors import AlreadyExists, IcebergError, NoSuchTable, UnsupportedFeature, pass_on_if_interrupt
+from ..ingest.load_logs import follow_main
 from ..maintenance.compaction import Executor
 from ..maintenance.erasure import Erasing, erase_tables
 from ..maintenance.erasure_result import ErasureResult
@@ -32,7 +33,7 @@ from ..spec.partitioning import as_list, build_sort_order, build_spec
 from ..storage.locations import absolute_location
 from ..storage.redaction import redact
 from ..storage.state import TableState
-from ..write.companions import companions_of
+from ..write.companions import companions_of, log_name, logs_of
 from .table import Consumed, Table
 from .transaction import Audit, CatalogTransaction
 
@@ -95,7 +96,7 @@ def _may_delete(state: TableState, location: str) -> bool:
 def _companions_to_drop(owner: Handle, state: TableState) -> list[Handle]:
     """The right to drop a table does not bring the right to list its namespace."""
     try:
-        return companions_of(owner, state)
+        return [*companions_of(owner, state), *logs_of(owner.backend, state).values()]
     except IcebergError as error:
         logger.warning("If %s has companion tables, they were not found and are not dropped: %s", owner.name, error)
         return []
@@ -168,16 +169,20 @@ class Catalog:
         return self.table(identifier)
 
     def rename_table(self, name: Name, new_name: Name) -> Table:
-        """The files stay where they are. The leases of consumers that write to it follow it."""
+        """The files stay where they are. Its quarantine, its list of files and its writers' leases follow it."""
         identifier, new_identifier = parse_identifier(name), parse_identifier(new_name)
         state = self._backend.load_table(identifier)
+        logs = logs_of(self._backend, state)
+        follow_main(Handle(self._backend, identifier), state)  # bad rows that wait are found by the old name
         self._backend.ensure_namespace(new_identifier[:-1], {})
         self._backend.rename_table(identifier, new_identifier)
+        for suffix, log in logs.items():
+            self.rename_table(log.identifier, log_name(new_identifier, suffix))
         leases.follow_rename(self._backend, state, dotted(new_identifier))
         return self.table(new_identifier)
 
     def drop_table(self, name: Name, *, purge: bool = False) -> None:
-        """Its companion tables go too, and the leases of consumers that wrote to it end.
+        """Its companion tables, quarantine and list of files go too, and the leases of its writers end.
 
         With `purge`, every file that its metadata leads to goes.
         """

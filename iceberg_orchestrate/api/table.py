@@ -20,6 +20,7 @@ from ..consume.checkpoint import Checkpoint, read_checkpoint
 from ..consume.consumer import Batch, Consumer
 from ..consume.watcher import OPERATIONS, Watcher
 from ..errors import NoSuchSnapshot, NoSuchTable, did_you_mean
+from ..ingest.load_logs import follow_main, move_branch
 from ..inspect.tables import Inspect
 from ..run import Run
 from ..scan.changes import Changes, new_changes
@@ -402,14 +403,15 @@ class Table(Alterations, Upkeep):
         done = commit(self._writable, lambda attempt: (attempt.base, publication.stage(attempt)))
         before, gained = done.result
         leases.follow_publish(self._handle.backend, before, done.state, into)
+        follow_main(self._handle, done.state)
         return result_of(gained, done.state.metadata.head(into), skipped=not gained)
 
     def rollback(self, snapshot_id: int | str, *, branch: str = MAIN) -> int:
-        return commit(self._writable, lambda attempt: refs.roll_back(attempt, branch, snapshot_id)).result
+        return move_branch(self._writable, lambda attempt: refs.roll_back(attempt, branch, snapshot_id))
 
     def undo(self, run: Run | str, *, branch: str = MAIN, job: str | None = None) -> int | None:
         """Roll back to just before a Run, or all writes of a run id. Refuses if that would lose later writes.
 
         If several jobs have used the id, as scheduled DAGs do, `job` has to say which is meant.
         """
-        return commit(self._writable, lambda attempt: refs.undo_run(attempt, branch, run, job)).result
+        return move_branch(self._writable, lambda attempt: refs.undo_run(attempt, branch, run, job))

@@ -148,7 +148,7 @@ class Transaction(Alterations):
         """The data as it is; or what a feed has that is new, and the rows that this takes the place of."""
         write, work = self._pending, self._pending.work
         # A retry of a transaction has to be skipped whole, whatever a feed has gained since.
-        if not isinstance(data, Feed) or (not self._is_single and write.is_done()):
+        if not isinstance(data, Feed) or (not (self._is_single and data._keeps_position) and write.is_done()):
             yield data, None
             return
         write.require_open()

@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..errors import CommitUnknown
 from ..files.options import ReadOptions
-from ..run import MATCH_OUTSIDE, MODES, ON_RERUN, Run
+from ..run import BAD_ROWS, MATCH_OUTSIDE, MODES, NEW_FILES_OPTIONS, ON_CHANGE, ON_RERUN, Run
 from .options import (
     Session,
     branch_option,
     catalog_name,
     combined,
     consent_options,
+    duration,
     format_option,
     in_session,
+    moment,
     pairs,
     schema_file,
     terms,
@@ -88,6 +90,17 @@ def _read_option(field: dataclasses.Field[Any]) -> Callable[[Any], Any]:
 )
 @click.option("--schema", metavar="FILE", callback=schema_file, help="For a new table: its columns, as JSON.")
 @click.option("--alter-table", is_flag=True, help="Make a table that exists as the flags for a new one say.")
+@click.option("--new-only", is_flag=True, help="Load only the files that the table has not loaded.")
+@click.option("--load-name", metavar="NAME", help="With --new-only: the name of the record of loaded files.")
+@click.option("--on-change", type=click.Choice(ON_CHANGE), help="With --new-only: for a loaded file that has changed.")
+@click.option("--bad-rows", type=click.Choice(BAD_ROWS), help="With --new-only: for rows that cannot be read.")
+@click.option("--max-bad-share", type=float, metavar="0..1", help="The share of a file's rows that may be quarantined.")
+@click.option("--file-column", metavar="NAME", help="With --new-only: a column for each row's file.")
+@click.option("--max-files", type=click.IntRange(1), metavar="N", help="With --new-only: the most for one commit.")
+@click.option(
+    "--min-age", metavar="DURATION", callback=duration, help="With --new-only: leave younger files for later."
+)
+@click.option("--loaded-until", metavar="TIME", callback=moment, help="With --new-only: older files are in the table.")
 @combined(*map(_read_option, _READ_FIELDS))
 @click.option(
     "--storage-option", metavar="KEY=VALUE", multiple=True, callback=pairs, help="For fsspec, to read the files."
@@ -108,16 +121,19 @@ def load(
     """Write files to a table in one commit, creating it if need be.
 
     Each FILE is a path, a folder, a glob or a URL, of CSV, TSV, JSON, JSON Lines, Parquet, Avro, ORC or Excel.
-    A bad row commits nothing.
+    A bad row commits nothing, unless --new-only is given with --bad-rows quarantine.
     """
     from ..files import read_files
     from ..steps.dry_run import rehearse, rows_at_stake
-    from ..steps.options import output_from
+    from ..steps.options import new_files_from, output_from
     from ..steps.step import Step
     from . import output
 
     given = {field.name: flags.pop(field.name) for field in _READ_FIELDS}
     options = ReadOptions.from_mapping({name: value for name, value in given.items() if value != ()})
+    storage = {key: {"true": True, "false": False}.get(text.lower(), text) for key, text in storage_option.items()}
+    asked = {name: flags.pop(name) for name in NEW_FILES_OPTIONS}
+    feed = new_files_from(flags.pop("new_only"), sources, options, storage, asked)
     run = new_run(*map(flags.pop, ("run_id", "job", "step", "generation")))
     flags |= {name: flags[name] or None for name in ("partition_by", "track")}
     to = output_from(session.catalog, catalog_name(table), run=run, timezone=options.timezone, **flags)
@@ -129,7 +145,6 @@ def load(
 
     def batches() -> Iterator[Any]:
         """A generator, so that a retry finds its first attempt even if the files have been moved since."""
-        storage = {key: {"true": True, "false": False}.get(text.lower(), text) for key, text in storage_option.items()}
         progress("checking files", 0, 0)
         rows = read_files(sources, schema=step.expected_schema(), options=options, storage_options=storage)
         rows.on_progress = lambda done: progress("loading rows", done, 0)
@@ -137,10 +152,10 @@ def load(
 
     with progress_bar() as progress:
         if dry_run:
-            record, sentence = _rehearsed(to, rehearse(to, batches()), at_stake)
+            record, sentence = _rehearsed(to, rehearse(to, feed or batches()), at_stake)
         else:
             try:
-                record, sentence = _written(step.commit([(to, batches())])[0], run)
+                record, sentence = _written(step.commit([(to, feed or batches())])[0], run)
             except CommitUnknown as error:  # the id may be one that was made up here
                 raise CommitUnknown(f"{error} To retry safely, repeat the command with --run-id {run.id}") from error
     output.show_one(output_format, record, sentence)
@@ -172,14 +187,24 @@ def _written(written: StepResult, run: Run) -> tuple[dict[str, Any], str]:
         outcome = f"run {run.id} was loaded before, in snapshot {record['snapshot_id']}. Nothing was written."
     elif record["changed"]:
         outcome = f"{row_changes(record)} rows in snapshot {record['snapshot_id']}, by run {run.id}"
+        outcome += _of_files(written.figures)
+    elif written.is_idle:
+        outcome = "no file is new."
     else:
         outcome = "no row changed." if written.state else "no table was created, since the files have no rows."
     return record, f"{written.table}: {outcome}"
 
 
+def _of_files(figures: Mapping[str, int]) -> str:
+    bad = f", with {counted(figures['bad_rows'], 'bad row')} set aside" if figures.get("bad_rows") else ""
+    return f", from {counted(figures['loaded_files'], 'file')}{bad}" if figures else ""
+
+
 def _rehearsed(to: Output, found: Rehearsal, at_stake: int) -> tuple[dict[str, Any], str]:
     columns = [{"name": name, "type": kind} for name, kind in found.new_columns]
     record = {"table": to.table, "dry_run": True, **vars(found), "new_columns": columns, "replaces_rows": at_stake}
+    record |= record.pop("figures")
     outcome = f"would {'create the table and ' * found.creates_table}load {counted(found.rows, 'row')}"
+    outcome += _of_files(found.figures)
     outcome += f", replacing {_replaced(to, at_stake)}" if at_stake else ""
     return record, f"{to.table} (dry run): {'this run was loaded before' if found.skipped else outcome}."

@@ -13,7 +13,7 @@ import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Any, TypeAlias
 
 import fsspec
@@ -135,15 +135,37 @@ def resolve(sources: Sources, storage_options: Mapping[str, Any] | None) -> list
 
 
 def each_source(sources: Sources) -> list[Any]:
-    several = isinstance(sources, Iterable) and not isinstance(sources, str | bytes | os.PathLike)
-    if not (listed := list(sources) if several else [sources]):  # type: ignore[arg-type]
+    is_one = isinstance(sources, str | bytes | os.PathLike) or not isinstance(sources, Iterable)
+    if not (listed := [sources] if is_one else list(sources)):  # type: ignore[arg-type]
         raise NoMatchingFiles("No input file was given. Name a file, a folder or a glob.")
     return listed
 
 
+@dataclass(frozen=True)
+class _Location:
+    """A URL with its file system's settings, as a UPath has them."""
+
+    url: str
+    storage_options: Mapping[str, Any] = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.url
+
+
+def _located(source: Any) -> Any:
+    """Airflow's ObjectStoragePath spells its connection into its URL, and has credentials only in its file system."""
+    if not hasattr(source, "samestore"):
+        return source
+    if source.protocol in ("", "file", "local"):
+        return source.path
+    return _Location(f"{source.protocol}://{source.path}", source.fs.storage_options)
+
+
 def url_of_source(source: Any) -> str:
-    is_path = isinstance(source, os.PathLike) and not hasattr(source, "storage_options")
-    url = os.fspath(source) if is_path else str(source) if hasattr(source, "storage_options") else source
+    if hasattr(source, "samestore"):  # without its file system, which would look up a connection
+        return str(source)
+    url = os.fspath(source) if isinstance(source, os.PathLike) and not hasattr(source, "storage_options") else source
+    url = str(source) if hasattr(source, "storage_options") else url
     if not isinstance(url, str) or not url.strip():
         raise InvalidArgument(f"{source!r} is not a path or a URL. Name a file, a folder or a glob.")
     return url
@@ -151,7 +173,7 @@ def url_of_source(source: Any) -> str:
 
 def expand(source: Any, storage_options: Mapping[str, Any]) -> tuple[str, Any, list[tuple[str, str, Entry]]]:
     """The source's URL and file system; and for each file its URL, its path there, and what the listing says of it."""
-    url = url_of_source(source)
+    url = url_of_source(source := _located(source))
     storage_options = {**getattr(source, "storage_options", {}), **storage_options}  # a UPath brings credentials
     name = without_secrets(url)
     protocol = url.partition("://")[0] if "://" in url else "file"

@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import pyarrow as pa
 
@@ -63,6 +63,13 @@ class Destination:
 
 class Feed(ABC):
     """A frozen description of a source. It does nothing until a write opens it."""
+
+    _to_keep_rows: ClassVar[str] = ""  # how to start on a table that has some of the rows, as a sentence
+
+    @property
+    def _keeps_position(self) -> bool:
+        """Or else it is plain data, which only needs to know the write that it is for."""
+        return True
 
     @abstractmethod
     def _open(self, into: Destination) -> Reading:

@@ -25,7 +25,7 @@ from ..storage.state import TableState
 from ..write.companions import QUARANTINE, new_batch_id
 from .feeds import Destination, Feed, Reading, SourceMoved, Taken
 from .file_record import Entry, write_batch
-from .load_logs import open_logs, stage_bad_rows, update_logs
+from .load_logs import open_logs, record_names, stage_bad_rows, update_logs
 
 logger = logging.getLogger("iceberg_orchestrate")
 
@@ -141,8 +141,8 @@ class FileLoad(Reading):
             total, first = bad + tally.rows[file], tally.first_bad[file]
             if limit is not None and bad / total > limit:
                 raise InvalidRows(
-                    f"{bad:,} of the {total:,} rows of {file} are bad, which is more than {limit * 100:g}%. Nothing was "
-                    f"written. The first is in line {first.line}: {first.reason}",
+                    f"{bad:,} of the {total:,} rows of {file} are bad, which is more than {limit * 100:g}%. Nothing "
+                    f"was written. The first is in line {first.line}: {first.reason}",
                     Remedy("Correct or remove the file, or raise {}.", Setting("max_bad_share")),
                 )
 
@@ -156,9 +156,12 @@ class FileLoad(Reading):
 
         def entry(file: ListedFile, column_id: int | None, rows: int | None, bad_rows: int | None) -> Entry:
             known_by = file.name, file.size, file.version, None if file.target == file.name else file.target
-            return Entry(*known_by, column_id, rows, bad_rows, now, run and run.id, batch, start and start["batch"])
+            return Entry(
+                *known_by, column_id, rows, bad_rows, now, run.id if run else None, batch, start and start["batch"]
+            )
 
-        entries = [entry(f, column and column.id, tally.rows[f.name], tally.bad_rows[f.name]) for f in self._files]
+        column_id = column.id if column else None
+        entries = [entry(f, column_id, tally.rows[f.name], tally.bad_rows[f.name]) for f in self._files]
         entries += [entry(file, None, None, None) for file in self._adopted]
         open_logs(backend, state, with_quarantine=self._plan.sets_aside)
         if tally.bad_rows:
@@ -176,7 +179,9 @@ class FileLoad(Reading):
     def committed(self) -> None:
         into, tally = self._into, self._tally
         if into.branch == MAIN:
-            update_logs(into.handle, [self._plan.name])
+            # An overwrite of all rows ends the other records too.
+            others = record_names(into.state) if into.state and into.taken is Taken.WHOLE else set()
+            update_logs(into.handle, {self._plan.name, *others})
         if first := next(iter(tally.first_bad.values()), None):
             when = "" if into.branch == MAIN else ", once the branch is published"
             logger.warning(

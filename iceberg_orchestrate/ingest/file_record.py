@@ -15,8 +15,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ..catalog.base import Backend, Handle
-from ..commit.checkpoints import REBUILD, companion_states
-from ..errors import NoSuchNamespace, NoSuchTable, UnsafeOperation
+from ..commit.checkpoints import CHECKPOINT_PREFIX, companion_states
+from ..errors import NoSuchNamespace, NoSuchTable, Remedy, Setting, UnsafeOperation
 from ..scan.planning import plan_files
 from ..scan.reading import read_tasks
 from ..spec.binding import NEVER, AllOf, Bound, Test, bind
@@ -27,7 +27,9 @@ from ..storage.state import TableState
 from ..write.companions import companion_name, open_companion, write_companion
 
 KIND = "files"  # of the checkpoint
+RECORD_PREFIX = f"{CHECKPOINT_PREFIX}{KIND}:"
 
+_FULL_REFRESH = Setting("full_refresh", True)
 _DAY_MS = 86_400_000
 
 
@@ -90,8 +92,8 @@ def read_record(backend: Backend, owner: str, value: Json | None) -> tuple[Recor
             return record, files
     raise UnsafeOperation(
         f"It is not known which files {owner} has loaded, since the table {handle.name} was dropped, renamed or "
-        "changed. Nothing was written. Restore that table, or load every file again.",
-        REBUILD,
+        "changed. Nothing was written.",
+        Remedy("Restore that table; or load every file again, in an overwrite or a run with {}.", _FULL_REFRESH),
     )
 
 

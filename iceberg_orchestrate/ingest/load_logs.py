@@ -10,12 +10,15 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
 
 from ..catalog.base import Backend, Handle
-from ..commit.checkpoints import CHECKPOINT_PREFIX, same
+from ..commit.attempt import Attempt
+from ..commit.checkpoints import same
+from ..commit.loop import commit
 from ..consume.checkpoint import read_checkpoint
 from ..errors import AlreadyExists, ConsumerGap, IcebergError, NoSuchTable
 from ..scan.planning import plan_files
@@ -29,7 +32,7 @@ from ..write.companions import FILES, LOG_OF, QUARANTINE, companion_name, log_na
 from ..write.new_rows import Conversion
 from ..write.pending import PendingWrite, commit_pending
 from ..write.unit_of_work import PositionMoved
-from .file_record import KIND, Entry, read_record
+from .file_record import KIND, RECORD_PREFIX, Entry, read_record
 
 logger = logging.getLogger("iceberg_orchestrate")
 
@@ -37,6 +40,7 @@ _OF_A_LOAD = {"name": "string", "loaded_at": "timestamptz", "run_id": "string"}
 BAD_ROW = {"file": "string", "line": "long", "text": "string", "reason": "string"}
 _SHOWN = "shown"  # the kind of a log's own checkpoint
 _MAX_RACES = 20
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,7 @@ def stage_bad_rows(backend: Backend, owner: TableState, batch: str, parts: Itera
 
 def update_logs(target: Handle, names: Iterable[str]) -> None:
     """Never raises for a fault outside, since the target's own commit has been made."""
-    for name in names:
+    for name in sorted(names):
         for log in _LOGS:
             try:
                 for _ in range(_MAX_RACES):
@@ -78,11 +82,21 @@ def update_logs(target: Handle, names: Iterable[str]) -> None:
                 logger.warning("%s%s is out of date until the next load: %s", target.name, log.suffix, error)
 
 
+def record_names(*states: TableState) -> set[str]:
+    keys = {key for state in states for key in state.metadata.properties if key.startswith(RECORD_PREFIX)}
+    return {unquote(key.removeprefix(RECORD_PREFIX).partition("@")[0]) for key in keys}
+
+
 def follow_main(target: Handle, *states: TableState) -> None:
     """After a publish or a rollback. `states` are the table before and after it."""
-    prefix = f"{CHECKPOINT_PREFIX}{KIND}:"
-    keys = {key for state in states for key in state.metadata.properties if key.startswith(prefix)}
-    update_logs(target, sorted({unquote(key.removeprefix(prefix).partition("@")[0]) for key in keys}))
+    update_logs(target, record_names(*states))
+
+
+def move_branch(target: Handle, move: Callable[[Attempt], _Result], table_uuid: str | None = None) -> _Result:
+    """Commit a rollback or an undo, and let the logs follow it."""
+    done = commit(target, lambda attempt: (attempt.base, move(attempt)), table_uuid=table_uuid)
+    follow_main(target, done.result[0], done.state)
+    return done.result[1]
 
 
 def _open(backend: Backend, owner: TableState, log: _Log) -> TableState:
@@ -115,7 +129,7 @@ def _update(target: Handle, name: str, log: _Log) -> None:
     if same(mark.value, wanted) and not mark.advance.restarts:
         return
     record, _ = read_record(target.backend, owner.name, value)
-    files = record.files_at(wanted and wanted["batch"]) or {}
+    files = record.files_at(wanted["batch"] if wanted else None) or {}
     # What it shows of another chain, or of a checkpoint that is lost, is not known. Then all of that goes.
     shown = None if mark.advance.restarts else record.files_at(mark.value and mark.value["batch"])
     stale: Expression | None = col("name") == name

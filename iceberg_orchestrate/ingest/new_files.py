@@ -15,6 +15,7 @@ from ..errors import InvalidArgument, NoMatchingFiles, NoSuchTable, Remedy, Sett
 from ..files.listing import ListedFile, is_open_for_writing, list_files, looks_the_same
 from ..files.options import ReadOptions
 from ..files.sources import Sources, each_source, url_of_source, without_secrets
+from ..run import BAD_ROWS, ON_CHANGE
 from ..spec.metadata import to_ms
 from .feeds import Destination, Feed, Reading, Taken
 from .file_load import FileLoad, Plan
@@ -22,7 +23,6 @@ from .file_record import KIND, Entry, read_record
 
 logger = logging.getLogger("iceberg_orchestrate")
 
-ON_CHANGE, BAD_ROWS = ("error", "skip", "replace"), ("fail", "quarantine")
 _QUIET_SECONDS = 1.0  # a fresh file in a store that shows unfinished files is watched for this long
 
 
@@ -54,6 +54,8 @@ class NewFiles(Feed):
     loaded_until: datetime | None = None
     options: ReadOptions | Mapping[str, Any] | None = None
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+
+    _to_keep_rows = "To keep them, say which files they came from, with loaded_until."
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sources", tuple(each_source(self.sources)))
@@ -190,8 +192,9 @@ def _finished(asked: NewFiles, files: Sequence[ListedFile], *, may_wait: bool) -
             (0 if file.appears_whole else _QUIET_SECONDS) if asked.min_age is None else asked.min_age.total_seconds()
         )
         left = least - (now - (file.modified or 0))
-        # Another machine's clock may be ahead, so a short time is also over once we have watched the file that long.
-        return min(left, least) if least <= _QUIET_SECONDS and (may_wait or left > 2 * least) else left
+        if least <= _QUIET_SECONDS and left > least:  # another machine's clock is ahead, so only watching tells
+            return least if may_wait else 0
+        return left
 
     now = time.time()
     left = {file.name: time_left(file) for file in files if file.size}

@@ -16,7 +16,7 @@ from ..run import Run
 from ..spec.expressions import Expression
 from ..spec.leases import Position, leases_of, parse_lease_name
 from ..storage.state import TableState
-from ..write.companions import companions_of, follow_owner
+from ..write.companions import QUARANTINE, companions_of, follow_owner, logs_of
 from .erasure_commit import ErasureCommit, Removed
 from .erasure_filter import PrivateFilter
 from .erasure_plan import ErasurePlan, plan_erasure
@@ -147,6 +147,9 @@ class _TableErasure:
         sweep = Sweep(traces, how.dry_run, set(found.files) if how.dry_run else set())
         if self._sweep(traces, sweep, base).snapshots and not how.dry_run:
             sweep.remaining.append("Another writer has committed such rows or values during the erasure.")
+        copies = {parse_lease_name(lease)[1] for lease in leases_of(base.metadata)}
+        if (quarantine := logs_of(self.handle.backend, base).get(QUARANTINE)) and quarantine.load().metadata.snapshots:
+            copies.add(quarantine.name)
         return ErasureResult(
             name,
             how.dry_run,
@@ -157,7 +160,7 @@ class _TableErasure:
             snapshot_ids=removed.snapshot_ids,
             held_by=tuple(map(self.private.masked, plan.held_by)),
             remaining=tuple(dict.fromkeys(map(self.private.masked, sweep.remaining))),
-            copies=tuple(sorted({parse_lease_name(lease)[1] for lease in leases_of(base.metadata)})),
+            copies=tuple(sorted(copies)),
         )
 
     def _survey(self, traces: Traces, state: TableState) -> tuple[Found, ErasurePlan]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import IcebergError
+from ..write.companions import QUARANTINE
 from .words import counted
 
 _SHOWN = 3
@@ -25,7 +26,7 @@ class ErasureResult:
     snapshot_ids: tuple[int, ...] = ()  # of the snapshots that it made
     held_by: tuple[str, ...] = ()  # what `force` overrode or, in a dry run, would have to
     remaining: tuple[str, ...] = ()  # what may still hold the values, each with the reason
-    copies: tuple[str, ...] = ()  # the tables that its consumers write to, which have to be erased by themselves
+    copies: tuple[str, ...] = ()  # its consumers' tables and its quarantine, which have to be erased by themselves
     skipped: str | None = None  # why the table was not looked at
     companions: tuple[ErasureResult, ...] = ()
 
@@ -64,8 +65,11 @@ class ErasureResult:
         if self.remaining:
             more = len(self.remaining) - _SHOWN
             parts += ["Not complete:", *self.remaining[:_SHOWN], *([f"And {more:,} more."] if more > 0 else [])]
-        if self.copies:
-            parts.append(f"Its consumers may have copied rows to {', '.join(self.copies)}.")
+        quarantine = self.table + QUARANTINE
+        if targets := [name for name in self.copies if name != quarantine]:
+            parts.append(f"Its consumers may have copied rows to {', '.join(targets)}.")
+        if quarantine in self.copies:
+            parts.append(f"The text of bad rows in {quarantine} was not searched.")
         return "\n".join([" ".join(parts), *map(str, self.companions)])
 
 

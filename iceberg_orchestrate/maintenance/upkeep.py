@@ -13,7 +13,7 @@ from ..run import Run
 from ..spec.expressions import Expression
 from ..spec.metadata import TableMetadata
 from ..storage.state import TableState
-from ..write.companions import companions_of
+from ..write.companions import companions_of, logs_of
 from .compaction import Executor, candidates, compact, plan
 from .compaction_plan import CompactionUnit, into_units
 from .compaction_units import run_unit
@@ -137,5 +137,6 @@ def maintain(
     kept = MaintenancePolicy(**{name: getattr(policy, name) for name in _FOR_COMPANIONS})
     has_companions = bool(memory_keys(metadata)) or any(map(is_feeds_key, metadata.properties))
     found = handle.read(partial(companions_of, handle)) if has_companions else []
+    found += logs_of(handle.backend, handle.load()).values() if has_companions else ()
     companions = tuple(maintain(each, kept, None, dry_run, run, progress) for each in found)
     return MaintenanceReport(handle.name, first, tuple(actions), companions=companions)

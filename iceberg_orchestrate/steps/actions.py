@@ -50,8 +50,10 @@ class Action(ABC):
 class Append(Action):
     mode, appends = "append", True
 
+    instead_of: Expression | None = field(default=None, compare=False)  # the rows of files that are loaded anew
+
     def add(self, write: PendingWrite, data: Any, owned: Expression, conversion: Conversion) -> None:
-        write.append(_confined(write, data, owned, conversion), conversion)
+        write.append(_confined(write, data, owned, conversion), conversion, self.instead_of)
 
 
 @dataclass(frozen=True)

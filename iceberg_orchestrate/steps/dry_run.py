@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..api.table import Table
 from ..commit.attempt import Attempt
 from ..commit.refs import create_ref
 from ..commit.snapshots import write_base
+from ..ingest.feeds import Feed
 from ..scan.table_scan import Scan, bind_filter
 from ..spec.arrow_types import arrow_schema
 from ..spec.redefinition import replaced_schema
+from ..storage.state import TableState
 from ..write.new_rows import schema_updates
 from ..write.patches import patches_of
+from . import feeding
 from .actions import Merge
 from .first_write import check_rows, makes_table, planned, shaped
 from .guards import deleted_if_missing, require_whole_overwrite
@@ -28,6 +33,7 @@ class Rehearsal:
     creates_table: bool = False
     new_columns: tuple[tuple[str, str], ...] = ()  # names and types
     skipped: bool = False
+    figures: Mapping[str, int] = field(default_factory=dict)  # a feed's
 
 
 def rows_at_stake(to: Output) -> int:
@@ -44,8 +50,15 @@ def rows_at_stake(to: Output) -> int:
 def rehearse(to: Output, data: Any) -> Rehearsal:
     """A step's commit, for data whose parts have one schema."""
     state = to.load()
-    if done_before([to], [state]):
-        return Rehearsal(skipped=True)
+    if isinstance(data, Feed):  # its first commit stands for a backlog
+        with contextlib.ExitStack() as cleanup:
+            reading = feeding.opened(data, to, state, False, cleanup)
+            found = Rehearsal() if reading.rows == [] else _rehearse(to, state, reading.rows)
+            return replace(found, figures=reading.figures())
+    return Rehearsal(skipped=True) if done_before([to], [state]) else _rehearse(to, state, data)
+
+
+def _rehearse(to: Output, state: TableState | None, data: Any) -> Rehearsal:
     known, creates_table = state.metadata.schema.names if state else [], state is None
     if state is None or to.replace_schema:
         patches = patches_of(data, None, to.timezone, with_absent=isinstance(to.chosen, Merge))

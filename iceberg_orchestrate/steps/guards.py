@@ -12,6 +12,7 @@ from ..commit.checkpoints import mirrored_states
 from ..commit.snapshots import write_base
 from ..consume.consumer import Batch
 from ..errors import CommitConflict, InvalidArgument, Remedy, Setting, UnknownColumn, UnsafeOperation
+from ..ingest.file_record import RECORD_PREFIX
 from ..run import INPUTS, JOB, ORCHESTRATOR, PARTITION, RUN_ID, STEP, WRITE_MODE
 from ..scan.changes import Changes
 from ..scan.planning import plan_files
@@ -56,7 +57,9 @@ def require_own_table(to: Output, state: TableState | None, *, warns: bool = Tru
         logger.warning("%s. %s", problem, remedy)
 
 
-def require_known_origin(to: Output, state: TableState | None, sources: Sequence[str], has_position: bool) -> None:
+def require_known_origin(
+    to: Output, state: TableState | None, sources: Sequence[str], has_position: bool, to_keep: str | None = None
+) -> None:
     """For a step that starts from nothing: in `sources`, or with no position at all. It must not add what is there."""
     if state is None or not to.chosen.appends:
         return
@@ -68,6 +71,7 @@ def require_known_origin(to: Output, state: TableState | None, sources: Sequence
         return
     problem = f"{state.name} has rows, but no record of what they were made from, so the whole input could double them."
     seeding = "" if sources else " To keep them, first commit the checkpoint's value with an append of no rows."
+    seeding = seeding if to_keep is None else f" {to_keep}".rstrip()
     if to.sharing.is_exclusive:
         raise UnsafeOperation(problem, Remedy("Rebuild it once, in a run with {}.{}", FULL_REFRESH, seeding))
     logger.warning("%s %s", problem, Remedy("If it does, rebuild the table in a run with {}.", FULL_REFRESH))
@@ -143,7 +147,8 @@ def with_lost_partitions(to: Output, state: TableState) -> Output:
 
 def apart_from_siblings(to: Output, write: PendingWrite) -> Guard:
     """The instances of a mapped step run in any order, so none may replace another's rows or take its checkpoint."""
-    keys = [advance.key for advance in write.work.advances]
+    # A record of files is shared safely: each instance adds its own files to it.
+    keys = [a.key for a in write.work.advances if a.restarts or not a.key.startswith(RECORD_PREFIX)]
     overwrites = [step for step in write.work.writes if isinstance(step, Overwrite)]
 
     def guard(state: TableState) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..api.catalog import Catalog
 from ..errors import InvalidArgument, Remedy, Setting, require_choice
+from ..ingest.new_files import NewFiles
 from ..run import MATCH_OUTSIDE, MERGE_OPTIONS
 from ..spec.declared import as_schema
 from ..spec.expressions import Expression
@@ -82,3 +83,16 @@ def followed_from(
         chosen = Input(table, where=bound, columns=as_list(given.get("columns")) or None, branch=given.get("branch"))
         found[table.name] = Followed(chosen, given.get("reads", reads), consumer, max_rows)
     return found
+
+
+def new_files_from(
+    new_only: bool, sources: Any, options: Any, storage_options: Mapping[str, Any] | None, asked: Mapping[str, Any]
+) -> NewFiles | None:
+    """`asked` has NEW_FILES_OPTIONS, with None for those that were not given."""
+    given = {name.removeprefix("load_"): value for name, value in asked.items() if value is not None}
+    if new_only:
+        return NewFiles(sources, options=options, storage_options=storage_options, **given)
+    if idle := next((name for name, value in asked.items() if value is not None), None):
+        remedy = Remedy("{} needs {}.", Setting(idle), Setting("new_only", True))
+        raise InvalidArgument("This load takes every file each time, and keeps no record of them.", remedy)
+    return None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from ..api.table import Table
+from ..catalog.base import Handle
 from ..commit.attempt import Attempt
 from ..commit.loop import Target, commit_together
 from ..commit.publish import Publication
@@ -13,6 +14,7 @@ from ..commit.refs import drop_ref
 from ..commit.rerun import generations_of, own_key
 from ..commit.staged import origin_of
 from ..consume import leases
+from ..ingest.load_logs import follow_main
 from ..run import GENERATION, WRITE_KEY
 from ..spec.history import ancestry
 from ..spec.metadata import Snapshot, TableMetadata
@@ -34,6 +36,7 @@ def publish_once(
     results = []
     for after, (before, result) in zip(done.states, done.result, strict=True):
         leases.follow_publish(backend, before, after, into)
+        follow_main(Handle(backend, after.identifier), after)
         if drop:
             leases.end_leases(backend, after, branch)
         results.append(StepResult(after.name, into, after, result))

@@ -33,6 +33,8 @@ class StepResult:
     owned: Expression = TRUE
     written: WriteStep | None = None
     snapshots: tuple[Snapshot, ...] = ()  # if it made several, batch after batch
+    figures: Mapping[str, int] = field(default_factory=dict)  # what a feed has counted, such as files and bad rows
+    is_idle: bool = False  # its inputs had nothing new
 
     @property
     def version(self) -> TableVersion | None:
@@ -48,8 +50,9 @@ class StepResult:
             return f"{place}: skipped, since it was already written{then}. Nothing was written now."
         if self.state is None:
             return f"{place}: not created, since the data has no rows."
+        counted = "".join(f" {name.replace('_', ' ').capitalize()}: {n:,}." for name, n in self.figures.items() if n)
         return (
-            f"{place}: snapshot {result.snapshot_id}. Rows: {rows}."
+            f"{place}: snapshot {result.snapshot_id}. Rows: {rows}.{counted}"
             if result.snapshot_id
             else f"{place}: nothing changed."
         )
@@ -68,6 +71,7 @@ class StepResult:
             "deleted_rows": result.deleted_rows,
             "added_files": result.added_files,
             "added_bytes": result.added_bytes,
+            **self.figures,
             "partition_count": len(partitions),
             "partitions": partitions[:_MAX_LISTED_PARTITIONS],
         }

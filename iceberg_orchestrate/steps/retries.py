@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+
+import orjson
 
 from ..catalog.abilities import require_history
 from ..commit.attempt import Attempt
-from ..commit.checkpoints import carries_checkpoint
+from ..commit.checkpoints import carries_checkpoint, is_feeds_key
 from ..commit.loop import commit
 from ..commit.replay import Replayer
 from ..commit.rerun import generations_of, require_history_since_first_attempt
 from ..commit.restage import Restaging, is_stuck_on, restaging
 from ..commit.snapshots import write_base
 from ..errors import UnsafeOperation
-from ..run import WRITE_KEY, WRITE_MODE
+from ..run import GENERATION, WRITE_KEY, WRITE_MODE
 from ..spec.history import ancestry
 from ..spec.metadata import MAIN, Snapshot, TableMetadata
 from ..storage.state import TableState
-from ..write.results import WriteResult
+from ..write.results import WriteResult, result_of, total_of
 from ..write.unit_of_work import UnitOfWork
 from .output import Output
+from .result import StepResult
 
 
 def history_of(to: Output, state: TableState | None) -> list[Snapshot]:
@@ -37,6 +41,22 @@ def history_for(to: Output, feature: str, instead: str) -> list[Snapshot]:
 def tries_of(to: Output, state: TableState | None) -> list[Snapshot]:
     key = to.run and to.run.write_key
     return [snapshot for snapshot in history_of(to, state) if key and snapshot.summary.get(WRITE_KEY) == key]
+
+
+def has_backlog(to: Output, state: TableState | None) -> bool:
+    """Whether an earlier try ended between two commits of a feed."""
+    newest = [item for snapshot in tries_of(to, state)[:1] for item in snapshot.summary.items()]
+    return any((orjson.loads(text).get("value") or {}).get("more") for key, text in newest if is_feeds_key(key))
+
+
+def with_earlier_batches(to: Output, results: Sequence[StepResult]) -> StepResult:
+    """All that the run has written, batch after batch, in earlier tries too. `results` are this try's."""
+    last, generation = results[-1], str(to.run and to.run.generation)
+    has_written = not all(result.is_idle for result in results)
+    own = [snapshot for snapshot in tries_of(to, last.state) if snapshot.summary.get(GENERATION) == generation]
+    figures = {name: sum(each.figures.get(name, 0) for each in results) for one in results for name in one.figures}
+    total = result_of(own, own[0], skipped=not has_written) if own else total_of([each.result for each in results])
+    return replace(last, result=total, snapshots=tuple(own), figures=figures, is_idle=not (has_written or own))
 
 
 def done_before(outputs: Sequence[Output], states: Sequence[TableState | None]) -> list[WriteResult] | None:

@@ -12,10 +12,10 @@ from ..api.table import Table
 from ..catalog.base import Handle
 from ..commit import refs
 from ..commit.attempt import Attempt
-from ..commit.loop import commit
 from ..commit.staged import is_write, origins
 from ..commit.undone import undone_on
 from ..errors import CommitConflict, UnsafeOperation
+from ..ingest.load_logs import move_branch
 from ..run import JOB, RUN_ID
 from ..spec.history import ancestry, changes_rows, snapshots_after
 from ..spec.metadata import Snapshot, to_ms
@@ -45,7 +45,7 @@ class Reversal:
                 )
             self._move(attempt)
 
-        commit(self._handle, operation, table_uuid=self._table_uuid)
+        move_branch(self._handle, operation, self._table_uuid)
 
 
 def plan_rollback(table: Table, snapshot_id: int | str, branch: str) -> Reversal:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal
@@ -17,6 +17,7 @@ from ..commit.snapshots import write_base
 from ..consume.checkpoint import Checkpoint, read_checkpoint
 from ..consume.consumer import Batch, Consumer, Polled, poll
 from ..errors import ConsumerGap, InvalidArgument, Remedy, Setting, UnknownColumn, UnsafeOperation, did_you_mean
+from ..ingest.feeds import Feed, Position, Reading, drain
 from ..scan.changes import Changes
 from ..scan.rows import NoRows, Rows
 from ..scan.table_scan import Scan
@@ -24,13 +25,11 @@ from ..spec.arrow_types import arrow_schema
 from ..spec.expressions import Expression
 from ..spec.filter_parser import as_expression
 from ..storage.state import TableState
-from ..write.merge.rules import HISTORY_COLUMNS
 from ..write.pending import PendingWrite, commit_pending
 from ..write.results import WriteResult, result_of
-from . import guards, retries, writing
+from . import feeding, guards, retries, writing
 from .actions import Append, Merge, Overwrite
 from .declarations import declare
-from .drafts import is_draft
 from .inputs import Followed, Input
 from .output import Output
 from .result import StepResult
@@ -39,6 +38,7 @@ from .versions import TableVersion, readable_branch
 logger = logging.getLogger("iceberg_orchestrate")
 
 _TOGETHER = Setting("together", True)
+_After = Literal["retry", "re-run"] | None
 
 
 @dataclass
@@ -72,6 +72,7 @@ class Step:
         self._followed: list[tuple[Followed, Polled]] = []
         self._kept: dict[tuple[str, str], _Kept] = {}
         self._loaded: dict[tuple[str, str], TableState | None] = {}
+        self._readings: dict[tuple[str, str], Reading] = {}  # of the outputs that are given a feed
         self._accumulated: str | None = None  # an input that has all that its incremental maker ever got
         self._retaken: set[tuple[str, str]] | None = None
         self._reads_own = self._has_chosen = self.is_in_users_hands = False
@@ -158,14 +159,10 @@ class Step:
             held[checkpoint.name] = held[checkpoint.name].advanced_to(checkpoint.value)
 
     def expected_schema(self) -> pa.Schema | None:
-        """The types that the first output's text files are to be read as. History fills its own columns."""
+        """The types that the first output's text files are to be read as."""
         to = self.outputs[0]
         state = self._loaded[to.address] if to.address in self._loaded else to.load()
-        is_open = state is None or to.replace_schema or is_draft(state.metadata)
-        schema = to.definition.schema if is_open or state is None else arrow_schema(state.metadata.schema.fields)
-        if schema is not None and isinstance(to.chosen, Merge) and to.chosen.rules.history:
-            return pa.schema(column for column in schema if column.name not in HISTORY_COLUMNS)
-        return schema
+        return writing.expected_schema(to, state)
 
     # Writing
 
@@ -175,17 +172,36 @@ class Step:
             return None
         states = [retries.without_staged_checkpoints(to, to.load()) for to in self.outputs]
         self._loaded = dict(zip((to.address for to in self.outputs), states, strict=True))
+        if any(map(retries.has_backlog, self.outputs, states)):
+            return None
         results = retries.done_before(self.outputs, states)
         pairs = zip(self.outputs, states, results or (), strict=False)
         return [StepResult(to.table, to.branch, state, result) for to, state, result in pairs] or None
 
-    def commit(
-        self, given: Sequence[tuple[Output, Any]], *, after: Literal["retry", "re-run"] | None = None
-    ) -> list[StepResult]:
+    def commit(self, given: Sequence[tuple[Output, Any]], *, after: _After = None) -> list[StepResult]:
         """One commit. For a table that exists, the data is not read at all if the run has written before.
 
         Outputs that are committed one by one take the place of an earlier attempt's, so that all come from one.
         """
+        if len(given) == 1 and isinstance(given[0][1], Feed) and not self._is_stateful:
+            return [self._drain(given[0][0], given[0][1], after)]
+        return self._commit(given, after)
+
+    def _drain(self, to: Output, feed: Feed, after: _After) -> StepResult:
+        """A feed that is all the step has is read again after a lost race, and to the end of its backlog."""
+        if feed._keeps_position:
+            retries.without_earlier_tries(to, to.load())
+
+        def commit_next(left: Feed) -> tuple[StepResult, Feed | None]:
+            (result,) = self._commit([(to, left)], after, is_single=True)
+            return result, self._readings[to.address].rest
+
+        results = drain(feed, commit_next)
+        return retries.with_earlier_batches(to, results) if feed._keeps_position else results[-1]
+
+    def _commit(
+        self, given: Sequence[tuple[Output, Any]], after: _After, *, is_single: bool = False
+    ) -> list[StepResult]:
         if self._unread:
             raise UnsafeOperation(
                 f"The input {min(self._unread)!r} is declared incremental, but was not read as an Iceberg table by "
@@ -209,7 +225,10 @@ class Step:
             return [self.unchanged(to) for to, _ in given]
         with contextlib.ExitStack() as cleanup:
             ready = [self._prepare(to, data, cleanup) for to, data in given]
-            return self._write(ready, retakes, cleanup)
+            if is_single and (reading := ready[0].reading) and reading.is_empty:
+                reading.committed()
+                return [_unchanged(ready[0].to, ready[0].state, self._inputs)]
+            return self._write(ready, retakes, is_single, cleanup)
 
     def _left_out(self, given: set[tuple[str, str]]) -> list[tuple[Output, Any]]:
         """An output that got no rows this time has consumed the input all the same."""
@@ -218,14 +237,16 @@ class Step:
         return [(to if by_partitions else replace(to, action=Append()), []) for to in kept]
 
     def unchanged(self, to: Output) -> StepResult:
-        state = self._kept_of(to).state
-        head = write_base(state.metadata, to.branch) if state else None
-        return StepResult(to.table, to.branch, state, result_of([], head), dict(self._inputs))
+        return _unchanged(to, self._kept_of(to).state, self._inputs)
 
     def _prepare(self, to: Output, data: Any, cleanup: contextlib.ExitStack) -> _Ready:
         state, kept = to.load(), self._kept.get(to.address) or _Kept(None)
-        to = self._with_action(to, state)
+        is_fed, reading = isinstance(data, Feed) and data._keeps_position, None
+        to = self._with_action(to, state, is_fed)
         guards.require_own_table(to, state)
+        if isinstance(data, Feed):
+            reading = self._readings[to.address] = feeding.opened(data, to, state, self.full_refresh, cleanup)
+            data = reading.rows
         unread = [polled.source.name for _, polled in self._followed if polled.batch and not polled.start]
         starts = [
             *(polled.start for _, polled in self._followed),
@@ -236,11 +257,14 @@ class Step:
         is_new = state is None
         state, data = writing.table_for(to, state, writing.as_data(to, data, cleanup), cleanup)
         if state is None or is_new:
-            return _Ready(replace(to, replace_schema=False), state, data, kept, True)
+            return _Ready(replace(to, replace_schema=False), state, data, kept, True, reading, is_fed)
         declared = writing.declared_before_write(to, state)
-        return _Ready(guards.with_lost_partitions(to, state), declared or state, data, kept, declared is not None)
+        to = guards.with_lost_partitions(to, state)
+        return _Ready(to, declared or state, data, kept, declared is not None, reading, is_fed)
 
-    def _write(self, ready: Sequence[_Ready], retakes: bool, cleanup: contextlib.ExitStack) -> list[StepResult]:
+    def _write(
+        self, ready: Sequence[_Ready], retakes: bool, is_single: bool, cleanup: contextlib.ExitStack
+    ) -> list[StepResult]:
         present = [(each, each.state) for each in ready if each.state]
         moves = any(each.kept.moves_checkpoint for each in ready)
         if (present or moves) and (absent := [each.to.table for each in ready if not each.state]):
@@ -258,14 +282,22 @@ class Step:
             cleanup.callback(write.discard)
             write.work.appends, write.work.retakes = any(other.to.chosen.appends for other in ready), retakes
             write.consume(each.kept.batches)
-            writing.add_rows(to, write, each.data, cleanup)
+            # Beside other rows, a feed's are skipped with them on a retry, whatever it has gained since.
+            is_due = each.reading and (is_single or not write.is_done())
+            position = Position.held_by(write, each.reading) if each.reading and is_due else None
+            writing.add_rows(to, write, each.data, cleanup, each.reading.replaces if each.reading else None)
+            if position:
+                position.finish(write)
             writes.append(write)
         for each, write in zip(ready, writes, strict=True):  # only now, since a stream may read as it goes
-            self._attach(each.to, write)
+            self._attach(each.to, write, each.is_fed)
         done = commit_pending(writes)
+        for each in ready:
+            if each.reading:
+                each.reading.committed()
         return list(map(self._result, ready, writes, done.states, done.result))
 
-    def _attach(self, to: Output, write: PendingWrite) -> None:
+    def _attach(self, to: Output, write: PendingWrite, is_fed: bool) -> None:
         kept, work = self._kept.get(to.address) or _Kept(None), write.work
         write.consume(kept.checkpoints.values())
         work.guards = [guards.unchanged_since(to, kept.state, where) for where in kept.own_reads]
@@ -275,7 +307,7 @@ class Step:
         if work.run:
             read = {name: str(version.snapshot_id) for name, version in self._inputs.items()}
             work.run = replace(work.run, inputs={**work.run.inputs, **read})
-        if (self._is_refresh or to.sharing.is_exclusive) and to.chosen.replaces_all:
+        if (self._is_refresh or is_fed or to.sharing.is_exclusive) and to.chosen.replaces_all:
             guards.warn_of_other_writers(to, write.base, [batch.advance.key for batch in work.consumed])
             work.clears_checkpoints = to.owns_all
 
@@ -288,18 +320,20 @@ class Step:
             to.owned_rows(arrow_schema(state.metadata.schema.fields)),
             next(reversed(write.work.writes), None),
         )
-        return StepResult(state.name, to.branch, state, result, dict(self._inputs), owned, written)
+        figures = ready.reading.figures() if ready.reading and not result.skipped else {}
+        return StepResult(state.name, to.branch, state, result, dict(self._inputs), owned, written, figures=figures)
 
-    def _with_action(self, to: Output, state: TableState | None) -> Output:
+    def _with_action(self, to: Output, state: TableState | None, is_fed: bool) -> Output:
+        keeps_position, is_stateful = self._keeps_position or is_fed, self._is_stateful or is_fed
         changed = next((polled.batch for f, polled in self._followed if f.reads == "partitions"), None)
-        if self._keeps_position and to.action is None:
+        if keeps_position and to.action is None:
             to = replace(to, action=Overwrite() if changed else Append())
         if self._reads_own and to.action is None:
             raise InvalidArgument(
                 f"This step reads {to.table}, its own table, so its rows may be all of it or only the new ones.",
                 Remedy("Say which, with {} or {}.", Setting("mode", "overwrite"), Setting("mode", "append")),
             )
-        if self._accumulated and to.chosen.appends and not self._keeps_position:
+        if self._accumulated and to.chosen.appends and not keeps_position:
             raise InvalidArgument(
                 f"The input {self._accumulated} has the rows of all earlier runs too, so appending it would double "
                 "them. Overwrite, or make this input incremental as well."
@@ -310,16 +344,17 @@ class Step:
             guards.require_own_share(to, state, [batch.advance.key for batch in self._kept[to.address].batches])
         if changed:
             to = guards.within_changed_partitions(to, state, changed)
-        if self.full_refresh and not self._is_stateful and not to.chosen.replaces_all:
+        if self.full_refresh and not is_stateful and not to.chosen.replaces_all:
             logger.warning(
                 "A full refresh leaves the rows of %s as they are: its step depends on no earlier run.", to.table
             )
-        if self._is_refresh:
+        if self.full_refresh and is_stateful:
             return replace(to, action=to.chosen.for_refresh(to.owns_all))
         if self._keeps_position and to.chosen.replaces and not changed:
             does = "deletes the missing rows" if isinstance(to.chosen, Merge) else "overwrites"
             logger.warning("This step gets only what is new, and %s in %s, so earlier rows there go.", does, to.table)
-        return replace(to, replace_schema=False) if self._is_stateful else to
+        keeps_rows = self._is_stateful or (is_fed and not to.chosen.replaces_all)
+        return replace(to, replace_schema=False) if keeps_rows else to
 
     def _started(self, data: Any) -> Any:
         """A generator may read a checkpoint before its first rows, and that decides how they are written."""
@@ -410,6 +445,13 @@ class _Ready:
     data: Any
     kept: _Kept
     is_declared: bool
+    reading: Reading | None
+    is_fed: bool  # by a feed that keeps a position
+
+
+def _unchanged(to: Output, state: TableState | None, inputs: Mapping[str, TableVersion]) -> StepResult:
+    head = write_base(state.metadata, to.branch) if state else None
+    return StepResult(to.table, to.branch, state, result_of([], head), dict(inputs), is_idle=True)
 
 
 def _require_one_commit(outputs: Sequence[Output]) -> None:

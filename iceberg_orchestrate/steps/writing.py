@@ -5,14 +5,19 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
+import pyarrow as pa
+
 from ..engines.spark import SparkRows
 from ..errors import UnknownColumn
 from ..spec.arrow_types import arrow_schema
+from ..spec.expressions import Expression
 from ..storage.state import TableState
+from ..write.merge.rules import HISTORY_COLUMNS
 from ..write.new_rows import Conversion
 from ..write.pending import PendingWrite
 from ..write.python_kinds import is_instance
 from . import drafts, guards
+from .actions import Append, Merge
 from .declarations import declare
 from .first_write import create, schema_for
 from .output import Output
@@ -26,6 +31,15 @@ def as_data(to: Output, data: Any, cleanup: contextlib.ExitStack) -> Any:
     if is_instance(data, "pyspark.sql", "DataFrame"):
         return cleanup.enter_context(contextlib.closing(SparkRows(data, to.handle)))
     return data
+
+
+def expected_schema(to: Output, state: TableState | None) -> pa.Schema | None:
+    """The types that the data is bound for, as far as they are known. History fills its own columns."""
+    is_open = state is None or to.replace_schema or drafts.is_draft(state.metadata)
+    schema = to.definition.schema if is_open or state is None else arrow_schema(state.metadata.schema.fields)
+    if schema is not None and isinstance(to.chosen, Merge) and to.chosen.rules.history:
+        return pa.schema(column for column in schema if column.name not in HISTORY_COLUMNS)
+    return schema
 
 
 def table_for(
@@ -52,7 +66,9 @@ def declared_before_write(to: Output, state: TableState) -> TableState | None:
         raise
 
 
-def add_rows(to: Output, write: PendingWrite, data: Any, cleanup: contextlib.ExitStack) -> None:
+def add_rows(
+    to: Output, write: PendingWrite, data: Any, cleanup: contextlib.ExitStack, instead_of: Expression | None = None
+) -> None:
     conversion = to.conversion
     if to.replace_schema and not (to.is_draft and drafts.is_draft(write.base.metadata)):
         guards.require_whole_overwrite(to)
@@ -63,6 +79,7 @@ def add_rows(to: Output, write: PendingWrite, data: Any, cleanup: contextlib.Exi
             is_declared = to.definition.schema is not None
             write.replace_schema(data, schema, is_declared=is_declared)
             conversion = Conversion(to.evolve_schema or not is_declared, to.timezone)
-    to.chosen.add(write, data, to.owned_rows(arrow_schema(write.preview.metadata.schema.fields)), conversion)
+    action = to.chosen if instead_of is None else Append(instead_of)
+    action.add(write, data, to.owned_rows(arrow_schema(write.preview.metadata.schema.fields)), conversion)
     if to.is_draft:
         drafts.note_new_columns(to, write)

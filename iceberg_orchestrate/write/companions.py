@@ -18,7 +18,7 @@ import pyarrow as pa
 from ..catalog.base import Backend, Handle, Identifier, NewTable
 from ..commit.attempt import Attempt
 from ..commit.change import Change
-from ..commit.checkpoints import companion_states
+from ..commit.checkpoints import companion_states, is_feeds_key
 from ..commit.loop import commit
 from ..commit.scratch import Scratch
 from ..commit.snapshots import new_snapshot_id, stage_snapshot
@@ -46,9 +46,10 @@ def log_name(owner: Identifier, suffix: str) -> Identifier:
 
 
 def logs_of(backend: Backend, owner: TableState) -> dict[str, Handle]:
-    """By suffix."""
+    """By suffix. A table that never had a feed has none, so the catalog is not asked."""
+    holders = (owner.metadata.properties, *(snapshot.summary for snapshot in owner.metadata.snapshots.values()))
     found = {}
-    for suffix in (FILES, QUARANTINE):
+    for suffix in (FILES, QUARANTINE) if any(is_feeds_key(key) for holder in holders for key in holder) else ():
         handle = Handle(backend, log_name(owner.identifier, suffix))
         with contextlib.suppress(NoSuchTable, NoSuchNamespace):
             if handle.load().metadata.properties.get(LOG_OF) == str(owner.metadata.uuid):
