@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import chain, repeat
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from ..errors import Remedy, Setting, UnreadableFile
@@ -26,6 +30,17 @@ CORRECT_OR_NULL = Remedy("Correct it, or add it to {}.", Setting("null_values"))
 # An Arrow array of CSV text or of JSON values, or a list of JSON or Excel values. In a list a number is the bytes
 # of its literal, with a point for the decimal mark, so that no digit is lost before the column's type is known.
 Cells: TypeAlias = "pa.Array | list[Any]"
+Indices: TypeAlias = npt.NDArray[np.int64]
+# Moves the rows with bad values to `Chunk.bad`. A reader that is given one sets malformed rows aside too.
+Screen: TypeAlias = "Callable[[Chunk], Chunk]"
+
+
+class Fault(NamedTuple):
+    """A row that is set aside."""
+
+    line: int
+    text: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -48,6 +63,10 @@ class Chunk:
     as_written: Callable[[], dict[str, Cells]] | None = None
     rounded: bool = False
     records: Callable[[], list[dict[str, Any]]] | None = None  # JSON's objects, which show the keys that each has
+    source: Callable[[Indices], list[tuple[int, str]]] | None = None  # the line and the text of these rows
+    bad: tuple[Fault, ...] = ()  # rows that are not among its columns
+    # Columns that a screen has converted, each with a test of whether the file would be read that way.
+    converted: Mapping[str, tuple[pa.Array, Callable[[Any], bool]]] = field(default_factory=dict)
 
 
 class Misfit(ValueError):
@@ -56,9 +75,58 @@ class Misfit(ValueError):
     path: tuple[str, ...] = ()
     value: Any = None
 
-    def __init__(self, problem: str = "", remedy: Remedy | None = None) -> None:
+    def __init__(self, problem: str = "", remedy: Remedy | None = None, where: pa.Array | None = None) -> None:
+        """`where` is true for values that certainly have this problem."""
         super().__init__(problem)
-        self.remedy = remedy
+        self.remedy, self.where = remedy, where
+
+
+def by_key(objects: list[Any]) -> dict[str, list[Any]]:
+    """The values of each key, with None where an object lacks it or is None."""
+    objects = [item or {} for item in objects]
+    keys = dict.fromkeys(chain.from_iterable(objects))
+    return {key: list(map(dict.get, objects, repeat(key))) for key in keys}
+
+
+def taken(cells: Cells, rows: Indices) -> Cells:
+    return [cells[row] for row in rows.tolist()] if isinstance(cells, list) else cells.take(rows)
+
+
+def without_rows(chunk: Chunk, reasons: Mapping[int, str]) -> Chunk:
+    """The chunk with these rows set aside."""
+    if not reasons:
+        return chunk
+    source, records, place = chunk.source, chunk.records, chunk.place
+    assert source
+    rows = np.array(list(reasons), np.int64)
+    kept = np.delete(np.arange(chunk.rows), rows)
+    bad = [Fault(*found, reason) for found, reason in zip(source(rows), reasons.values(), strict=True)]
+
+    def kept_records() -> list[dict[str, Any]]:
+        found = records() if records else []
+        return [found[row] for row in kept.tolist()]
+
+    def as_written() -> dict[str, Cells]:
+        return dict(by_key(kept_records()))
+
+    is_parsed = bool(chunk.as_written)
+    is_of_records = records and not is_parsed  # then the keys that only bad rows have must go with them
+    return replace(
+        chunk,
+        columns=as_written() if is_of_records else {name: taken(cells, kept) for name, cells in chunk.columns.items()},
+        rows=len(kept),
+        place=lambda index: place(int(kept[index])),
+        as_written=cache(as_written) if is_parsed else None,
+        records=kept_records if records else None,
+        source=lambda wanted: source(kept[wanted]),
+        bad=(*chunk.bad, *bad),
+        converted={name: (column.take(kept), holds) for name, (column, holds) in chunk.converted.items()},
+    )
+
+
+def printable(text: str) -> str:
+    """With each byte that could not be decoded written as \\xff is."""
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def read_ahead(chunks: Generator[Chunk]) -> Generator[Chunk]:

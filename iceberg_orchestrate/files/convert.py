@@ -16,8 +16,8 @@ from ..kernels.arrays import nested
 from ..spec.arrow_types import member_names
 from ..spec.arrow_versions import UUID
 from . import numbers, times
-from .chunks import CORRECT_OR_NULL, Cells, Chunk, Misfit, shown
-from .json_records import as_json, by_key, decode
+from .chunks import CORRECT_OR_NULL, Cells, Chunk, Misfit, by_key, shown
+from .json_records import as_json, decode
 from .layout import match_names
 from .profile import ITEM, present
 from .text_file import Path, TextFile
@@ -25,48 +25,65 @@ from .text_file import Path, TextFile
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
 
 
-def convert_column(chunk: Chunk, name: str, field: pa.Field, file: TextFile) -> pa.Array:
-    cells = chunk.columns[name] if name in chunk.columns else [None] * chunk.rows
+def column_of(chunk: Chunk, name: str, field: pa.Field, file: TextFile) -> pa.Array:
+    """Raises Misfit."""
     if chunk.as_written and name in chunk.columns:
         with suppress(Misfit):
             if not (chunk.rounded and "decimal" in str(field.type)):
-                return _convert(cells, field, (name,), file)
-        cells = chunk.as_written().get(name, [None] * chunk.rows)
+                return convert_cells(chunk.columns[name], field, (name,), file)
+    return convert_cells(_as_written(chunk, name), field, (name,), file)
+
+
+def _as_written(chunk: Chunk, name: str) -> Cells:
+    columns = chunk.as_written() if chunk.as_written and name in chunk.columns else chunk.columns
+    return columns[name] if name in columns else [None] * chunk.rows
+
+
+def convert_column(chunk: Chunk, name: str, field: pa.Field, file: TextFile) -> pa.Array:
+    if name in chunk.converted:
+        column, holds_for = chunk.converted[name]
+        if column.type == field.type and holds_for(file):
+            return column
     try:
-        return _convert(cells, field, (name,), file)
+        return column_of(chunk, name, field, file)
     except Misfit as error:
         misfit = error
+    cells = _as_written(chunk, name)
     # Whole columns convert or fail at once, so the first row at fault is found by halving.
     low, high = 0, len(cells)
     while high > low:
         middle = max((low + high) // 2, low + 1)
         try:
-            _convert(cells[low:middle], field, (name,), file)
+            convert_cells(cells[low:middle], field, (name,), file)
             low = middle
         except Misfit as error:
             misfit, high = error, middle
             if high - low == 1:
                 break
-    value = "a missing value" if misfit.value is None else shown(misfit.value)
-    column = ".".join(misfit.path).replace(f".{ITEM}", ITEM)
+    column, value = blame(misfit.path, misfit.value)
     place = chunk.place(min(low, len(cells) - 1))
-    raise UnreadableFile(f"{place}, column {shown(column)}: {value} {misfit}", misfit.remedy)
+    raise UnreadableFile(f"{place}, column {column}: {value} {misfit}", misfit.remedy)
 
 
-def _convert(cells: Cells, field: pa.Field, path: Path, file: TextFile, absent: int = 0) -> pa.Array:
+def blame(path: Path, value: Any) -> tuple[str, str]:
+    """The column and the value, for a message."""
+    return shown(".".join(path).replace(f".{ITEM}", ITEM)), "a missing value" if value is None else shown(value)
+
+
+def convert_cells(cells: Cells, field: pa.Field, path: Path, file: TextFile, absent: int = 0) -> pa.Array:
     """`absent` is how many cells are null only because the struct around them is."""
     try:
         is_parsed = not isinstance(cells, list) and not pa.types.is_string(cells.type)
         convert = _from_parsed if is_parsed else _nested if pa.types.is_nested(field.type) else _scalars
         column = convert(cells, field.type, path, file)
         if not field.nullable and column.null_count > absent:
-            raise Misfit("is not allowed, because the column is required. Fill it in.")
+            raise Misfit("is not allowed, because the column is required. Fill it in.", where=column.is_null())
         return column
     except Misfit as error:
         if not error.path:
             if isinstance(cells, list) and len(cells) > 1 and len(path) > 1 and not absent:
                 for cell in cells[:100]:  # within a list, find the item too
-                    _convert([cell], field, path, file)
+                    convert_cells([cell], field, path, file)
             error.path = path
             if len(cells):
                 error.value = cells[0] if isinstance(cells, list) else cells[0].as_py()
@@ -77,13 +94,13 @@ def _from_parsed(values: pa.Array, target: pa.DataType, path: Path, file: TextFi
     """JSON values that Arrow has parsed. On a Misfit the caller starts again from the values as they were written."""
     source, types = values.type, pa.types
     if values.null_count == len(values):
-        return _convert([None] * len(values), pa.field("", target), path, file)
+        return convert_cells([None] * len(values), pa.field("", target), path, file)
     if types.is_struct(source) and types.is_struct(target):
         return _struct(
             dict(zip(member_names(source), values.flatten(), strict=True)), values.is_null(), target, path, file
         )
     if types.is_list(source) and types.is_list(target):
-        items = _convert(values.flatten(), target.value_field, (*path, ITEM), file)
+        items = convert_cells(values.flatten(), target.value_field, (*path, ITEM), file)
         return pa.ListArray.from_arrays(values.offsets, items, type=target, mask=values.is_null())
     if source == target:
         return values
@@ -141,7 +158,7 @@ def _parse(text: pa.Array, target: pa.DataType, path: Path, file: TextFile) -> p
     if pa.types.is_boolean(target):
         index = pc.index_in(pc.ascii_lower(text), pa.array(_TRUE + _FALSE))
         if index.null_count > text.null_count:
-            raise Misfit("is not true or false.", CORRECT_OR_NULL)
+            raise Misfit("is not true or false.", CORRECT_OR_NULL, pc.and_(text.is_valid(), index.is_null()))
         return pc.less(index, len(_TRUE))
     is_uuid = target == UUID
     try:
@@ -196,21 +213,26 @@ def _nested(cells: Cells, target: pa.DataType, path: Path, file: TextFile) -> pa
     offsets = pa.array(accumulate((len(value or ()) for value in values), initial=0), pa.int32())
     filled = list(filter(None, values))
     if is_map:
-        names = _convert(list(chain.from_iterable(filled)), target.key_field, (*path, "key"), file)
-        items = _convert([v for value in filled for v in value.values()], target.item_field, (*path, ITEM), file)
+        names = convert_cells(list(chain.from_iterable(filled)), target.key_field, (*path, "key"), file)
+        items = convert_cells([v for value in filled for v in value.values()], target.item_field, (*path, ITEM), file)
         return nested(target, [names, items], offsets.to_numpy(), mask)
-    items = _convert(list(chain.from_iterable(filled)), target.value_field, (*path, ITEM), file)
+    items = convert_cells(list(chain.from_iterable(filled)), target.value_field, (*path, ITEM), file)
     return pa.ListArray.from_arrays(offsets, items, type=pa.list_(target.value_field), mask=mask).cast(target)
 
 
 def _struct(columns: dict[str, Cells], mask: pa.Array, target: pa.DataType, path: Path, file: TextFile) -> pa.Array:
     keys = {name: key for key, name in match_names(columns, member_names(target)).items()}
-    if unknown := keys.keys() - set(member_names(target)):
+    unknown = keys.keys() - set(member_names(target))
+    if file.new_keys is not None:
+        file.new_keys |= unknown
+    elif unknown:
         raise Misfit(f"has the key {shown(min(unknown))}, which the column lacks. Remove it, or add that field.")
     children = []
     for member in target:
         key = keys.get(member.name, member.name)
-        children.append(_convert(columns.get(key, [None] * len(mask)), member, (*path, key), file, mask.true_count))
+        children.append(
+            convert_cells(columns.get(key, [None] * len(mask)), member, (*path, key), file, mask.true_count)
+        )
     return pa.StructArray.from_arrays(children, fields=list(target), mask=mask)
 
 

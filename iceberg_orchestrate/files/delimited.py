@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, islice
@@ -19,13 +20,15 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ..errors import Remedy, Setting, UnreadableFile
-from .chunks import MAX_RECORD_BYTES, Chunk, Header, too_long
-from .encodings import count_lines, utf8_blocks
+from .chunks import MAX_RECORD_BYTES, Chunk, Fault, Header, Indices, Screen, printable, too_long
+from .encodings import DAMAGE, DAMAGED, NOT_UTF8, count_lines, utf8_blocks
 from .layout import (
     SAMPLE_ROWS,
     Row,
     count_known,
     find_header,
+    is_layout_certain,
+    raggedness,
     to_columns,
     without_footer,
 )
@@ -47,6 +50,10 @@ _WIDTH_ADVICE = Remedy(
 )
 
 
+class _BadQuote(UnreadableFile):
+    problem, start, is_closed = "", 0, False  # `start` is where the field starts
+
+
 @dataclass(frozen=True)
 class Dialect:
     name: str
@@ -64,9 +71,9 @@ class Dialect:
         space = "" if self.delimiter == " " else " *+"
         return re.compile(f"(?s)(?:{space}{q}((?:{inside})*+)({q}?){space}|([^{d}\r\n]*+))({d}|\r\n|\r|\n)?")
 
-    def rows(self, text: str, line: int, *, final: bool = True) -> Iterator[tuple[Row, int]]:
+    def rows(self, text: str, line: int, *, final: bool = True, position: int = 0) -> Iterator[tuple[Row, int]]:
         """Each row that is not blank, and where it ends. The text ends in a line end; unless final, within a row."""
-        position, after_blank, filler = 0, False, f" \t{self.delimiter}"
+        after_blank, filler = False, f" \t{self.delimiter}"
         while plain := _LINE.match(text, position):
             cells: list[str | None]
             end, lines = plain.end(), 1
@@ -76,7 +83,7 @@ class Dialect:
                 cells, end = self._quoted_cells(text, position, line, final)
                 if not cells:
                     return
-                lines = count_lines(text[position:end].encode()) if end > plain.end() else 1
+                lines = count_lines(text[position:end].encode(errors=DAMAGE)) if end > plain.end() else 1
             else:
                 cells = [self._bare(cell) for cell in plain[1].split(self.delimiter)]
             if end - position > MAX_RECORD_BYTES:
@@ -97,7 +104,10 @@ class Dialect:
                 if not closed and not final:
                     return [], position
                 what = "has text after its closing quote" if closed else "opens a quote that is never closed"
-                raise UnreadableFile(f"{self.name}, line {line}: field {len(cells) + 1} {what}.", _QUOTE_ADVICE)
+                problem = f"field {len(cells) + 1} {what}."
+                error = _BadQuote(f"{self.name}, line {line}: {problem}", _QUOTE_ADVICE)
+                error.problem, error.start, error.is_closed = problem, position, bool(closed)
+                raise error
             if quoted is None:
                 cells.append(self._bare(bare))
             else:
@@ -113,23 +123,101 @@ class Dialect:
         return cells, position
 
 
-def read_delimited(file: InputFile, tabs: bool, options: ReadOptions, known: Sequence[str]) -> Generator[Chunk]:
+class _Sieve:
+    """Finds malformed rows, and leaves empty lines in their place, so that the other rows keep their line numbers."""
+
+    def __init__(self, dialect: Dialect, width: int) -> None:
+        self.dialect, self.width = dialect, width
+        self.expects_faults = True  # as the last block had some
+        self.doubt: UnreadableFile | None = None  # a bad quote, which may have opened a cell of several lines
+        d, q = re.escape(dialect.delimiter), re.escape(dialect.quote)
+        escape = re.escape(dialect.escape or "")
+        inside = f"[^{q}{escape}\udc80-\udcff]*+"
+        cell = (f"{q}{inside}(?:{q}{q}{inside})*+{q}|" if q else "") + f"[^{d}{q}\r\n\udc80-\udcff]*+"
+        self._sound = re.compile(f"(?:(?:{cell})(?:{d}(?:{cell})){{{width - 1}}}+(?:\r\n|\r|\n))*+")
+
+    def sift(self, text: str, line: int, *, final: bool) -> tuple[str, list[Fault], int]:
+        """The whole rows at the start of the text without the bad ones, the bad ones, and where they all end."""
+        kept, bad, position = [], [], 0
+        while sound := self._sound.match(text, position):
+            kept.append(sound[0])
+            position, line = sound.end(), line + _lines_in(sound[0])
+            if position == len(text) or not (found := self.judge(text, position, line, final)):
+                break
+            end, reason = found
+            row = text[position:end]
+            if reason:
+                bad.append(Fault(line, printable(row.rstrip("\r\n")), reason))
+            kept.append("\r\n" * _lines_in(row) if reason else row)
+            position, line = end, line + _lines_in(row)
+        return "".join(kept), bad, position
+
+    def judge(self, text: str, start: int, line: int, final: bool) -> tuple[int, str | None] | None:
+        """Where the row ends, and what is wrong with it. None if it goes on beyond the text."""
+        dialect, first = self.dialect, _LINE.match(text, start)
+        assert first
+        if not first[1].strip(f" \t{dialect.delimiter}"):
+            return first.end(), None
+        try:
+            found = next(dialect.rows(text, line, final=final, position=start), None)
+        except _BadQuote as error:
+            # A quote that is open at the end of the file may be a cell of several lines that was cut short.
+            is_last = final and not text[first.end() :].strip()
+            is_whole = error.is_closed and first[1].count(dialect.delimiter) >= self.width - 1
+            if error.start >= first.end() or not (is_last or is_whole):
+                raise
+            self.doubt = self.doubt or error
+            return first.end(), error.problem.capitalize()
+        if not found:
+            return None
+        row, end = found
+        written = text[start:end]
+        if self.doubt and self._may_close(written):
+            raise self.doubt
+        if problem := raggedness(row, self.width):
+            # Two stray quotes can make one cell of the good rows between them.
+            if end > first.end() and any(
+                part.count(dialect.delimiter) >= self.width - 1 for part in _LINE.findall(text, first.end(), end)
+            ):
+                raise UnreadableFile(f"{dialect.name}, line {line}: the {problem}", _WIDTH_ADVICE)
+            return end, f"The {problem}"
+        return end, NOT_UTF8 if DAMAGED.search(written) else None
+
+    def _may_close(self, row: str) -> bool:
+        """Whether a cell without an opening quote ends in a quote."""
+        return any(bare.rstrip().endswith(self.dialect.quote) for _, _, bare, _ in self.dialect._field.findall(row))
+
+
+def _lines_in(text: str) -> int:
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+
+
+def read_delimited(
+    file: InputFile, tabs: bool, options: ReadOptions, known: Sequence[str], screen: Screen | None
+) -> Generator[Chunk]:
     with file.open() as stream:
-        blocks = utf8_blocks(stream, file.name, options.encoding)
+        blocks = utf8_blocks(stream, file.name, options.encoding, keeps_damage=bool(screen))
         data, whole = _read_start(blocks, file.name, options.header_line or 0)
-        dialect, header, data, line = _read_header(data, whole, file.name, tabs, options, known)
+        dialect, header, data, line = _read_header(data, whole, file.name, tabs, options, known, screen)
+        sieve = _Sieve(dialect, len(header.names)) if screen else None
         tail = TAIL_BYTES * (1 + (options.footer_rows or 0))
         for block in chain([b""], blocks):
             data += block
-            chunk, used = _split(data, _last_line_end(data, len(data) - tail), line, dialect, header)
+            chunk, used = _split(data, _last_line_end(data, len(data) - tail), line, dialect, header, sieve)
             if chunk:
                 yield _without_second_header(chunk, options)
             line, data = line + count_lines(data[:used]), data[used:]
             if len(data) > MAX_RECORD_BYTES + tail:
                 raise too_long(f"{file.name}, line {line}", "Check its line ends and quotes.")
-        rows = [row for row, _ in dialect.rows(data.decode() + "\n", line)]
-        chunk = _chunk_of(without_footer(file.name, rows, options.footer_rows), dialect, header, len(data))
-        yield _without_second_header(chunk, options)
+        text = data.decode(errors=DAMAGE) + "\n"
+        text, bad, _ = sieve.sift(text, line, final=True) if sieve else (text, [], 0)
+        rows = [row for row, _ in dialect.rows(text, line)]
+        if bad and options.footer_rows:  # a footer need not be as wide as the rows
+            footer = sorted([row.line for row in rows] + [fault.line for fault in bad])[-options.footer_rows :]
+            rows += [Row(fault.line, []) for fault in bad if fault.line in footer]
+            bad = [fault for fault in bad if fault.line not in footer]
+        chunk = _chunk_of(without_footer(file.name, rows, options.footer_rows), dialect, header, len(data), text, line)
+        yield _without_second_header(replace(chunk, bad=tuple(bad)), options)
 
 
 def _without_second_header(chunk: Chunk, options: ReadOptions) -> Chunk:
@@ -162,7 +250,7 @@ def _read_start(blocks: Iterator[bytes], name: str, header_line: int) -> tuple[b
 
 
 def _read_header(
-    data: bytes, whole: bool, name: str, tabs: bool, options: ReadOptions, known: Sequence[str]
+    data: bytes, whole: bool, name: str, tabs: bool, options: ReadOptions, known: Sequence[str], screen: Screen | None
 ) -> tuple[Dialect, Header, bytes, int]:
     """The dialect, the header, and the data that follows it with its line number."""
     line, delimiter = 1, options.delimiter
@@ -170,7 +258,7 @@ def _read_header(
         delimiter, line = delimiter or hint[1].decode(), 2
     line = max(line, options.header_line or 0)
     data = _from_line(data, line)
-    text = data.decode() + "\n" if whole else data[: _last_line_end(data, len(data))].decode()
+    text = (data + b"\n" if whole else data[: _last_line_end(data, len(data))]).decode(errors=DAMAGE)
     if re.search("[\0-\x08]", text[:200].splitlines()[0].replace(delimiter or ",", "") if text else ""):
         raise UnreadableFile(
             f"{name} is not text in an encoding that can be detected.",
@@ -184,16 +272,50 @@ def _read_header(
         next(dialect.rows(text, line), None)
     header = find_header(name, [row for row, _ in sample], options.header_line, known)
     row, start = next(((row, end) for row, end in sample if row.line == header.line), (sample[0][0], 0))
-    d, q = re.escape(dialect.delimiter), re.escape(dialect.quote)
-    quoted = f"{q}(?:[^{q}]++|{q}{q})*+{q}"
     dialect = replace(
         dialect,
         nulls=("", *(options.null_values or ())),
-        quotes_all=bool(q and re.fullmatch(f"(?:\\s*+{quoted}{d}?)*+\\s*", text[start : sample[-1][1]])),
+        quotes_all=_is_all_quoted(text[start : sample[-1][1]], dialect),
         padded=len(row.cells) > 1 and all(cell and cell.startswith(" ") for cell in row.cells[1:]),
     )
+    if DAMAGED.search(text, 0, start):
+        raise UnreadableFile(f"{name}: the header is not UTF-8.", Remedy("Correct it, or set {}.", Setting("encoding")))
     consumed = text[:start].encode()
-    return dialect, header, data[len(consumed) :], line + count_lines(consumed)
+    line += count_lines(consumed)
+    if screen:
+        dialect = _by_good_rows(text[start:], line, dialect, header, known, screen)
+    return dialect, header, data[len(consumed) :], line
+
+
+def _is_all_quoted(text: str, dialect: Dialect) -> bool:
+    d, q = re.escape(dialect.delimiter), re.escape(dialect.quote)
+    return bool(q and re.fullmatch(f"(?:\\s*+{q}(?:[^{q}]++|{q}{q})*+{q}{d}?)*+\\s*", text))
+
+
+def _by_good_rows(
+    text: str, line: int, dialect: Dialect, header: Header, known: Sequence[str], screen: Screen
+) -> Dialect:
+    """The dialect as the first good rows show it. Raises if too many are ragged to trust the header."""
+    sieve, position, at = _Sieve(dialect, len(header.names)), 0, line
+    rows: list[tuple[Row, str, bool]] = []
+    with suppress(UnreadableFile):  # it is raised again when the row is read, unless that is in the footer
+        while (
+            position < len(text) and len(rows) < 2 * SAMPLE_ROWS and (found := sieve.judge(text, position, at, False))
+        ):
+            written = text[position : found[0]]
+            rows += [(row, written, not found[1]) for row, _ in _sample(written, at, dialect)]
+            position, at = found[0], at + _lines_in(written)
+    if not is_layout_certain(header, first := [row for row, _, _ in rows], known):
+        to_columns(dialect.name, first, header, _WIDTH_ADVICE)
+    sound = {row.line: (row, written) for row, written, is_sound in rows if is_sound}
+    quoted = {at: _is_all_quoted(written, dialect) for at, (_, written) in sound.items()}
+    if not any(quoted.values()) or (len(sound) == len(rows) == sum(quoted.values()) and dialect.quotes_all):
+        return dialect
+    chunk = _chunk_of([row for row, _ in sound.values()], dialect, header, 0, "", line)
+    lines = list(sound)
+    bad = {fault.line for fault in screen(replace(chunk, source=lambda wanted: [(lines[i], "") for i in wanted])).bad}
+    good = [is_quoted for at, is_quoted in quoted.items() if at not in bad]
+    return replace(dialect, quotes_all=all(good[: SAMPLE_ROWS - bool(header.line)]))
 
 
 def _from_line(data: bytes, line: int) -> bytes:
@@ -246,22 +368,39 @@ def _last_line_end(data: bytes, limit: int) -> int:
     return max(feed, data.rfind(b"\r", feed + 1, max(limit - 1, 0))) + 1
 
 
-def _split(data: bytes, limit: int, line: int, dialect: Dialect, header: Header) -> tuple[Chunk | None, int]:
+def _split(
+    data: bytes, limit: int, line: int, dialect: Dialect, header: Header, sieve: _Sieve | None = None
+) -> tuple[Chunk | None, int]:
     """The whole rows before the limit, and how many bytes they take."""
     if not limit:
         return None, 0
     end = _regular_end(data, limit, dialect)
-    if end and (columns := _split_with_arrow(data, end, dialect, header)):
+    if end and (columns := _split_with_arrow(data, end, dialect, header, checks_utf8=bool(sieve))):
         rows = len(columns[header.names[0]])
         memory = end + sum(column.nbytes for column in columns.values())
-        place = partial(_place, data, end, line, dialect)
-        return Chunk(columns, rows, place, memory, dialect.delimiter, header), end
-    text = data[:limit].decode()
+        place, source = partial(_place, data, end, line, dialect), partial(_regular_source, data, end, line, dialect)
+        return Chunk(columns, rows, place, memory, dialect.delimiter, header, source=source), end
+    text = data[:limit].decode(errors=DAMAGE)
+    if not sieve:
+        return _split_slowly(text, limit, line, dialect, header)
+    if not (sieve.expects_faults or sieve.doubt or DAMAGED.search(text)):
+        with suppress(UnreadableFile):
+            return _split_slowly(text, limit, line, dialect, header)
+    sifted, bad, end = sieve.sift(text, line, final=False)
+    sieve.expects_faults, rest = bool(bad), sifted.encode()
+    chunk, used = _split(rest, len(rest), line, dialect, header)
+    assert not next(dialect.rows(rest[used:].decode(), line), None)
+    if bad:
+        chunk = replace(chunk or _chunk_of([], dialect, header, 0, "", line), bad=tuple(bad))
+    return chunk, limit - len(text[end:].encode(errors=DAMAGE))
+
+
+def _split_slowly(text: str, limit: int, line: int, dialect: Dialect, header: Header) -> tuple[Chunk | None, int]:
     found = list(dialect.rows(text, line, final=False))
     if not found:
         return None, 0 if dialect.quote and dialect.quote in text else limit
     end = len(text[: found[-1][1]].encode())
-    return _chunk_of([row for row, _ in found], dialect, header, end), end
+    return _chunk_of([row for row, _ in found], dialect, header, end, text, line), end
 
 
 def _regular_end(data: bytes, limit: int, dialect: Dialect) -> int:
@@ -282,7 +421,9 @@ def _regular_end(data: bytes, limit: int, dialect: Dialect) -> int:
     return limit
 
 
-def _split_with_arrow(data: bytes, end: int, dialect: Dialect, header: Header) -> dict[str, pa.Array] | None:
+def _split_with_arrow(
+    data: bytes, end: int, dialect: Dialect, header: Header, *, checks_utf8: bool
+) -> dict[str, pa.Array] | None:
     """None if some row is blank or has another width."""
     if data.startswith(b"\xef\xbb\xbf"):  # Arrow would drop it
         return None
@@ -301,7 +442,7 @@ def _split_with_arrow(data: bytes, end: int, dialect: Dialect, header: Header) -
                     newlines_in_values=bool(dialect.quote) and dialect.quote.encode() in data,
                 ),
                 pyarrow.csv.ConvertOptions(
-                    check_utf8=False,
+                    check_utf8=checks_utf8,
                     column_types=dict.fromkeys(names, pa.string()),
                     null_values=dialect.nulls,
                     strings_can_be_null=True,
@@ -332,8 +473,37 @@ def _place(data: bytes, end: int, line: int, dialect: Dialect, index: int) -> st
     return f"{dialect.name}, line {row.line}"
 
 
-def _chunk_of(rows: list[Row], dialect: Dialect, header: Header, size: int) -> Chunk:
+def _regular_source(data: bytes, end: int, line: int, dialect: Dialect, rows: Indices) -> list[tuple[int, str]]:
+    """For rows that Arrow has split. Their quotes are regular, so a row ends at a line end after an even number."""
+    codes = np.frombuffer(data, np.uint8, end)
+    breaks = np.flatnonzero((codes == ord("\n")) | (codes == ord("\r")))
+    ends = breaks
+    if dialect.quote:
+        ends = breaks[np.searchsorted(np.flatnonzero(codes == ord(dialect.quote)), breaks) % 2 == 0]
+    starts = np.append(0, ends[:-1] + 1)
+    starts, ends = starts[ends > starts][rows], ends[ends > starts][rows]
+    is_in_crlf = (codes[breaks] == ord("\n")) & (codes[breaks - 1] == ord("\r")) & (breaks > 0)
+    lines = line + np.searchsorted(breaks[~is_in_crlf], starts)
+    return [(at, data[a:b].decode()) for at, a, b in zip(lines.tolist(), starts.tolist(), ends.tolist(), strict=True)]
+
+
+def _chunk_of(rows: list[Row], dialect: Dialect, header: Header, size: int, text: str, line: int) -> Chunk:
+    """`text` holds the rows, and starts on that line."""
+
+    def source(wanted: Indices) -> list[tuple[int, str]]:
+        starts = [found.start() for found in _LINE.finditer(text)]
+        spans = [(lines[i], starts[lines[i] - line]) for i in wanted]
+        return [(at, text[a : next(dialect.rows(text, at, position=a))[1]].rstrip("\r\n")) for at, a in spans]
+
     cells = to_columns(dialect.name, rows, header, _WIDTH_ADVICE)
     columns = {name: pa.array(values, pa.string()) for name, values in cells.items()}
     lines = [row.line for row in rows]
-    return Chunk(columns, len(rows), lambda i: f"{dialect.name}, line {lines[i]}", 4 * size, dialect.delimiter, header)
+    return Chunk(
+        columns,
+        len(rows),
+        lambda i: f"{dialect.name}, line {lines[i]}",
+        4 * size,
+        dialect.delimiter,
+        header,
+        source=source,
+    )

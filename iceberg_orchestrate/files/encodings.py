@@ -12,6 +12,9 @@ import numpy as np
 from ..errors import Remedy, Setting, UnreadableFile
 
 BLOCK_BYTES = 4 << 20
+DAMAGE = "surrogateescape"  # how bytes that are not UTF-8 are kept in text
+DAMAGED = re.compile("[\udc80-\udcff]")
+NOT_UTF8 = "The row has bytes that are not UTF-8."
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -34,11 +37,16 @@ def count_lines(data: bytes) -> int:
     return int(np.count_nonzero(ends))
 
 
-def utf8_blocks(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[bytes]:
-    """Blocks that end between characters, without a byte-order mark."""
+def utf8_blocks(stream: IO[bytes], name: str, encoding: str | None, *, keeps_damage: bool = False) -> Iterator[bytes]:
+    """Blocks that end between characters, without a byte-order mark.
+
+    With `keeps_damage`, invalid bytes in a file that is plainly UTF-8 are handed on, as they cannot hide a line end.
+    """
     block = stream.read(BLOCK_BYTES)
     encoding = encoding or _evident_encoding(block)
     decoder = codecs.getincrementaldecoder(encoding or "utf-8")()
+    if keeps_damage and encoding and codecs.lookup(encoding).name.startswith("utf-8"):
+        decoder = codecs.getincrementaldecoder("utf-8")(DAMAGE)
     western, lines, first = False, 0, True
     while True:
         try:
@@ -49,10 +57,11 @@ def utf8_blocks(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[
                     block += stream.read(3)
                     western = not (_UTF8_PAIR.search(block) or _is_utf8(block, final=len(block) < BLOCK_BYTES))
                     encoding = "cp1252" if western else "utf-8"
-                    decoder = codecs.getincrementaldecoder(encoding)()
+                    is_lenient = keeps_damage and not western and _is_mostly_utf8(block)
+                    decoder = codecs.getincrementaldecoder(encoding)(DAMAGE if is_lenient else "strict")
                 if western and (odd := _NOT_WESTERN.search(block) or _UTF8_PAIR.search(block)):
                     raise UnicodeDecodeError("cp1252", block, odd.start(), odd.end(), "")
-                data = decoder.decode(block, final=not block).encode()
+                data = decoder.decode(block, final=not block).encode(errors=decoder.errors)
         except UnicodeError as error:
             before = getattr(error, "object", b"")[: getattr(error, "start", 0)]
             line = lines + 1 + (count_lines(before) if isinstance(before, bytes) else 0)
@@ -62,7 +71,7 @@ def utf8_blocks(stream: IO[bytes], name: str, encoding: str | None) -> Iterator[
                     "Set {} to the one that the file was saved in, such as cp1251 or shift_jis.", Setting("encoding")
                 ),
             ) from error
-        if not block:
+        if not block and not data:
             return
         yield data.removeprefix(codecs.BOM_UTF8) if first else data
         lines, first = lines + count_lines(data), False
@@ -85,3 +94,9 @@ def _is_utf8(block: bytes, *, final: bool) -> bool:
     except UnicodeDecodeError:
         return False
     return True
+
+
+def _is_mostly_utf8(block: bytes) -> bool:
+    """Text in another encoding has a valid character here and there, by chance."""
+    valid = block.decode(errors="ignore")
+    return len(valid) - len(valid.encode("ascii", "ignore")) >= len(block) - len(valid.encode())

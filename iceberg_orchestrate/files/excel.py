@@ -12,12 +12,15 @@ from itertools import chain, dropwhile, islice
 from typing import Any
 
 from ..errors import Remedy, Setting, UnreadableFile, did_you_mean, import_extra
-from .chunks import Chunk, Header
+from .chunks import Chunk, Fault, Header, Screen
+from .json_records import as_json
 from .layout import (
     SAMPLE_ROWS,
     Row,
     count_known,
     find_header,
+    is_layout_certain,
+    raggedness,
     to_columns,
     without_footer,
 )
@@ -28,7 +31,7 @@ CHUNK_ROWS = 10_000
 _WIDTH_ADVICE = Remedy("Name every column, or set {} if the sheet is laid out otherwise.", Setting("header_line"))
 
 
-def read_excel(file: InputFile, options: ReadOptions, known: Sequence[str]) -> Generator[Chunk]:
+def read_excel(file: InputFile, options: ReadOptions, known: Sequence[str], screen: Screen | None) -> Generator[Chunk]:
     openpyxl = import_extra("openpyxl", "excel")
     with ExitStack() as stack:
 
@@ -45,14 +48,16 @@ def read_excel(file: InputFile, options: ReadOptions, known: Sequence[str]) -> G
         sample = list(islice(rows, SAMPLE_ROWS))
         width = max((len(row.cells) for row in sample), default=0)
         header = find_header(name, [_widened(row, width) for row in sample], options.header_line, known)
+        below = [_widened(row, len(header.names)) for row in sample if row.line > header.line]
+        sets_aside = bool(screen) and is_layout_certain(header, below, known)
         held: list[Row] = []
         for row in chain(sample, rows):
             if row.line > header.line:
                 held.append(_widened(row, len(header.names)))
             if len(held) > CHUNK_ROWS + 1 + (options.footer_rows or 0):
-                yield _chunk_of(name, held[:CHUNK_ROWS], header, options)
+                yield _chunk_of(name, held[:CHUNK_ROWS], header, options, sets_aside)
                 del held[:CHUNK_ROWS]
-        yield _chunk_of(name, without_footer(name, held, options.footer_rows), header, options)
+        yield _chunk_of(name, without_footer(name, held, options.footer_rows), header, options, sets_aside)
 
 
 def _choose_sheet(name: str, workbook: Any, wanted: str | None, known: Sequence[str]) -> Any:
@@ -139,10 +144,22 @@ def _widened(row: Row, width: int) -> Row:
     return row._replace(cells=row.cells + [None] * (width - len(row.cells)))
 
 
-def _chunk_of(name: str, rows: list[Row], header: Header, options: ReadOptions) -> Chunk:
+def _chunk_of(name: str, rows: list[Row], header: Header, options: ReadOptions, sets_aside: bool) -> Chunk:
+    width = len(header.names)
+    problems = [(row, raggedness(row, width) if sets_aside else None) for row in rows]
+    bad = tuple(Fault(row.line, as_json(row.cells), f"The {problem}") for row, problem in problems if problem)
+    rows = [row for row, problem in problems if not problem]
     columns = to_columns(name, rows, header, _WIDTH_ADVICE)
     if nulls := {*(options.null_values or ()), *(text.encode() for text in options.null_values or ())}:
         columns = {key: [None if v in nulls else v for v in values] for key, values in columns.items()}
     lines = [row.line for row in rows]
     memory = 80 * len(rows) * len(columns)
-    return Chunk(dict(columns), len(rows), lambda i: f"{name}, line {lines[i]}", memory, header=header)
+    return Chunk(
+        dict(columns),
+        len(rows),
+        lambda i: f"{name}, line {lines[i]}",
+        memory,
+        header=header,
+        source=lambda wanted: [(lines[i], as_json(rows[i].cells)) for i in wanted],
+        bad=bad,
+    )

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from ..errors import Remedy, Setting, UnreadableFile
 from ..spec.arrow_types import is_bytes
-from .chunks import Chunk, log
+from .chunks import Chunk, Screen, log
 from .convert import convert_column
 from .layout import match_names
 from .options import ReadOptions
@@ -55,7 +55,7 @@ def folder_column(
         texts.append(None if text in (_NULL, *(options.null_values or ())) else text)
     chunk = Chunk({name: pa.array(texts, pa.string())}, len(texts), place, 0)
 
-    def read() -> Generator[Chunk]:
+    def read(_: Screen | None) -> Generator[Chunk]:
         yield chunk
 
     # A program named the folders, so how the files spell numbers says nothing about them.

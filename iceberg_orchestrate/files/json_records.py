@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import re
+from bisect import bisect
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import accumulate, chain, repeat
+from itertools import accumulate, chain, compress
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,22 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from ..errors import Remedy, Setting, UnreadableFile
-from .chunks import MAX_NESTING, MAX_RECORD_BYTES, Cells, Chunk, check_width, shown, too_long
-from .encodings import utf8_blocks
+from .chunks import (
+    MAX_NESTING,
+    MAX_RECORD_BYTES,
+    Cells,
+    Chunk,
+    Fault,
+    Indices,
+    Screen,
+    by_key,
+    check_width,
+    printable,
+    shown,
+    too_long,
+    without_rows,
+)
+from .encodings import DAMAGE, DAMAGED, NOT_UTF8, utf8_blocks
 from .options import ReadOptions
 from .sources import InputFile
 
@@ -31,6 +46,7 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _ALL_BUT_BRACKETS = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^"{}\[\]]++)++')
 _ARROW_ONLY = r"[:,\[]\s*(-?Inf[^i]|-NaN)"  # not JSON, even to Python
 _TOO_DEEP = f"values are nested deeper than the limit of {MAX_NESTING} levels"
+_INSIDE_VALUE = re.compile(r'[ \t]+\S|[\]},]|"(?:[^"\\]|\\.)*"\s*:')  # how a line within a longer value starts
 # For each state of the top level, the state that a character leads to. "{" stands for a whole object.
 _GRAMMAR = {
     "start": {"{": "start", "[": "opened"},
@@ -82,29 +98,32 @@ def as_json(value: Any) -> str:
     return orjson.dumps(value, default=orjson.Fragment).decode()
 
 
-def by_key(objects: list[Any]) -> dict[str, list[Any]]:
-    """The values of each key, with None where an object lacks it or is None."""
-    objects = [item or {} for item in objects]
-    keys = dict.fromkeys(chain.from_iterable(objects))
-    return {key: list(map(dict.get, objects, repeat(key))) for key in keys}
+def read_json(file: InputFile, is_lines: bool, options: ReadOptions, screen: Screen | None) -> Generator[Chunk]:
+    """Python parses a little and notes its shape. Arrow then parses every block of lines that has that shape.
 
-
-def read_json(file: InputFile, options: ReadOptions) -> Generator[Chunk]:
-    """Python parses a little and notes its shape. Arrow then parses every block of lines that has that shape."""
+    Chunks are screened here, so that a bad row adds nothing to the shape.
+    """
+    screened = screen or (lambda chunk: chunk)
     with file.open() as stream:
-        parser, shape = _Parser(file.name), pa.struct([])
-        for block in utf8_blocks(stream, file.name, options.encoding):
+        parser, shape = _Parser(file.name, by_line=bool(screen), is_lines=is_lines), pa.struct([])
+        for block in utf8_blocks(stream, file.name, options.encoding, keeps_damage=bool(screen)):
             start = block.find(b"\n", 0 if shape else SAMPLE_BYTES) + 1
             end = max(block.rfind(b"\n") + 1, start)
             for piece in (block[:start], block[start:end], block[end:]):
-                if parser.is_between_records() and (chunk := _parse_with_arrow(piece, shape, file.name, parser.line)):
-                    parser.line += piece.count(b"\n")
-                    yield chunk
-                    continue
-                for chunk in parser.feed(piece.decode()):
+                if parser.is_between_records():
+                    lines = range(parser.line, parser.line + piece.count(b"\n"))
+                    chunk = _parse_with_arrow(piece, shape, file.name, lines)
+                    if chunk:
+                        parser.line, parser.open_line = lines.stop, None
+                    elif screen and parser.by_line and (found := _around_bad_lines(piece, shape, parser, screen)):
+                        chunk, parser = found
+                    if chunk:
+                        yield screened(chunk)
+                        continue
+                for chunk in map(screened, parser.feed(piece.decode(errors=DAMAGE))):
                     shape = _widened(shape, chunk) if parser.state == "start" else shape
                     yield chunk
-        yield from parser.feed("", final=True)
+        yield from map(screened, parser.feed("", final=True))
 
 
 @dataclass
@@ -114,6 +133,10 @@ class _Parser:
     rest: str = ""
     state: str = "start"
     seen: bool = False
+    by_line: bool = False  # bad lines are set aside, for as long as no value has taken several lines
+    is_lines: bool = False  # the file is said to be JSON Lines
+    open_line: int | None = None  # the line before, if it was bad and left a bracket open
+    ever_open: int | None = None  # the last such line
 
     def is_between_records(self) -> bool:
         return self.state == "start" and not self.rest
@@ -124,7 +147,22 @@ class _Parser:
         records: list[Any] = []
         starts: list[int] = []
         keys: set[str] = set()
+        bad: list[Fault] = []
+        checked = counted = 0  # the lines before `checked` are sound, and `counted` is on `line`
+        line, is_damaged = self.line, not text.isascii() and DAMAGED.search(text)
         while token := _TOKEN.search(text, position):
+            known = None
+            if self.by_line and token.start() >= checked:
+                position = max(text.rfind("\n", position, token.start()) + 1, position)
+                line, counted = line + text.count("\n", counted, position), position
+                if not (verdict := self._judge(text, position, token.start(), line, final)):
+                    break
+                checked, found = verdict
+                if isinstance(found, Fault):
+                    bad.append(found)
+                    position, self.seen = checked, True
+                    continue
+                known = found
             character, position, end, self.seen = token[0], token.start(), token.end(), True
             if character not in _GRAMMAR[self.state]:
                 raise UnreadableFile(
@@ -135,7 +173,9 @@ class _Parser:
                 )
             if character == "{":
                 try:
-                    record, end = decode(text, position)
+                    record, end = known or decode(text, position)
+                    if not known and is_damaged and DAMAGED.search(text, position, end):
+                        raise ValueError("the text is not UTF-8")
                 except json.JSONDecodeError as error:
                     if not final and text.find("\n", error.pos) < 0:
                         break  # the rest of it may be in the next block
@@ -150,20 +190,84 @@ class _Parser:
                 keys.update(record)
                 if len(records) * len(keys) > _CHUNK_CELLS:
                     check_width(at(position), len(keys))
-                    yield _chunk_of(records, text, starts, at, end)
+                    yield _chunk_of(records, text, starts, at, end, self.line)
                     records, starts, keys = [], [], set()
             position, self.state = end, _GRAMMAR[self.state][character]
         else:
-            position = len(text)
+            position = max(text.rfind("\n") + 1, position) if self.by_line else len(text)
         if len(text) - position > MAX_RECORD_BYTES:
             raise too_long(at(position), "Rows must be objects at the top level, or in an array there.")
         if records:
             check_width(at(starts[-1]), len(keys))
-            yield _chunk_of(records, text, starts, at, position)
+            yield replace(_chunk_of(records, text, starts, at, position, self.line), bad=tuple(bad))
+        elif bad:
+            yield Chunk({}, 0, at, position, bad=tuple(bad))
         self.rest, self.line = text[position:], self.line + text.count("\n", 0, position)
         if final and (self.state != "start" or not self.seen):
             what = "ends before its array is closed" if self.seen else "is empty"
             raise UnreadableFile(f"{self.name}, line {self.line}: the file {what}. Check that it is whole.")
+
+    def _judge(
+        self, text: str, start: int, first: int, line: int, final: bool
+    ) -> tuple[int, Fault | tuple[Any, int] | None] | None:
+        """Where the line ends, with its fault, or else with its record if that is all it has. None to wait for more."""
+        if not self.seen and (text[first] == "<" or not (self.is_lines or text[first] == "{")):
+            self.by_line = False
+            return start, None
+        end = text.find("\n", first)
+        if end < 0 and not final:
+            self.by_line = len(text) - start <= MAX_RECORD_BYTES
+            return None if self.by_line else (start, None)
+        end = len(text) if end < 0 else end
+        written = text[start:end].removesuffix("\r")
+        if self.open_line and _INSIDE_VALUE.match(written):
+            raise self._not_a_line(self.open_line)
+        self.open_line = None
+        try:
+            value, stop = decode(written, first - start)
+            if not written.isascii() and DAMAGED.search(written):
+                reason = NOT_UTF8
+            elif isinstance(value, dict) and not _TOKEN.search(written, stop):
+                return end, (value, start + stop)
+            elif _is_records(written):
+                return end, None
+            elif _TOKEN.search(written, stop):
+                reason = "The line has more after its JSON value."
+            else:
+                reason = "The line is not a JSON object."
+        except ValueError as error:
+            problem = getattr(error, "msg", str(error)).removesuffix(" at").removesuffix(" starting")
+            reason = NOT_UTF8 if DAMAGED.search(written) else f"The line is not valid JSON ({problem})."
+        depth = sum(1 if bracket in "{[" else -1 for bracket in _ALL_BUT_BRACKETS.sub("", written))
+        if depth > 0:
+            goes_on = text[first] == "[" or written.rstrip().endswith("[")
+            try:
+                goes_on = goes_on or decode(text, first)[1] > end
+            except json.JSONDecodeError as error:
+                if not final and text.find("\n", error.pos) < 0:
+                    return None
+            except ValueError:
+                pass
+            if goes_on:
+                self.by_line = False
+                return start, None
+            self.open_line = self.ever_open = line
+        if "\r" in written.strip() or (depth < 0 and self.ever_open):
+            raise self._not_a_line(self.ever_open or line)
+        return end, Fault(line, printable(written), reason)
+
+    def _not_a_line(self, line: int) -> UnreadableFile:
+        return UnreadableFile(
+            f"{self.name}, line {line}: this is not valid JSON, and its end is not certain. Correct it."
+        )
+
+
+def _is_records(line: str) -> bool:
+    try:
+        list(_Parser("").feed(line, final=True))
+    except UnreadableFile:
+        return False
+    return True
 
 
 def _place(name: str, text: str, line: int, offset: int) -> str:
@@ -171,7 +275,11 @@ def _place(name: str, text: str, line: int, offset: int) -> str:
     return f"{name}, line {line}"
 
 
-def _chunk_of(records: list[Any], text: str, starts: list[int], at: Callable[[int], str], end: int) -> Chunk:
+def _chunk_of(records: list[Any], text: str, starts: list[int], at: Callable[[int], str], end: int, line: int) -> Chunk:
+    def source(rows: Indices) -> list[tuple[int, str]]:
+        breaks = [found.start() for found in re.finditer("\n", text)]
+        return [(line + bisect(breaks, a), text[a : decode(text, a)[1]]) for a in (starts[row] for row in rows)]
+
     columns = by_key(records)
     memory = 4 * (end - starts[0]) + 8 * len(records) * len(columns)
     return Chunk(
@@ -180,6 +288,7 @@ def _chunk_of(records: list[Any], text: str, starts: list[int], at: Callable[[in
         lambda index: at(starts[index]),
         memory,
         records=lambda: [decode(text, start)[0] for start in starts],
+        source=source,
     )
 
 
@@ -207,7 +316,7 @@ def _shape_of(values: list[Any]) -> pa.DataType:
     return {str: pa.string(), bool: pa.bool_()}.get(cls, pa.null())
 
 
-def _parse_with_arrow(data: bytes, shape: pa.StructType, name: str, line: int) -> Chunk | None:
+def _parse_with_arrow(data: bytes, shape: pa.StructType, name: str, lines: Sequence[int]) -> Chunk | None:
     """None unless the data is whole lines of that shape, and Arrow reads them as Python would."""
     if not (shape and len(data) >= SAMPLE_BYTES and data.startswith(b"{") and data.endswith(b"\n")):
         return None
@@ -233,6 +342,11 @@ def _parse_with_arrow(data: bytes, shape: pa.StructType, name: str, line: int) -
     def records() -> list[dict[str, Any]]:
         return [decode(text)[0] for text in data.decode().split("\n")[:-1]]
 
+    def source(rows: Indices) -> list[tuple[int, str]]:
+        edges = np.concatenate([[0], starts, [len(data)]])
+        spans = zip(rows.tolist(), edges[rows].tolist(), edges[rows + 1].tolist(), strict=True)
+        return [(int(lines[row]), data[a : b - 1].decode().removesuffix("\r")) for row, a, b in spans]
+
     def as_written() -> dict[str, Cells]:
         return dict(by_key(records()))
 
@@ -241,12 +355,60 @@ def _parse_with_arrow(data: bytes, shape: pa.StructType, name: str, line: int) -
     return Chunk(
         columns,
         len(table),
-        lambda i: f"{name}, line {line + i}",
+        lambda i: f"{name}, line {lines[i]}",
         memory,
         as_written=cache(as_written),
         rounded=rounded,
         records=records,
+        source=source,
     )
+
+
+def _around_bad_lines(
+    data: bytes, shape: pa.StructType, parser: _Parser, screen: Screen
+) -> tuple[Chunk, _Parser] | None:
+    """Arrow's reading of the lines that have the shape, if all the others are bad; and the parser after them."""
+    if not (shape and len(data) >= SAMPLE_BYTES and data.endswith(b"\n")):
+        return None
+    lines = data.split(b"\n")[:-1]
+    try:
+        usual = np.asarray(pc.match_substring_regex(pa.array(lines), f"^{_pattern(shape)}\r?$"))
+    except pa.ArrowInvalid:  # the pattern is too large
+        return None
+    if usual.all() or usual.mean() < 0.5:
+        return None
+    # The parser sees the other lines in their places, with one empty object for each run of usual ones.
+    others = [b""] * len(lines)
+    for index in np.flatnonzero(~usual | ~np.append(False, usual[:-1])).tolist():
+        others[index] = b"{}" if usual[index] else lines[index]
+    after, bad = replace(parser), []
+    try:
+        chunks = list(after.feed(b"\n".join([*others, b""]).decode(errors=DAMAGE)))
+    except UnreadableFile:
+        return None
+    for chunk in chunks if after.by_line else ():
+        found = chunk.source(np.arange(chunk.rows)) if chunk.source else []
+        chunk = screen(without_rows(chunk, {i: "" for i, (at, _) in enumerate(found) if usual[at - parser.line]}))
+        if chunk.rows:
+            return None
+        bad += [fault for fault in chunk.bad if not usual[fault.line - parser.line]]
+    if not (after.by_line and after.is_between_records()):
+        return None
+    kept = b"\n".join([*compress(lines, usual.tolist()), b""])
+    parsed = _parse_with_arrow(kept, shape, parser.name, (parser.line + np.flatnonzero(usual)).tolist())
+    return (replace(parsed, bad=tuple(bad)), after) if parsed else None
+
+
+def _pattern(kind: pa.DataType) -> str:
+    """About what a value of this shape looks like. It is only a hint, since Arrow then checks the lines."""
+    if pa.types.is_struct(kind):
+        members = "|".join(f"{re.escape(json.dumps(f.name))} ?: ?(?:null|{_pattern(f.type)})" for f in kind) or "x"
+        return rf"\{{(?: ?(?:{members}) ?,?)*\}}"
+    if pa.types.is_list(kind):
+        return rf"\[(?: ?(?:null|{_pattern(kind.value_type)}) ?,?)*\]"
+    whole = r"-?(?:0|[1-9]\d{0,18})"
+    scalars = {"string": r'"(?:[^"\\]|\\.)*"', "bool": "true|false", "int64": whole, "double": r"-?\d[\d.eE+-]*"}
+    return scalars.get(str(kind), "null")
 
 
 def _is_too_large(column: pa.ChunkedArray) -> bool:

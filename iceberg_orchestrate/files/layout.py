@@ -156,7 +156,20 @@ def to_columns(name: str, rows: Sequence[Row], header: Header, advice: Remedy) -
     """Rows turned into columns. Only empty cells may lie beyond the header, and none may be missing."""
     width = len(header.names)
     for row in rows:
-        if len(row.cells) != width and (len(row.cells) < width or len(row.texts()) > width):
-            count = min(len(row.cells), max(len(row.texts()), width))
-            raise UnreadableFile(f"{name}, line {row.line}: the row has {count} fields, not {width}.", advice)
+        if len(row.cells) != width and (problem := raggedness(row, width)):
+            raise UnreadableFile(f"{name}, line {row.line}: the {problem}", advice)
     return {column: [row.cells[i] for row in rows] for i, column in enumerate(header.names)}
+
+
+def raggedness(row: Row, width: int) -> str | None:
+    if len(row.cells) == width or (len(row.cells) > width and len(row.texts()) <= width):
+        return None
+    return f"row has {min(len(row.cells), max(len(row.texts()), width))} fields, not {width}."
+
+
+def is_layout_certain(header: Header, rows: Sequence[Row], known: Sequence[str]) -> bool:
+    """Whether ragged rows among these, the first below the header, are at fault, and not the header or delimiter."""
+    if header.line and count_known(Row(header.line, header.names), known) * 2 > len(header.names):
+        return True
+    ragged = sum(bool(raggedness(row, len(header.names))) for row in rows)
+    return not ragged or (len(header.names) > 1 and bool(header.line or known) and ragged * 2 <= len(rows))

@@ -63,15 +63,18 @@ def parse_plain(text: pa.Array, target: pa.DataType) -> pa.Array | None:
 
 
 def parse_number(text: pa.Array, target: pa.DataType, mark: str) -> pa.Array:
-    if not all_match(text, pattern(mark)):
-        if all_match(text, pattern(OTHER_MARK[mark])):
+    if (fits := matches(text, pattern(mark))).false_count:
+        neither = pc.invert(pc.or_(fits, matches(text, pattern(OTHER_MARK[mark]))))
+        if not neither.true_count:
             raise Misfit(
                 f"is not a number with {mark!r} as its decimal mark.",
                 Remedy("Correct it, or set {}.", Setting("decimal")),
+                pc.invert(fits),
             )
         raise Misfit(
             "is not a number.",
             Remedy("Correct it, or add it to {} if it stands for a missing value.", Setting("null_values")),
+            neither,
         )
     content = characters(text)
     for old, new in [*((c, "") for c in OTHER_MARK[mark] + _SPACES), (",", "."), ("−", "-")]:
@@ -89,4 +92,17 @@ def parse_number(text: pa.Array, target: pa.DataType, mark: str) -> pa.Array:
             return pa.array(values, target if pa.types.is_decimal(target) else pa.decimal128(38)).cast(target)
         except (ArithmeticError, ValueError, TypeError):
             pass
-    raise Misfit(f"does not fit the column's type, {target}, without loss. Correct it, or widen the column.")
+    problem = f"does not fit the column's type, {target}, without loss. Correct it, or widen the column."
+    raise Misfit(problem, where=None if pa.types.is_floating(target) else _has_too_many_digits(text, target))
+
+
+def _has_too_many_digits(text: pa.Array, target: pa.DataType) -> pa.Array:
+    scale = max(getattr(target, "scale", 0), 0)
+    whole = target.precision - target.scale if pa.types.is_decimal(target) else len(str(2**target.bit_width))
+    too_many = matches(text, rf"[-+]?(\d*\.\d{{{scale},}}[1-9]\d*|0*[1-9]\d{{{max(whole, 0)},}}(\.\d*)?)")
+    if pa.types.is_signed_integer(target):
+        plain = pc.if_else(matches(text, r"-?\d{1,30}"), text, "0").cast(pa.decimal128(38))
+        limit = 2 ** (target.bit_width - 1)
+        low, high = (pa.scalar(decimal.Decimal(n), plain.type) for n in (-limit, limit - 1))
+        too_many = pc.or_(too_many, pc.or_(pc.less(plain, low), pc.greater(plain, high)))
+    return too_many

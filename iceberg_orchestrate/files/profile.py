@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 
 from ..spec.arrow_types import member_names
 from . import numbers, times
-from .chunks import Cells, Misfit
-from .json_records import by_key
+from .chunks import Cells, Misfit, by_key
 from .numbers import all_match, any_match, characters, matches
 from .options import NUMERIC_DATE_FORMATS, ReadOptions
 from .times import cast_text

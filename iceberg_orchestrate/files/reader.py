@@ -17,7 +17,7 @@ from ..kernels.common_types import is_untyped
 from ..spec.arrow_types import arrow_children, is_text, plain_type
 from .absent import absent_from_text, absent_from_typed
 from .batches import FileBatches, Parts, Purpose
-from .chunks import Chunk, log
+from .chunks import Chunk, Screen, log
 from .convert import convert_column
 from .delimited import read_delimited
 from .excel import read_excel
@@ -25,12 +25,14 @@ from .folders import FolderValue, folder_column, folder_values, warn_of_unused_f
 from .json_records import read_json
 from .layout import fold, match_names
 from .options import ReadOptions
+from .screen import ValueScreen
 from .sources import InputFile, Sources, resolve
-from .tally import NoTally, Tally
+from .tally import BadRow, NoTally, Tally
 from .text_file import TextFile, infer_type
 from .typed import TYPED_FORMATS, TypedFile
 
 KEPT_BYTES = 128 << 20  # files that fit in this much, all together, are not read again after a first pass
+TOLD_ROWS = 10_000  # the most bad rows that a tally is given at once
 
 
 @dataclass(frozen=True)
@@ -81,10 +83,11 @@ def _read(
 ) -> Parts:
     tally.begin()
     table = _without(schema, file_column)
+    new_screen = partial(ValueScreen, _screened(table, purpose), purpose.with_absent) if sets_aside else None
     if purpose.with_absent:  # the write checks required columns, once it has the values that the table keeps
         table = pa.schema(map(_optional, table))
     bound_for = table or _without(purpose.table, file_column)
-    members = _members(sources, table, bound_for, options)
+    members = _members(sources, table, bound_for, options, new_screen)
     if file_column is not None:
         for source, member in zip(sources, members, strict=True):
             _require_free(file_column, source, member.file.names)
@@ -108,7 +111,7 @@ def _read(
     empty = True
     for member in members:
         fixed = {column: constants[column][value] for column, value in member.folders.items()}
-        read = _text_batches if isinstance(member.file, TextFile) else _typed_batches
+        read = partial(_text_batches, tally) if isinstance(member.file, TextFile) else _typed_batches
         for batch, find_absent in read(member, fixed, result):
             if batch.num_rows:
                 empty = False
@@ -123,6 +126,11 @@ def _read(
         result = result or table
         batch = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in result], schema=result)
         yield _with_file(batch, file_column, ""), dict
+
+
+def _screened(table: pa.Schema, purpose: Purpose) -> pa.Schema:
+    """What a row must fit. In a merge, the table may have the required fields that a struct leaves out."""
+    return pa.schema(_optional(f).with_nullable(f.nullable) for f in table) if purpose.with_absent else table
 
 
 def _without(schema: pa.Schema | None, column: str | None) -> pa.Schema:
@@ -147,7 +155,11 @@ def _with_file(batch: pa.RecordBatch, column: str | None, name: str) -> pa.Recor
 
 
 def _members(
-    sources: Sequence[InputFile], table: pa.Schema, bound_for: pa.Schema, options: ReadOptions
+    sources: Sequence[InputFile],
+    table: pa.Schema,
+    bound_for: pa.Schema,
+    options: ReadOptions,
+    new_screen: Callable[[TextFile], Screen] | None,
 ) -> list[_Member]:
     """`table` types the files. `bound_for` is the table that they will be written to, as far as that is known."""
     opened = []
@@ -156,6 +168,7 @@ def _members(
     for source in sources:
         file = _open(source, table, bound_for, options)
         if isinstance(file, TextFile):
+            file.new_screen = new_screen
             memory -= file.prepare(memory)
         own = {column: name for name, column in match_names(file.names, [*table.names, *columns]).items()}
         opened.append((source, file, own))
@@ -177,14 +190,14 @@ def _open(source: InputFile, table: pa.Schema, bound_for: pa.Schema, options: Re
     if format in TYPED_FORMATS:
         return TypedFile.of(source, format, bound_for.names)
     if format in ("json", "jsonl"):
-        return TextFile(source.name, partial(read_json, source, options), True, table, options)
+        return TextFile(source.name, partial(read_json, source, format == "jsonl", options), True, table, options)
     if format == "excel":
         read = partial(read_excel, source, options)
     else:
         read = partial(read_delimited, source, format == "tsv", options)
     names, in_folders = table.names, folder_values(source, table.names)
     if options.header_line == 0 and in_folders.keys() & set(names):  # Spark leaves those columns out of the file
-        with closing(read([])) as chunks:
+        with closing(read([], None)) as chunks:
             if len(next(chunks).columns) < len(names):
                 names = [name for name in names if name not in in_folders]
     return TextFile(source.name, partial(read, names), False, table, options)
@@ -263,11 +276,16 @@ def _count(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> int:
     return test(plain_type(kind)) + sum(_count(f.type, test) for f in arrow_children(kind))
 
 
-def _text_batches(member: _Member, fixed: Mapping[str, pa.Array], result: pa.Schema) -> Parts:
+def _text_batches(tally: Tally, member: _Member, fixed: Mapping[str, pa.Array], result: pa.Schema) -> Parts:
     file, own = member.file, member.own
     assert isinstance(file, TextFile)
     warned = file.is_json or file.options.null_values is not None
     for chunk in file.chunks():
+        bad = sorted(chunk.bad)
+        for start in range(0, len(bad), TOLD_ROWS):
+            tally.bad([BadRow(file.name, *fault) for fault in bad[start : start + TOLD_ROWS]])
+        if bad and not chunk.rows:
+            continue
         if chunk.rows and not result:
             raise UnreadableFile(f"{chunk.place(0)}: the records have no keys, so there is nothing to load.")
         if unknown := chunk.columns.keys() - set(file.names) - chunk.header.unnamed:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from .chunks import Chunk, check_width, log, read_ahead, shown
+from .chunks import Chunk, Screen, check_width, log, read_ahead, shown
 from .layout import match_names
 from .options import ReadOptions
 from .profile import ITEM, Profile, odd_one_out, scalar_type
@@ -21,38 +21,63 @@ Path = tuple[str, ...]
 @dataclass
 class TextFile:
     name: str
-    read: Callable[[], Generator[Chunk]]
+    read: Callable[[Screen | None], Generator[Chunk]]
     is_json: bool
     table: pa.Schema
     options: ReadOptions
     names: list[str] = field(default_factory=list)
+    first_names: frozenset[str] | None = None  # those of the first chunk with rows
     profile: Profile | None = None
     proven: set[str] = field(default_factory=set)  # the decimal marks and date orders that some column needs
     kept: deque[Chunk] | None = None  # the first pass's chunks, if they fitted in memory
     usual_mark: str = "."
     read_with_point: set[Path] = field(default_factory=set)  # columns whose points were taken at face value
+    new_screen: Callable[[TextFile], Screen] | None = None  # for each pass, if bad rows are set aside
+    new_keys: set[str] | None = None  # if set, keys that a struct lacks are noted here and not refused
 
     def prepare(self, memory: int) -> int:
         """Learn the columns, by a first pass if the table does not type them all. Returns the memory kept."""
         if not self.is_json and self.table:
-            with closing(self.read()) as chunks:
+            with closing(self.read(self.new_screen and self.new_screen(self))) as chunks:
                 first = next(chunks)
             self._note(first)
             if set(match_names(self.names, self.table.names).values()) <= set(self.table.names):
                 return 0
-        return self.survey(memory)
+        used = self.survey(memory)
+        if self.new_screen and self.is_json and self._was_screened_too_early():
+            return self.survey(memory)
+        return used
+
+    def _was_screened_too_early(self) -> bool:
+        """Whether a key came late that the rows before it need too, or that takes another key's column."""
+        matched = match_names(self.names, self.table.names)
+        required = {
+            name for name, column in matched.items() if column in [f.name for f in self.table if not f.nullable]
+        }
+        is_taken = any(match_names([name], self.table.names)[name] != column for name, column in matched.items())
+        return is_taken or not required <= (self.first_names or set())
+
+    def _pass(self) -> Iterator[Chunk]:
+        screen = self.new_screen and self.new_screen(self)
+        chunks = read_ahead(self.read(screen))
+        return map(screen, chunks) if screen and not self.is_json else chunks  # JSON's reader screens its own
 
     def _note(self, chunk: Chunk) -> None:
         if chunk.header.below_title and not self.names:
             log.warning("%s: the header is on line %d; the lines above are not loaded.", self.name, chunk.header.line)
         self.names = list(dict.fromkeys([*self.names, *chunk.columns]))
+        if chunk.rows and self.first_names is None:
+            self.first_names = frozenset(chunk.columns)
         self.usual_mark = "," if chunk.delimiter == ";" else "."
         check_width(self.name, len(self.names))
 
     def survey(self, memory: int = 0) -> int:
         profile, used, unnamed = Profile(), 0, frozenset[str]()
         kept: deque[Chunk] = deque()
-        for chunk in read_ahead(self.read()):
+        chunks = self._pass()
+        if self.new_screen and self.is_json:  # this pass may find other rows bad than the last
+            self.names = []
+        for chunk in chunks:
             self._note(chunk)
             matched = match_names(self.names, self.table.names)
             for name in chunk.columns:
@@ -78,7 +103,7 @@ class TextFile:
 
     def chunks(self) -> Iterator[Chunk]:
         kept, self.kept = self.kept, None
-        return read_ahead(self.read()) if kept is None else (kept.popleft() for _ in range(len(kept)))
+        return self._pass() if kept is None else (kept.popleft() for _ in range(len(kept)))
 
     def _proven(self, path: Path, choices: Sequence[str]) -> tuple[list[str], set[str]]:
         """What this column's values prove, and what the file's other columns do."""

@@ -62,7 +62,11 @@ def parse_time(text: pa.Array, target: pa.DataType) -> pa.Array:
             return _join("1970-01-01T", _clock(parts)).cast(pa.timestamp("ns")).cast(target)
     except pa.ArrowInvalid:
         pass
-    raise Misfit(f"is not a time of day that {target} can hold.", CORRECT_OR_NULL)
+    raise Misfit(f"is not a time of day that {target} can hold.", CORRECT_OR_NULL, _unmatched(text, parts))
+
+
+def _unmatched(text: pa.Array, parts: pa.Array) -> pa.Array:
+    return pc.and_(text.is_valid(), parts.is_null())
 
 
 def parse_moment(
@@ -88,6 +92,7 @@ def parse_moment(
                 raise Misfit(
                     "has no UTC offset, but the column holds instants.",
                     Remedy("Set {} to the zone it is in.", _TIMEZONE),
+                    pc.invert(has_zone),
                 )
             try:
                 assumed = as_instants(pc.if_else(has_zone, None, naive), options.timezone)
@@ -100,12 +105,16 @@ def parse_moment(
     if has_zone.true_count:
         if not options.timezone:
             raise Misfit(
-                "has a UTC offset, but the column has no zone.", Remedy("Set {} to the column's local zone.", _TIMEZONE)
+                "has a UTC offset, but the column has no zone.",
+                Remedy("Set {} to the column's local zone.", _TIMEZONE),
+                has_zone,
             )
         naive = pc.coalesce(as_clock_times(instant, options.timezone), naive)
     result = naive.cast(target)
-    if pa.types.is_date(target) and pc.equal(result.cast(naive.type), naive).false_count:
-        raise Misfit("has a time of day, which a date column would lose. Remove it, or use a timestamp column.")
+    if pa.types.is_date(target) and (cut := pc.not_equal(result.cast(naive.type), naive)).true_count:
+        raise Misfit(
+            "has a time of day, which a date column would lose. Remove it, or use a timestamp column.", where=cut
+        )
     return result
 
 
@@ -115,7 +124,7 @@ def split_moment(text: pa.Array, options: ReadOptions, order: Callable[[], str |
         text = _each_distinct(text, partial(_formatted, date_format=options.date_format))
     parts = pc.extract_regex(text, _MOMENT)
     if parts.null_count > text.null_count:
-        raise Misfit(*_NOT_A_DATE)
+        raise Misfit(*_NOT_A_DATE, _unmatched(text, parts))
     day = _each_distinct(pc.struct_field(parts, "day"), partial(_iso_day, order=order))
     zone = pc.replace_substring_regex(pc.struct_field(parts, "zone"), "^[A-Za-z]+", "Z")
     return _join(day, "T", _clock(parts)), zone
@@ -127,7 +136,17 @@ def _join(*pieces: pa.Array | str) -> pa.Array:
 
 def _each_distinct(text: pa.Array, rewrite: Callable[[str], str]) -> pa.Array:
     encoded = text.dictionary_encode()
-    return pa.array([rewrite(value) for value in encoded.dictionary.to_pylist()], pa.string()).take(encoded.indices)
+    written: list[str | Misfit] = []
+    for value in encoded.dictionary.to_pylist():
+        try:
+            written.append(rewrite(value))
+        except Misfit as error:
+            written.append(error.with_traceback(None))
+    if first := next((found for found in written if isinstance(found, Misfit)), None):
+        alike = [isinstance(found, Misfit) and found.args == first.args for found in written]
+        first.where = pa.array(alike).take(encoded.indices)
+        raise first
+    return pa.array(written, pa.string()).take(encoded.indices)
 
 
 def _clock(parts: pa.Array) -> pa.Array:
