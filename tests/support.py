@@ -30,7 +30,9 @@ def pyiceberg_catalog(catalog):
 def pyiceberg_table(table):
     from pyiceberg.table import StaticTable
 
-    return StaticTable.from_metadata(table.metadata_location)
+    # Without the catalog's endpoint and FileIO, PyIceberg would ask AWS about a table in MinIO.
+    store = {key: value for key, value in table._handle.backend.properties.items() if key.startswith(("s3.", "py-io"))}
+    return StaticTable.from_metadata(table.metadata_location, store)
 
 
 def pyiceberg_rows(table, **scan):

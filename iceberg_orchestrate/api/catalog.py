@@ -6,6 +6,7 @@ import contextlib
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,6 @@ from ..catalog.pinned import pin, require_writable
 from ..catalog.registration import require_unregistered
 from ..consume import leases
 from ..errors import AlreadyExists, IcebergError, NoSuchTable, UnsupportedFeature, pass_on_if_interrupt
-from ..ingest.load_logs import follow_main
 from ..maintenance.compaction import Executor
 from ..maintenance.erasure import Erasing, erase_tables
 from ..maintenance.erasure_result import ErasureResult
@@ -33,7 +33,7 @@ from ..spec.partitioning import as_list, build_sort_order, build_spec
 from ..storage.locations import absolute_location
 from ..storage.redaction import redact
 from ..storage.state import TableState
-from ..write.companions import companions_of, log_name, logs_of
+from ..write.companions import LOG_OF, STAGED, companion_name, companions_of, log_name, logs_of
 from .table import Consumed, Table
 from .transaction import Audit, CatalogTransaction
 
@@ -173,9 +173,12 @@ class Catalog:
         identifier, new_identifier = parse_identifier(name), parse_identifier(new_name)
         state = self._backend.load_table(identifier)
         logs = logs_of(self._backend, state)
-        follow_main(Handle(self._backend, identifier), state)  # bad rows that wait are found by the old name
+        staged = companions_of(Handle(self._backend, identifier), state) if LOG_OF in state.metadata.properties else []
         self._backend.ensure_namespace(new_identifier[:-1], {})
         self._backend.rename_table(identifier, new_identifier)
+        for companion in staged:  # no checkpoint names a quarantine's companion, so it is found by its name alone
+            name = companion_name(replace(state, identifier=new_identifier), STAGED)
+            self._backend.rename_table(companion.identifier, name)
         for suffix, log in logs.items():
             self.rename_table(log.identifier, log_name(new_identifier, suffix))
         leases.follow_rename(self._backend, state, dotted(new_identifier))

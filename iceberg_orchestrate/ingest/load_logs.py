@@ -28,7 +28,16 @@ from ..spec.expressions import Expression, col
 from ..spec.metadata import MAIN
 from ..spec.types import Primitive
 from ..storage.state import TableState
-from ..write.companions import FILES, LOG_OF, QUARANTINE, companion_name, log_name, open_companion, write_companion
+from ..write.companions import (
+    FILES,
+    LOG_OF,
+    QUARANTINE,
+    STAGED,
+    companion_name,
+    log_name,
+    open_companion,
+    write_companion,
+)
 from ..write.new_rows import Conversion
 from ..write.pending import PendingWrite, commit_pending
 from ..write.unit_of_work import PositionMoved
@@ -63,7 +72,7 @@ def stage_bad_rows(backend: Backend, owner: TableState, batch: str, parts: Itera
     quarantine = _open(backend, owner, _LOGS[1])
     columns = {name: Primitive(kind) for name, kind in (BAD_ROW | {"_batch": "string"}).items()}
     copies = [quarantine.metadata.schema.column(name).id for name in BAD_ROW]
-    name, purpose = companion_name(quarantine, "rows"), "every load's bad rows, and must not be changed"
+    name, purpose = companion_name(quarantine, STAGED), "every load's bad rows, and must not be changed"
     staged = open_companion(backend, quarantine, name, columns, purpose, copies=copies)
     labelled = (rows.append_column("_batch", pa.repeat(batch, rows.num_rows)) for rows in parts)
     write_companion(backend, staged, labelled, NEVER)
@@ -138,13 +147,14 @@ def _update(target: Handle, name: str, log: _Log) -> None:
         stale = (col("name") == name) & col("file").isin(gone) if gone else None
     entries = [entry for file, entry in files.items() if (shown or {}).get(file) is not entry]
     write = PendingWrite(handle, state, "append" if stale is None else "overwrite", None, MAIN, "skip", None)
+    write.warns = False
     try:
         write.consume([mark.advanced_to(wanted)])
         rows = log.rows(target.backend, state, name, entries)
         if stale is None:
             write.append(rows, Conversion())
         else:
-            write.overwrite(rows, stale, Conversion())
+            write.replace_rows(rows, lambda _: stale, Conversion())
         commit_pending([write])
     finally:
         write.discard()
@@ -168,7 +178,7 @@ def _file_rows(_: Backend, __: TableState, name: str, entries: Sequence[Entry]) 
 def _bad_rows(backend: Backend, quarantine: TableState, name: str, entries: Sequence[Entry]) -> Iterator[pa.Table]:
     wanted = {(entry.batch, entry.file): entry for entry in entries if entry.bad_rows}
     try:
-        staged = Handle(backend, companion_name(quarantine, "rows")).load()
+        staged = Handle(backend, companion_name(quarantine, STAGED)).load()
     except NoSuchTable:  # the quarantine was dropped to be rid of them
         return
     schema = staged.metadata.schema

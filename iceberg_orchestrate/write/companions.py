@@ -39,6 +39,7 @@ COLUMNS = "orchestrate.companion.columns"  # JSON: for each of its first columns
 # Logs are the tables beside a target that NewFiles keeps for users to read. They hold no state of the target's.
 LOG_OF = "orchestrate.log.owner"  # a property of a log: its target's uuid
 FILES, QUARANTINE = "__files", "__quarantine"
+STAGED = "rows"  # the suffix of a quarantine's companion
 
 
 def log_name(owner: Identifier, suffix: str) -> Identifier:

@@ -80,6 +80,7 @@ class PendingWrite:
         self.work = UnitOfWork(mode, branch, run, on_rerun)
         self.base = self.preview = base  # the preview has the alterations so far
         self.is_open, self.alters = True, False
+        self.warns = True  # of data that looks like a mistake
 
     def consume(self, batches: Iterable[Consumed]) -> None:
         here = self.base.name, self.work.branch
@@ -200,7 +201,7 @@ class PendingWrite:
     def _write(self, data: Any, conversion: Conversion, within: Expression = TRUE) -> NewRows:
         require_timezone(conversion.timezone)
         shared = self.base.metadata.last_column_id
-        rows = write_new_rows(self.preview, shared, data, self.target.scratch, conversion, within)
+        rows = write_new_rows(self.preview, shared, data, self.target.scratch, conversion, within, warns=self.warns)
         self.preview = rows.written_under
         return rows
 
@@ -249,7 +250,7 @@ def _alteration_behind_audit() -> InvalidArgument:
 
 
 def _warn_of_surprises(write: PendingWrite, result: WriteResult) -> None:
-    if result.skipped:
+    if result.skipped or not write.warns:
         return
     emptied = any(
         not step.rows.files if isinstance(step, Overwrite) else isinstance(step, Merge) and step.replaces_all

@@ -1,4 +1,4 @@
-"""A folder that files land in, and what tables then hold, as DuckDB reads them."""
+"""A folder that files land in, and what tables then hold, as PyIceberg reads them."""
 
 import itertools
 import os
@@ -6,7 +6,7 @@ import time
 
 import pyarrow as pa
 
-from tests.support import duckdb_query
+from tests.support import pyiceberg_rows, rows
 
 SCHEMA = pa.schema({"id": pa.int64(), "amount": pa.int64(), "origin": pa.string()})
 
@@ -25,17 +25,19 @@ class Landing:
 
 
 def ids(table):
-    return sorted(table.scan().to_arrow()["id"].to_pylist())
+    return judged(table, "id")
 
 
-def judged(table, columns="id"):
-    found = duckdb_query(table, f"SELECT {columns} FROM t ORDER BY ALL")
-    return [row[0] if len(row) == 1 else row for row in found]
+def judged(table, *columns):
+    return rows(pyiceberg_rows(table), *columns)
 
 
 def loaded(catalog, name="db.t"):
-    return [(os.path.basename(f), n) for f, n in judged(catalog.table(f"{name}__files"), 'file, "rows"')]
+    return [(os.path.basename(f), n) for f, n in judged(catalog.table(f"{name}__files"), "file", "rows")]
 
 
 def quarantined(catalog, name="db.t"):
-    return [(os.path.basename(f), *rest) for f, *rest in judged(catalog.table(f"{name}__quarantine"), "file, line, text")]
+    return [
+        (os.path.basename(f), *rest)
+        for f, *rest in judged(catalog.table(f"{name}__quarantine"), "file", "line", "text")
+    ]
