@@ -15,7 +15,8 @@ REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 
 
 @pytest.mark.parametrize(
-    "page", ["writing", "merge", "debezium", "data", "branches", "reading", "maintenance", "erasure", "consumers"]
+    "page",
+    ["writing", "merge", "debezium", "data", "branches", "reading", "maintenance", "erasure", "consumers", "ingestion"],
 )
 def test_the_snippets_and_their_assertions(page):
     assert "assert " in "".join(snippets(f"docs/{page}.md"))
