@@ -25,11 +25,14 @@ from ..maintenance.reachability import every_file
 from ..maintenance.results import Progress
 from ..maintenance.upkeep import MaintenanceReport
 from ..run import Run
+from ..scan.rows import Rows
 from ..spec.arrow_types import schema_from_arrow
 from ..spec.declared import Declaration, as_schema, key_names, require_nanoseconds_kept, with_keys
 from ..spec.expressions import Expression
 from ..spec.metadata import FORMAT_VERSIONS, MAIN, as_properties, require_types_supported
 from ..spec.partitioning import as_list, build_sort_order, build_spec
+from ..sql.statement import parse_query
+from ..sql.tables import pin_tables
 from ..storage.locations import absolute_location
 from ..storage.redaction import redact
 from ..storage.state import TableState
@@ -218,6 +221,16 @@ class Catalog:
         `audit` checks every table, or is a dict by table name. No table is published unless all checks pass.
         """
         return CatalogTransaction(self._backend, run, branch, on_rerun, consumed, audit)
+
+    def sql(self, text: str, parameters: Mapping[str, Any] | None = None) -> Rows:
+        """The rows of one query in DuckDB's SQL, which names tables as namespace.table and parameters as `$name`.
+
+        Each table is pinned to its current snapshot now, and the query runs whenever the rows are read.
+        """
+        from ..sql.running import run_query  # only here, since Arrow's datasets are slow to import
+
+        statement = parse_query(text)
+        return run_query(statement, pin_tables(self._backend, statement.tables), parameters)
 
     def create_namespace(self, namespace: Name, properties: Mapping[str, Any] | None = None) -> None:
         """Does nothing if it exists."""

@@ -7,13 +7,14 @@ from typing import Any
 import click
 
 from ..version import __version__
-from . import defining, diagnosing, erasing, following, loading, reading, refs, rows, upkeep
+from . import defining, diagnosing, erasing, following, loading, querying, reading, refs, rows, upkeep
 from .failures import reported, warnings_shown
 from .options import Session, catalog_options
 
 _COMMANDS = (
     loading.load,
-    *(reading.scan, reading.tables, reading.describe, reading.history, reading.files, reading.lineage),
+    *(reading.scan, querying.sql),
+    *(reading.tables, reading.describe, reading.history, reading.files, reading.lineage),
     *(defining.create, defining.alter, defining.rename, defining.drop),
     *(rows.update, rows.delete, erasing.erase, rows.export),
     *(upkeep.health, upkeep.maintain, diagnosing.doctor),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from ..commit.snapshots import write_base
 from ..errors import ConsumerGap, IcebergError, InvalidArgument, NoSuchNamespace, NoSuchTable, require_choice
 from ..run import READS, WRITE_MODE
 from ..scan.changes import Changes, changelog_schema, labelled
+from ..scan.pushdown.conditions import Condition
 from ..scan.rows import Rows
 from ..scan.table_scan import Scan, bind_filter, select
 from ..spec.expressions import TRUE, Expression, all_of
@@ -299,6 +300,9 @@ class Batch(Rows):
             schema = self.schema
             return (labelled(rows.columns, schema, "INSERT", 0, self.snapshot_id) for rows in tables)
         return tables
+
+    def _for_engine(self, names: Sequence[str], condition: Condition) -> Iterator[pa.Table]:
+        return (super() if self._is_changelog else self._rows())._for_engine(names, condition)
 
     @property
     def kept_in(self) -> tuple[str, str]:

@@ -31,6 +31,10 @@ def as_text(array: pa.Array) -> pa.Array:
     kind, types = array.type, pa.types
     if is_uuid(kind):
         return _each(array, str)
+    if types.is_interval(kind):  # this and the next come only from a query
+        return _each(array, lambda span: f"P{span.months}M{span.days}DT{Decimal(span.nanoseconds) / 10**9:f}S")
+    if types.is_fixed_size_list(kind):
+        return _nested(array.cast(pa.list_(kind.value_field)))
     if types.is_nested(kind):
         return _nested(array)
     if types.is_binary(kind) or types.is_fixed_size_binary(kind):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
 
-from ..errors import InvalidArgument, import_extra
-from ..scan.rows import Rows, polars_frame
+from ..errors import InvalidArgument
+from ..scan.rows import Rows
 from ..scan.table_scan import Scan
 
 
@@ -34,21 +34,6 @@ def converter(wanted: Any) -> Callable[[Rows], Any]:
     )
 
 
-def _lazy_frame(rows: Rows) -> Any:
-    def source(columns: list[str] | None, predicate: Any, limit: int | None, _: int | None) -> Iterator[Any]:
-        for batch in rows.to_batches():
-            if limit is not None:  # Polars pushes a limit down only if it comes before the filter
-                batch, limit = batch.slice(0, limit), max(0, limit - batch.num_rows)
-            frame = polars_frame(pa.Table.from_batches([batch]))
-            frame = frame if predicate is None else frame.filter(predicate)
-            yield frame if columns is None else frame.select(columns)
-            if limit == 0:
-                return
-
-    schema = polars_frame(rows.schema.empty_table()).schema
-    return import_extra("polars.io.plugins", "polars").register_io_source(source, schema=schema)
-
-
 def _ray_dataset(rows: Rows) -> Any:
     from .ray_datasets import read_dataset  # only here, since it imports Ray
 
@@ -60,8 +45,8 @@ _FORMS: tuple[tuple[str, str, Callable[[Rows], Any]], ...] = (
     ("pyarrow", "RecordBatchReader", lambda rows: rows.to_batches()),
     ("pandas", "DataFrame", lambda rows: rows.to_pandas()),
     ("polars", "DataFrame", lambda rows: rows.to_polars()),
-    ("polars", "LazyFrame", _lazy_frame),
+    ("polars", "LazyFrame", lambda rows: rows.to_lazy_polars()),
     # On the default connection, so that two inputs can be joined and `duckdb.sql` can name them.
-    ("duckdb", "DuckDBPyRelation", lambda rows: sys.modules["duckdb"].from_arrow(rows)),
+    ("duckdb", "DuckDBPyRelation", lambda rows: rows.to_duckdb()),
     ("ray.data", "Dataset", _ray_dataset),
 )

@@ -34,6 +34,8 @@ def on_workers(dataset: Any) -> RemoteRows:
 
 def read_dataset(scan: Scan) -> Any:
     """A scan as a Ray Dataset. Each worker reads some of the planned files, with their deletes and the filter."""
+    if scan._after_limit is not None:  # only one reader can tell which rows the limit takes
+        return ray.data.from_arrow(scan.to_arrow())
     dataset = ray.data.read_datasource(_ScanSource(scan))
     return dataset if scan._limit is None else dataset.limit(scan._limit)
 

@@ -8,9 +8,11 @@ from datetime import datetime
 
 import pyarrow as pa
 
-from ..errors import InvalidArgument, Remedy, Setting
+from ..errors import InvalidArgument, Remedy, Setting, UnknownColumn
+from ..kernels.arrays import table_of
+from ..kernels.row_filter import matches
 from ..spec.arrow_types import arrow_schema
-from ..spec.binding import ALWAYS, Bound, bind
+from ..spec.binding import ALWAYS, AllOf, Bound, bind, columns_of
 from ..spec.expressions import Expression
 from ..spec.filter_parser import as_expression
 from ..spec.history import snapshot_as_of
@@ -19,8 +21,10 @@ from ..spec.metadata import MAIN, Snapshot
 from ..spec.partitioning import as_list
 from ..spec.types import METADATA_FIELDS, Field, Schema, Struct, children
 from ..storage.state import TableState
-from .deletes import deleted_positions
-from .planning import FileTask, plan_files
+from .deletes import deleted_positions, key_fields
+from .planning import FileTask, matching, plan_files
+from .projection import narrow
+from .pushdown.conditions import Condition, weaker_filter
 from .reading import read_task, read_tasks
 from .rows import Rows
 
@@ -45,6 +49,8 @@ class Scan(Rows):
     _bound: Bound = ALWAYS
     _limit: int | None = None
     _only_files: tuple[FileTask, ...] | None = None
+    _read_under: Schema | None = None  # by default the table's current schema
+    _after_limit: Bound | None = None  # a filter that came later, and so has no say in which rows the limit takes
 
     def __repr__(self) -> str:
         return f"Scan({self._state.name!r}, snapshot_id={self.snapshot_id})"
@@ -62,6 +68,21 @@ class Scan(Rows):
     def schema(self) -> pa.Schema:
         return arrow_schema(self._fields)
 
+    def filter(self, where: str | Expression) -> Scan:
+        """Those of this scan's rows that pass a filter, which may name columns that are not selected.
+
+        After a limit, it chooses among the rows that the limit took.
+        """
+        return self._filtered(bind(as_expression(where), self._table_schema))
+
+    def select(self, columns: Sequence[str]) -> Scan:
+        """The same rows with only some of this scan's columns, in the order given."""
+        own = Schema(self._fields)
+        for name in as_list(columns):
+            if name not in own.by_name and (name in self._table_schema.by_name or name in METADATA_FIELDS):
+                raise UnknownColumn(f"This scan has left out the column {name!r}. Select it from the start.")
+        return replace(self, _fields=select(own, columns))
+
     def plan_files(self) -> list[PlannedFile]:
         """The data files to read."""
         return [PlannedFile(task.path, task.record_count, task.size_bytes, task) for task in self._tasks()]
@@ -72,18 +93,54 @@ class Scan(Rows):
 
     def count(self) -> int:
         """The number of rows, from metadata where that is enough."""
+        if self._after_limit is not None:
+            return sum(rows.num_rows for rows in self._tables(bounded=True))
         total = sum(count_rows(self._state, task, self._bound) for task in self._tasks())
         return total if self._limit is None else min(total, self._limit)
 
+    @property
+    def _table_schema(self) -> Schema:
+        return self._read_under or self._state.metadata.schema
+
+    def _filtered(self, bound: Bound) -> Scan:
+        if self._limit is not None:
+            return replace(self, _after_limit=_both(self._after_limit or ALWAYS, bound))
+        return replace(self, _bound=_both(self._bound, bound))
+
+    def _for_engine(self, names: Sequence[str], condition: Condition) -> Iterator[pa.Table]:
+        by_name = {f.name: f for f in self._fields}
+        scan = replace(self, _fields=tuple(by_name[name] for name in names))
+        bound = weaker_filter(condition, self._table_schema)
+        return (scan if bound == ALWAYS else scan._filtered(bound))._tables(bounded=True)
+
     def _tasks(self) -> Sequence[FileTask]:
-        return plan_files(self._state, self._snapshot, self._bound) if self._only_files is None else self._only_files
+        if self._only_files is None:
+            return plan_files(self._state, self._snapshot, self._bound)
+        # They may have been planned for a wider filter, which all their rows were known to pass.
+        return self._only_files if self._bound == ALWAYS else matching(self._state, self._only_files, self._bound)
 
     def _tables(self, bounded: bool) -> Iterator[pa.Table]:
+        if self._after_limit is None:
+            yield from self._up_to_limit(self._fields, bounded)
+            return
+        whole = {f.name: f for f in (*self._fields, *key_fields(columns_of(self._after_limit)))}
+        for rows in self._up_to_limit(tuple(whole.values()), bounded):
+            columns = [narrow(rows.column(f.name), whole[f.name], f) for f in self._fields]
+            yield table_of(columns, self.schema, rows.num_rows).filter(matches(self._after_limit, rows))
+
+    def _up_to_limit(self, fields: tuple[Field, ...], bounded: bool) -> Iterator[pa.Table]:
         left = self._limit
-        for rows in read_tasks(self._state, self._tasks(), self._fields, self._bound, bounded or left is not None):
+        if left == 0:
+            return
+        for rows in read_tasks(self._state, self._tasks(), fields, self._bound, bounded or left is not None):
             yield rows if left is None else rows.slice(0, left)
             if left is not None and (left := left - rows.num_rows) <= 0:
                 return
+
+
+def _both(first: Bound, second: Bound) -> Bound:
+    """Flat, so that a long chain of filters is no deeper than one."""
+    return AllOf((*first.operands, second) if isinstance(first, AllOf) else (first, second))
 
 
 def count_rows(state: TableState, task: FileTask, bound: Bound = ALWAYS) -> int:
@@ -119,7 +176,7 @@ def new_scan(
     )
     schema_id = snapshot.document.get("schema-id") if snapshot and in_the_past else None
     schema = metadata.schemas.get(-1 if schema_id is None else schema_id, metadata.schema)
-    return Scan(state, snapshot, select(schema, columns), bind_filter(where, schema), limit)
+    return Scan(state, snapshot, select(schema, columns), bind_filter(where, schema), limit, _read_under=schema)
 
 
 def bind_filter(where: str | Expression | None, schema: Schema) -> Bound:

@@ -1,0 +1,82 @@
+"""Rows as a DuckDB relation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from .conditions import Chain, Check, Condition, Negation
+from .duckdb_filters import condition_of, passing
+
+if TYPE_CHECKING:
+    from ..rows import Rows
+
+
+class Source(ds.Dataset):  # type: ignore[misc]
+    """DuckDB tells only an Arrow dataset its columns and filter. This has the two members that DuckDB uses.
+
+    The inherited ones would crash, since no dataset of Arrow's is behind it, so it is given to nobody else.
+    """
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows = rows
+        self._own_names = dict(zip(_distinct(rows.schema.names), rows.schema.names, strict=True))
+        self._schema = pa.schema(f.with_name(name) for f, name in zip(rows.schema, self._own_names, strict=True))
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._schema
+
+    def relation(self, connection: Any) -> Any:
+        """Each query of it reads the rows anew."""
+        return connection.from_arrow(self)
+
+    def scanner(self, columns: Sequence[str] | None = None, filter: Any = None) -> _Scanner:
+        """What DuckDB calls for each scan in a query. The filter's columns are among `columns`."""
+        schema = pa.schema(self._schema.field(name) for name in columns or self._schema.names)
+        return _Scanner(pa.RecordBatchReader.from_batches(schema, self._batches(schema, filter)))
+
+    def _batches(self, schema: pa.Schema, expression: Any) -> Iterator[pa.RecordBatch]:
+        condition = None if expression is None else condition_of(expression, schema)
+        names = [self._own_names[name] for name in schema.names]
+        for rows in self._rows._for_engine(names, self._in_own_names(condition)):
+            rows = pa.Table.from_arrays(rows.columns, schema=schema)
+            yield from (rows if expression is None else passing(condition, rows)).to_batches()
+
+    def _in_own_names(self, condition: Condition) -> Condition:
+        if isinstance(condition, Check):
+            return replace(condition, path=(self._own_names[condition.path[0]], *condition.path[1:]))
+        if isinstance(condition, Chain):
+            return Chain(condition.operator, tuple(map(self._in_own_names, condition.operands)))
+        return condition and Negation(self._in_own_names(condition.operand))
+
+
+@dataclass(frozen=True)
+class _Scanner:
+    """Arrow's own would read ahead without a bound."""
+
+    reader: pa.RecordBatchReader
+
+    def to_reader(self) -> pa.RecordBatchReader:
+        return self.reader
+
+
+def folded(name: str) -> str:
+    """A name as DuckDB compares it, which ignores the case of ASCII letters only."""
+    return name.encode().lower().decode()
+
+
+def _distinct(names: Sequence[str]) -> Iterator[str]:
+    """DuckDB would number names that differ only by case, and then ask for columns that are not there."""
+    reserved, given = set(map(folded, names)), set()
+    for name in names:
+        chosen, number = name, 0
+        while folded(chosen) in (given | reserved if number else given):
+            number += 1
+            chosen = f"{name}_{number}"
+        given.add(folded(chosen))
+        yield chosen
