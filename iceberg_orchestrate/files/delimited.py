@@ -10,8 +10,8 @@ import re
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -20,176 +20,25 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ..errors import Remedy, Setting, UnreadableFile
-from .chunks import MAX_RECORD_BYTES, Chunk, Fault, Header, Indices, Screen, printable, too_long
-from .encodings import DAMAGE, DAMAGED, NOT_UTF8, count_lines, utf8_blocks
+from .chunks import MAX_RECORD_BYTES, Chunk, Header, Indices, Screen, too_long
+from .dialect import LINE, WIDTH_ADVICE, Dialect
+from .encodings import DAMAGE, DAMAGED, count_lines, utf8_blocks
 from .layout import (
     SAMPLE_ROWS,
     Row,
     count_known,
     find_header,
     is_layout_certain,
-    raggedness,
     to_columns,
     without_footer,
 )
 from .options import ReadOptions
+from .sieve import Sieve, lines_in
 from .sources import InputFile
 
 HEAD_BYTES = 1 << 20  # the dialect and the header are found in about this much
 TAIL_BYTES = 8 << 10  # held back until the end of the file, where the footer is
-_LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n)")
 _LINE_END = re.compile(rb"\r\n|\r|\n")
-_QUOTE_ADVICE = Remedy(
-    "Correct it, or set {} if quotes are written as \\\", or {} to '' if they are ordinary text.",
-    Setting("escape"),
-    Setting("quote"),
-)
-_WIDTH_ADVICE = Remedy(
-    "Correct the row, or set {}, {} or {} if the file is laid out otherwise.",
-    *map(Setting, ("delimiter", "header_line", "footer_rows")),
-)
-
-
-class _BadQuote(UnreadableFile):
-    problem, start, is_closed = "", 0, False  # `start` is where the field starts
-
-
-@dataclass(frozen=True)
-class Dialect:
-    name: str
-    delimiter: str
-    quote: str
-    escape: str | None
-    nulls: tuple[str, ...] = ("",)
-    quotes_all: bool = False  # then a quoted null value is null too, as the writer had no other way to say it
-    padded: bool = False  # a space follows each delimiter
-
-    @cached_property
-    def _field(self) -> re.Pattern[str]:
-        d, q, e = (re.escape(mark) for mark in (self.delimiter, self.quote, self.escape or ""))
-        inside = f"[^{q}{e}]++|{q}{q}" + (f"|{e}." if e and e != q else "")
-        space = "" if self.delimiter == " " else " *+"
-        return re.compile(f"(?s)(?:{space}{q}((?:{inside})*+)({q}?){space}|([^{d}\r\n]*+))({d}|\r\n|\r|\n)?")
-
-    def rows(self, text: str, line: int, *, final: bool = True, position: int = 0) -> Iterator[tuple[Row, int]]:
-        """Each row that is not blank, and where it ends. The text ends in a line end; unless final, within a row."""
-        after_blank, filler = False, f" \t{self.delimiter}"
-        while plain := _LINE.match(text, position):
-            cells: list[str | None]
-            end, lines = plain.end(), 1
-            if not plain[1].strip(filler):
-                cells = []
-            elif self.quote and self.quote in plain[1]:
-                cells, end = self._quoted_cells(text, position, line, final)
-                if not cells:
-                    return
-                lines = count_lines(text[position:end].encode(errors=DAMAGE)) if end > plain.end() else 1
-            else:
-                cells = [self._bare(cell) for cell in plain[1].split(self.delimiter)]
-            if end - position > MAX_RECORD_BYTES:
-                raise too_long(f"{self.name}, line {line}", "Check its line ends and quotes.")
-            if cells:
-                yield Row(line, cells, after_blank), end
-            position, line, after_blank = end, line + lines, not cells
-
-    def _bare(self, cell: str) -> str | None:
-        cell = cell.lstrip(" ") if self.padded else cell
-        return None if cell in self.nulls else cell
-
-    def _quoted_cells(self, text: str, position: int, line: int, final: bool) -> tuple[list[str | None], int]:
-        cells: list[str | None] = []
-        while field := self._field.match(text, position):
-            quoted, closed, bare, end = field.groups()
-            if not end:
-                if not closed and not final:
-                    return [], position
-                what = "has text after its closing quote" if closed else "opens a quote that is never closed"
-                problem = f"field {len(cells) + 1} {what}."
-                error = _BadQuote(f"{self.name}, line {line}: {problem}", _QUOTE_ADVICE)
-                error.problem, error.start, error.is_closed = problem, position, bool(closed)
-                raise error
-            if quoted is None:
-                cells.append(self._bare(bare))
-            else:
-                if self.escape:
-                    q, e = re.escape(self.quote), re.escape(self.escape)
-                    value = re.sub(f"{e}([{q}{e}])|{q}({q})", r"\1\2", quoted)
-                else:
-                    value = quoted.replace(self.quote * 2, self.quote)
-                cells.append(None if self.quotes_all and value in self.nulls else value)
-            position = field.end()
-            if end != self.delimiter:
-                break
-        return cells, position
-
-
-class _Sieve:
-    """Finds malformed rows, and leaves empty lines in their place, so that the other rows keep their line numbers."""
-
-    def __init__(self, dialect: Dialect, width: int) -> None:
-        self.dialect, self.width = dialect, width
-        self.expects_faults = True  # as the last block had some
-        self.doubt: UnreadableFile | None = None  # a bad quote, which may have opened a cell of several lines
-        d, q = re.escape(dialect.delimiter), re.escape(dialect.quote)
-        escape = re.escape(dialect.escape or "")
-        inside = f"[^{q}{escape}\udc80-\udcff]*+"
-        cell = (f"{q}{inside}(?:{q}{q}{inside})*+{q}|" if q else "") + f"[^{d}{q}\r\n\udc80-\udcff]*+"
-        self._sound = re.compile(f"(?:(?:{cell})(?:{d}(?:{cell})){{{width - 1}}}+(?:\r\n|\r|\n))*+")
-
-    def sift(self, text: str, line: int, *, final: bool) -> tuple[str, list[Fault], int]:
-        """The whole rows at the start of the text without the bad ones, the bad ones, and where they all end."""
-        kept, bad, position = [], [], 0
-        while sound := self._sound.match(text, position):
-            kept.append(sound[0])
-            position, line = sound.end(), line + _lines_in(sound[0])
-            if position == len(text) or not (found := self.judge(text, position, line, final)):
-                break
-            end, reason = found
-            row = text[position:end]
-            if reason:
-                bad.append(Fault(line, printable(row.rstrip("\r\n")), reason))
-            kept.append("\r\n" * _lines_in(row) if reason else row)
-            position, line = end, line + _lines_in(row)
-        return "".join(kept), bad, position
-
-    def judge(self, text: str, start: int, line: int, final: bool) -> tuple[int, str | None] | None:
-        """Where the row ends, and what is wrong with it. None if it goes on beyond the text."""
-        dialect, first = self.dialect, _LINE.match(text, start)
-        assert first
-        if not first[1].strip(f" \t{dialect.delimiter}"):
-            return first.end(), None
-        try:
-            found = next(dialect.rows(text, line, final=final, position=start), None)
-        except _BadQuote as error:
-            # A quote that is open at the end of the file may be a cell of several lines that was cut short.
-            is_last = final and not text[first.end() :].strip()
-            is_whole = error.is_closed and first[1].count(dialect.delimiter) >= self.width - 1
-            if error.start >= first.end() or not (is_last or is_whole):
-                raise
-            self.doubt = self.doubt or error
-            return first.end(), error.problem.capitalize()
-        if not found:
-            return None
-        row, end = found
-        written = text[start:end]
-        if self.doubt and self._may_close(written):
-            raise self.doubt
-        if problem := raggedness(row, self.width):
-            # Two stray quotes can make one cell of the good rows between them.
-            if end > first.end() and any(
-                part.count(dialect.delimiter) >= self.width - 1 for part in _LINE.findall(text, first.end(), end)
-            ):
-                raise UnreadableFile(f"{dialect.name}, line {line}: the {problem}", _WIDTH_ADVICE)
-            return end, f"The {problem}"
-        return end, NOT_UTF8 if DAMAGED.search(written) else None
-
-    def _may_close(self, row: str) -> bool:
-        """Whether a cell without an opening quote ends in a quote."""
-        return any(bare.rstrip().endswith(self.dialect.quote) for _, _, bare, _ in self.dialect._field.findall(row))
-
-
-def _lines_in(text: str) -> int:
-    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
 
 
 def read_delimited(
@@ -199,7 +48,7 @@ def read_delimited(
         blocks = utf8_blocks(stream, file.name, options.encoding, keeps_damage=bool(screen))
         data, whole = _read_start(blocks, file.name, options.header_line or 0)
         dialect, header, data, line = _read_header(data, whole, file.name, tabs, options, known, screen)
-        sieve = _Sieve(dialect, len(header.names)) if screen else None
+        sieve = Sieve(dialect, len(header.names)) if screen else None
         tail = TAIL_BYTES * (1 + (options.footer_rows or 0))
         for block in chain([b""], blocks):
             data += block
@@ -276,14 +125,16 @@ def _read_header(
         dialect,
         nulls=("", *(options.null_values or ())),
         quotes_all=_is_all_quoted(text[start : sample[-1][1]], dialect),
-        padded=len(row.cells) > 1 and all(cell and cell.startswith(" ") for cell in row.cells[1:]),
+        padded=_is_padded(row),
     )
     if DAMAGED.search(text, 0, start):
         raise UnreadableFile(f"{name}: the header is not UTF-8.", Remedy("Correct it, or set {}.", Setting("encoding")))
     consumed = text[:start].encode()
     line += count_lines(consumed)
     if screen:
-        dialect = _by_good_rows(text[start:], line, dialect, header, known, screen)
+        # One name says nothing for the delimiter, so ragged rows alone may have chosen it.
+        is_chance = len(header.names) == 1 and dialect.delimiter != (delimiter or ("\t" if tabs else ","))
+        dialect = _by_good_rows(text[start:], line, dialect, header, [] if is_chance else known, screen)
     return dialect, header, data[len(consumed) :], line
 
 
@@ -296,7 +147,7 @@ def _by_good_rows(
     text: str, line: int, dialect: Dialect, header: Header, known: Sequence[str], screen: Screen
 ) -> Dialect:
     """The dialect as the first good rows show it. Raises if too many are ragged to trust the header."""
-    sieve, position, at = _Sieve(dialect, len(header.names)), 0, line
+    sieve, position, at, is_malformed = Sieve(dialect, len(header.names)), 0, line, False
     rows: list[tuple[Row, str, bool]] = []
     with suppress(UnreadableFile):  # it is raised again when the row is read, unless that is in the footer
         while (
@@ -304,18 +155,27 @@ def _by_good_rows(
         ):
             written = text[position : found[0]]
             rows += [(row, written, not found[1]) for row, _ in _sample(written, at, dialect)]
-            position, at = found[0], at + _lines_in(written)
+            position, at, is_malformed = found[0], at + lines_in(written), is_malformed or bool(found[1])
     if not is_layout_certain(header, first := [row for row, _, _ in rows], known):
-        to_columns(dialect.name, first, header, _WIDTH_ADVICE)
-    sound = {row.line: (row, written) for row, written, is_sound in rows if is_sound}
-    quoted = {at: _is_all_quoted(written, dialect) for at, (_, written) in sound.items()}
-    if not any(quoted.values()) or (len(sound) == len(rows) == sum(quoted.values()) and dialect.quotes_all):
+        to_columns(dialect.name, first, header, WIDTH_ADVICE)
+    sound = [(row, _is_all_quoted(written, dialect)) for row, written, is_sound in rows if is_sound]
+    if header.line and sound and not any(is_quoted for _, is_quoted in sound):
+        return replace(dialect, quotes_all=False)
+    chunk = _chunk_of([row for row, _ in sound], dialect, header, 0, text[:position], line)
+    bad = {fault.line for fault in screen(chunk).bad}
+    good = [(row, is_quoted) for row, is_quoted in sound if row.line not in bad]
+    if not good or not (bad or is_malformed):
         return dialect
-    chunk = _chunk_of([row for row, _ in sound.values()], dialect, header, 0, "", line)
-    lines = list(sound)
-    bad = {fault.line for fault in screen(replace(chunk, source=lambda wanted: [(lines[i], "") for i in wanted])).bad}
-    good = [is_quoted for at, is_quoted in quoted.items() if at not in bad]
-    return replace(dialect, quotes_all=all(good[: SAMPLE_ROWS - bool(header.line)]))
+    quotes_all = all(is_quoted for _, is_quoted in good[: SAMPLE_ROWS - bool(header.line)])
+    if header.line:
+        return replace(dialect, quotes_all=quotes_all)
+    first_good = next(written for row, written, _ in rows if row is good[0][0])
+    padded = _is_padded(_sample(first_good, line, replace(dialect, nulls=("",), padded=False))[0][0])
+    return replace(dialect, quotes_all=quotes_all, padded=padded)
+
+
+def _is_padded(row: Row) -> bool:
+    return len(row.cells) > 1 and all(cell and cell.startswith(" ") for cell in row.cells[1:])
 
 
 def _from_line(data: bytes, line: int) -> bytes:
@@ -369,7 +229,7 @@ def _last_line_end(data: bytes, limit: int) -> int:
 
 
 def _split(
-    data: bytes, limit: int, line: int, dialect: Dialect, header: Header, sieve: _Sieve | None = None
+    data: bytes, limit: int, line: int, dialect: Dialect, header: Header, sieve: Sieve | None = None
 ) -> tuple[Chunk | None, int]:
     """The whole rows before the limit, and how many bytes they take."""
     if not limit:
@@ -491,11 +351,11 @@ def _chunk_of(rows: list[Row], dialect: Dialect, header: Header, size: int, text
     """`text` holds the rows, and starts on that line."""
 
     def source(wanted: Indices) -> list[tuple[int, str]]:
-        starts = [found.start() for found in _LINE.finditer(text)]
+        starts = [found.start() for found in LINE.finditer(text)]
         spans = [(lines[i], starts[lines[i] - line]) for i in wanted]
         return [(at, text[a : next(dialect.rows(text, at, position=a))[1]].rstrip("\r\n")) for at, a in spans]
 
-    cells = to_columns(dialect.name, rows, header, _WIDTH_ADVICE)
+    cells = to_columns(dialect.name, rows, header, WIDTH_ADVICE)
     columns = {name: pa.array(values, pa.string()) for name, values in cells.items()}
     lines = [row.line for row in rows]
     return Chunk(

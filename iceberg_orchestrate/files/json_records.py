@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import json
 import re
-from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import accumulate, chain, compress
+from itertools import accumulate, chain, compress, repeat
 from typing import Any
 
 import numpy as np
@@ -112,8 +111,7 @@ def read_json(file: InputFile, is_lines: bool, options: ReadOptions, screen: Scr
             for piece in (block[:start], block[start:end], block[end:]):
                 if parser.is_between_records():
                     lines = range(parser.line, parser.line + piece.count(b"\n"))
-                    chunk = _parse_with_arrow(piece, shape, file.name, lines)
-                    if chunk:
+                    if chunk := _parse_with_arrow(piece, shape, file.name, lines):
                         parser.line, parser.open_line = lines.stop, None
                     elif screen and parser.by_line and (found := _around_bad_lines(piece, shape, parser, screen)):
                         chunk, parser = found
@@ -277,8 +275,8 @@ def _place(name: str, text: str, line: int, offset: int) -> str:
 
 def _chunk_of(records: list[Any], text: str, starts: list[int], at: Callable[[int], str], end: int, line: int) -> Chunk:
     def source(rows: Indices) -> list[tuple[int, str]]:
-        breaks = [found.start() for found in re.finditer("\n", text)]
-        return [(line + bisect(breaks, a), text[a : decode(text, a)[1]]) for a in (starts[row] for row in rows)]
+        lines = list(accumulate(map(text.count, repeat("\n"), [0, *starts], starts), initial=line))
+        return [(lines[row + 1], text[starts[row] : decode(text, starts[row])[1]]) for row in rows.tolist()]
 
     columns = by_key(records)
     memory = 4 * (end - starts[0]) + 8 * len(records) * len(columns)

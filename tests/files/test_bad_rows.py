@@ -176,6 +176,14 @@ class TestBadRowsHaveNoSay:
         table, _ = sift(f'"id","name","n"\n{bad}\n"1","","1"\n')
         assert table["name"].to_pylist() == [None]
 
+    def test_in_whether_only_some_cells_are_quoted(self, sift):
+        table, _ = sift('id,name,n\n1,"a"b,1\n2,"",2\n')
+        assert table["name"].to_pylist() == [""]
+
+    @pytest.mark.parametrize(("content", "name"), [("x,b,1\n1, a, 1\n", "a"), ("x, b, 1\n1, a,1\n", " a")])
+    def test_in_whether_a_headerless_file_is_padded(self, sift, content, name):
+        assert sift(content, header_line=0)[0]["name"].to_pylist() == [name]
+
     def test_a_required_key_that_comes_late_is_asked_of_every_row(self, sift, small_blocks):
         table, faults = sift('{"name": "a"}\n' * 50 + '{"id": 1}\n', name="a.jsonl")
         assert (table.to_pydict(), len(faults)) == ({"id": [1]}, 50)
@@ -191,6 +199,7 @@ class TestBadRowsHaveNoSay:
         ("a.csv", 'id,n,name\n1,1,"cut\n2,2,short\n', SMALL, "never closed"),
         ("a.csv", 'id,n,name\n1,1,"say "hi"\n2,2,inside\nthe end"\n', SMALL, "line 2: field 3"),
         ("a.csv", 'id,name,n\n1,"a,1\n2,b,2\n3,c,3"\n', SMALL, "line 2: the row has 2 fields"),
+        ("a.csv", "name\na;b\nc;d\ne\n", SMALL, "2 fields, not 1"),
         ("a.csv", "Report,Monday\na,b,c\nd,e,f\n", None, "3 fields, not 2"),
         ("a.csv", "id,day\n1,13/01/2024\n2,01/13/2024\n", TABLE, "order dmy"),
         ("a.csv", 'id,amount\n1,"1,5"\n2,2.5\n', TABLE, "decimal mark"),
