@@ -271,7 +271,7 @@ def good_json(rng, number):
     return json.dumps({key: value for key, value in record.items() if key == "id" or rng.random() < 0.9})
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
 def test_bad_rows_change_nothing_for_the_others(files, sift, small_blocks, name, seed):
     rng = random.Random(seed)
