@@ -302,7 +302,9 @@ class Batch(Rows):
         return tables
 
     def _for_engine(self, names: Sequence[str], condition: Condition) -> Iterator[pa.Table]:
-        return (super() if self._is_changelog else self._rows())._for_engine(names, condition)
+        if self._is_changelog:
+            return super()._for_engine(names, condition)
+        return self._rows()._for_engine(names, condition)
 
     @property
     def kept_in(self) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from ..errors import UnsupportedFeature
 from ..kernels.arrays import repeated, table_of
 from ..kernels.sizes import ONE_ARRAY_BYTES
 from ..spec.arrow_types import arrow_schema
-from ..spec.manifests import DATA, Entry
+from ..spec.manifests import DATA, DataFile, Entry
 from ..spec.name_mapping import PROPERTY, parse_name_mapping
+from ..spec.pruning import file_bounds
 from ..spec.transforms import IDENTITY
-from ..spec.types import FILE_PATH, LAST_UPDATED, ROW_ID, ROW_POSITION, Field
+from ..spec.types import DATE, FILE_PATH, INT, LAST_UPDATED, LONG, ROW_ID, ROW_POSITION, STRING, Column, Field
 from ..storage.row_files import Wanted, open_rows
 from ..storage.state import TableState
 from .projection import absent, find_fields, has_field_ids, project
@@ -38,6 +39,8 @@ def read_file(
                 f"Set the table property {PROPERTY}."
             )
         found = find_fields(present, mapping, constants)
+        for known in (f for f in fields if _is_partition_value(f, constants, file)):
+            found.pop(known.id, None)
         names = list(dict.fromkeys(found[f.id].field.name for f in fields if f.id in found))
         # A value that the file does not hold is copied into every row, and so adds to the size of a batch.
         filled = (_with_inherited(absent(f, 1, constants), f, entry, 0) for f in fields if f.id not in found)
@@ -52,6 +55,18 @@ def read_file(
             ]
             columns = [_with_inherited(column, f, entry, start) for column, f in zip(columns, fields, strict=True)]
             yield start, table_of(columns, schema, length)
+
+
+def _is_partition_value(field: Field, constants: Mapping[int, Any], file: DataFile) -> bool:
+    """Whether the partition and the statistics agree on a column's one value, so that it need not be fetched.
+
+    An engine asks for the columns of its filter too, and a remote read of one also takes the columns beside it.
+    """
+    value = constants.get(field.id)
+    if value is None or file.content != DATA or field.type not in (INT, LONG, DATE, STRING):
+        return False
+    bounds = file_bounds(file, Column((field,)))
+    return not bounds.nulls and bool(bounds.least == bounds.greatest == value)
 
 
 def _at_most(max_rows: int, stretches: Iterator[tuple[int, pa.Table]]) -> Iterator[tuple[int, pa.Table]]:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import atexit
 import copy
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakSet
 
 import pyarrow as pa
 
 from ..errors import IcebergError, InvalidArgument, NoSuchTable, UnknownColumn, import_extra, pass_on_if_interrupt
+from ..scan.pushdown.duckdb_filters import UnclearFilter
 from ..scan.pushdown.duckdb_source import folded
 from ..scan.rows import NoRows, Rows
 from ..write.frames import require_exportable, require_true_export
@@ -22,7 +25,17 @@ from .views import create_views
 _BATCH_ROWS = 65_536
 # DuckDB has one type of error for all that it cannot bind, so only its words tell. Others are an InvalidArgument.
 _NO_COLUMN = re.compile(r"Binder Error: .*(Referenced column|have a column named|Could not find key|Column .* not )")
+_NO_PUSHDOWN = re.compile(r"Not implemented Error: .*Pushdown")
 _NO_TABLE = re.compile(r"Catalog Error: Table with name (.*) does not exist")
+_READS: WeakSet[Generator[pa.Table, None, None]] = WeakSet()
+
+
+@atexit.register
+def _end_reads() -> None:
+    """The threads of a half-read query would go on calling Python while it shuts down, which aborts the process."""
+    for read in list(_READS):
+        with suppress(ValueError):  # another thread is reading it
+            read.close()
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -46,7 +59,23 @@ class QueryRows(Rows):
         return sum(rows.num_rows for rows in self._tables(bounded=True))
 
     def _tables(self, bounded: bool) -> Iterator[pa.Table]:
-        with _session(self._sources) as connection:
+        _READS.add(read := self._read())
+        return read
+
+    def _read(self) -> Generator[pa.Table, None, None]:
+        has_begun = False
+        try:
+            with closing(self._run()) as tables:
+                for rows in tables:
+                    has_begun = True
+                    yield rows
+        except UnclearFilter:
+            if has_begun:  # a second run would give those rows again
+                raise
+            yield from self._run(disabled_optimizers="filter_pushdown,join_filter_pushdown")
+
+    def _run(self, **settings: str) -> Generator[pa.Table, None, None]:
+        with _session(self._sources, **settings) as connection:
             result = connection.execute(self._statement.text, self._parameters)
             kinds = [column[1] for column in result.description]
             with result.to_arrow_reader(_BATCH_ROWS) as batches:
@@ -85,11 +114,14 @@ def _values(statement: Statement, parameters: Mapping[str, Any] | None) -> dict[
 
 
 @contextmanager
-def _session(tables: Mapping[TableName, Rows]) -> Iterator[Any]:
+def _session(tables: Mapping[TableName, Rows], **settings: str) -> Iterator[Any]:
     duckdb = import_extra("duckdb", "sql")
     failures: list[Exception] = []
     # What does not fit in memory would otherwise go to the working directory.
-    with tempfile.TemporaryDirectory(prefix="iceberg-sql-") as folder, connect(temp_directory=folder) as connection:
+    with (
+        tempfile.TemporaryDirectory(prefix="iceberg-sql-") as folder,
+        connect(temp_directory=folder, **settings) as connection,
+    ):
         try:
             create_views(connection, tables, failures)
             yield connection
@@ -104,6 +136,8 @@ def _refusal(message: str) -> IcebergError:
     cause = message.partition("\n\nLINE ")[0]
     if table := _NO_TABLE.match(cause):
         return NoSuchTable(f"The query reads {table[1]}, which is no table or CTE. Name a table as namespace.table.")
+    if _NO_PUSHDOWN.search(cause):
+        return UnclearFilter(f"DuckDB cannot pass on a filter of the query. {cause}\nWord the filter another way.")
     if _NO_COLUMN.match(cause):
         return UnknownColumn(f"The query names a column that is not there. {cause}\nCorrect the name.")
     return InvalidArgument(f"DuckDB cannot run the query. {cause}\nCorrect the query or its parameters.")

@@ -59,8 +59,8 @@ def create_views(connection: Any, tables: Mapping[TableName, Rows], failures: li
         if middle or first not in databases:
             connection.execute(f"CREATE SCHEMA IF NOT EXISTS {_quoted(name[:-1])}")
         connection.register(source := f"iceberg source {number}", _Table(rows, failures))
-        view = "TEMP VIEW" if first == "temp" else "VIEW"
-        connection.execute(f'CREATE {view} {_quoted(name)} AS FROM temp.main."{source}"')
+        view = f"TEMP VIEW {_quoted(name[1:])}" if first == "temp" else f"VIEW {_quoted(name)}"
+        connection.execute(f'CREATE {view} AS FROM temp.main."{source}"')
 
 
 def _quoted(name: TableName) -> str:

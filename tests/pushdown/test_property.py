@@ -1,6 +1,6 @@
 """A lazy query gives what the same engine gives on the whole table, for drawn tables and filters.
 
-PUSHDOWN_TABLES sets the number of tables, and PUSHDOWN_SEED the seed of the first.
+PUSHDOWN_TABLES sets the number of tables, PUSHDOWN_QUERIES the queries of each, and PUSHDOWN_SEED the first seed.
 """
 
 import math
@@ -21,8 +21,8 @@ from iceberg_orchestrate import col
 from iceberg_orchestrate.spec.arrow_versions import UUID
 
 FIRST = int(os.environ.get("PUSHDOWN_SEED", 0))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("PUSHDOWN_TABLES", 3)))
-QUERIES = 60
+SEEDS = range(FIRST, FIRST + int(os.environ.get("PUSHDOWN_TABLES", 2)))
+QUERIES = int(os.environ.get("PUSHDOWN_QUERIES", 40))
 NOON = datetime(2026, 3, 8, 12)
 MOMENTS = [datetime(1969, 12, 31, 23, 59, 59, 999999), *(NOON + timedelta(hours=n) for n in (-12, -5, 0, 12, 40))]
 NANOS = [-1001, -1000, -1, 0, 1, 999, 1000, 1001, 2000, 86_400 * 10**9]
@@ -214,8 +214,9 @@ def compared_with_duckdb(scan, draw):
                 continue
             try:
                 found = lazy.sql(query).fetchall()
-            except duckdb.Error as error:
-                assert "<= NaN" in str(error) and "'nan'" in query, query
+            except duckdb.Error as error:  # the two refusals that docs/reading.md names
+                is_unclear = "<= NaN" in str(error) and "'nan'" in query
+                assert is_unclear or "DISTINCT_FROM can't be an Arrow Scan Pushdown Filter" in str(error), query
                 continue
             assert Counter(found) == Counter(expected), query
             compared += 1

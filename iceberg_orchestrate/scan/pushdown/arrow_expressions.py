@@ -53,7 +53,7 @@ def parts_of(expression: Any) -> Call | Path | pa.Array:
 
 def _metadata(schema: pa.Schema) -> Iterator[tuple[str, str]]:
     """`schema.metadata` drops repeated keys, so they are read from the FlatBuffer of Arrow's Message.fbs."""
-    data = schema.serialize().to_pybytes()[8:]
+    data: bytes = schema.serialize().to_pybytes()[8:]
 
     def number(at: int, form: str = "<I") -> int:
         return int(struct.unpack_from(form, data, at)[0])

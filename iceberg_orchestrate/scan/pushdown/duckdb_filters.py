@@ -23,12 +23,16 @@ _CHAINS = {"and_kleene": "and", "or_kleene": "or"}
 _TRUE, _FALSE = Chain("and", ()), Chain("or", ())
 
 
+class UnclearFilter(UnsupportedFeature):
+    """DuckDB left a filter to us without saying all of it. The query works if DuckDB pushes nothing down."""
+
+
 def condition_of(expression: Any, schema: pa.Schema) -> Condition:
     """`schema` has the columns that DuckDB asked for. None in the result stands for `<= NaN` on one of them."""
     try:
         return _condition(parts_of(expression), schema)
     except ValueError as error:
-        raise UnsupportedFeature(
+        raise UnclearFilter(
             f"The filter {expression} of this version of DuckDB cannot be applied: {error}. "
             "Give DuckDB the rows from to_arrow() or to_batches()."
         ) from error
@@ -39,7 +43,7 @@ def passing(condition: Condition, rows: pa.Table) -> pa.Table:
     doubted = [_values(rows, path).is_valid() for path in _float_paths(rows.schema)] if _has_doubt(condition) else []
     mask = _mask(condition, rows, reduce(pc.and_, doubted) if doubted else None).fill_null(False)
     if len(doubted) > 1 and not mask.equals(_mask(condition, rows, reduce(pc.or_, doubted)).fill_null(False)):
-        raise UnsupportedFeature(
+        raise UnclearFilter(
             "The query tests a float column with <= NaN, or joins on one that holds NaN, and DuckDB does not say "
             "which column that is. Test with IS NOT NULL, or leave the NaN keys out of the join."
         )

@@ -72,7 +72,8 @@ def folded(name: str) -> str:
 
 def _distinct(names: Sequence[str]) -> Iterator[str]:
     """DuckDB would number names that differ only by case, and then ask for columns that are not there."""
-    reserved, given = set(map(folded, names)), set()
+    reserved = set(map(folded, names))
+    given: set[str] = set()
     for name in names:
         chosen, number = name, 0
         while folded(chosen) in (given | reserved if number else given):
