@@ -65,6 +65,7 @@ if TYPE_CHECKING:
     from .spec.expressions import ColumnRef, Expression, col
     from .spec.filter_parser import parse_filter
     from .spec.metadata import Snapshot
+    from .sql.result import RefreshResult
     from .steps.context import StepContext
     from .write.results import WriteResult
 
@@ -91,6 +92,7 @@ _MODULES = {
     "NewFiles": "ingest.new_files",
     "PlannedFile": "scan.table_scan",
     "Poll": "consume.watcher",
+    "RefreshResult": "sql.result",
     "Rows": "scan.rows",
     "Run": "run",
     "Scan": "scan.table_scan",
@@ -151,6 +153,7 @@ __all__ = [
     "NotAppendOnly",
     "PlannedFile",
     "Poll",
+    "RefreshResult",
     "Remedy",
     "Rows",
     "Run",

@@ -31,6 +31,7 @@ from ..spec.declared import Declaration, as_schema, key_names, require_nanosecon
 from ..spec.expressions import Expression
 from ..spec.metadata import FORMAT_VERSIONS, MAIN, as_properties, require_types_supported
 from ..spec.partitioning import as_list, build_sort_order, build_spec
+from ..sql.result import RefreshResult
 from ..sql.statement import parse_query
 from ..sql.tables import pin_tables
 from ..storage.locations import absolute_location
@@ -234,6 +235,32 @@ class Catalog:
 
         statement = parse_query(text)
         return run_query(statement, pin_tables(self._backend, statement.tables), parameters)
+
+    def refresh(
+        self,
+        name: Name,
+        query: str,
+        *,
+        on: str | Sequence[str] | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        run: Run | None = None,
+        branch: str = MAIN,
+        audit: Audit = None,
+        full_refresh: bool = False,
+        dry_run: bool = False,
+    ) -> RefreshResult:
+        """Make the table equal to the query's result, at a cost that follows what has changed in its sources.
+
+        The first call creates the table. `on` names the columns that tell the result's rows apart, for a query whose
+        GROUP BY does not. A dry run reads no rows, and reports the strategy that a refresh would begin with.
+        """
+        from ..sql.refresh import Refresh  # only here, as for `sql`
+        from .refreshing import refresh_table
+
+        asked, table = Refresh(parse_query(query), parameters, tuple(as_list(on))), self.table(name)
+        create = partial(self.create_table, name, exist_ok=True)
+        handle = table._handle if dry_run else table._writable
+        return refresh_table(handle, asked, create, run, branch, audit, full_refresh=full_refresh, dry_run=dry_run)
 
     def create_namespace(self, namespace: Name, properties: Mapping[str, Any] | None = None) -> None:
         """Does nothing if it exists."""

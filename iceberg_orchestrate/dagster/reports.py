@@ -33,7 +33,7 @@ def outcome(done: StepResult) -> dict[str, Any]:
     result = done.result
     counts = {"added": result.added_rows, "updated": result.updated_rows, "deleted": result.deleted_rows}
     report: dict[str, Any] = {f"iceberg/{name}_rows": count for name, count in counts.items()}
-    report |= {f"iceberg/{name}": count for name, count in done.figures.items()}
+    report |= {f"iceberg/{name}": value for name, value in {**done.figures, **done.notes}.items()}
     report |= {"iceberg/skipped": True} if result.skipped else {}
     report |= {"iceberg/inputs": {name: str(v.snapshot_id) for name, v in done.inputs.items()}} if done.inputs else {}
     return report | identity(done.table, done.branch, result.head_id)

@@ -21,6 +21,7 @@ from ..run import Run
 from ..spec.expressions import Expression
 from ..storage.state import TableState
 from ..write.merge.rules import Rules
+from ..write.new_rows import Conversion
 from ..write.pending import PendingWrite
 from ..write.unit_of_work import PositionMoved
 
@@ -90,6 +91,18 @@ class Reading(ABC):
     def finish(self, state: TableState) -> Any:
         """The checkpoint's new value. Called once all rows are read, and before the commit to the table `state`."""
 
+    def add_to(self, write: PendingWrite, rows: Any, conversion: Conversion) -> bool:
+        """True if the reading has decided itself how its rows are written, and has added them."""
+        return False
+
+    def inputs(self) -> Mapping[str, str]:
+        """The snapshot that it has read of each table."""
+        return {}
+
+    def notes(self) -> Mapping[str, str]:
+        """Text for the host to show."""
+        return {}
+
     def committed(self) -> None:  # noqa: B027
         """Called after the commit, and also if nothing was new. It must not raise."""
 
@@ -128,7 +141,8 @@ class Position:
     def finish(self, write: PendingWrite) -> None:
         assert self.reading.start
         if write.work.found_done is None:  # or else the rows were not read
-            self.advance = self.reading.start.advanced_to(self.reading.finish(write.preview)).advance
+            advance = self.reading.start.advanced_to(self.reading.finish(write.preview)).advance
+            self.advance = replace(advance, inputs=self.reading.inputs())
 
     def acknowledge(self) -> None:
         """See `Reading.committed`."""

@@ -22,7 +22,8 @@ from ..write.frames import require_exportable, require_true_export
 from .statement import Statement, TableName, connect
 from .views import create_views
 
-_BATCH_ROWS = 65_536
+BATCH_ROWS = 65_536
+NO_PUSHDOWN = {"disabled_optimizers": "filter_pushdown,join_filter_pushdown"}  # for after an UnclearFilter
 # DuckDB has one type of error for all that it cannot bind, so only its words tell. Others are an InvalidArgument.
 _NO_COLUMN = re.compile(r"Binder Error: .*(Referenced column|have a column named|Could not find key|Column .* not )")
 _NO_PUSHDOWN = re.compile(r"Not implemented Error: .*Pushdown")
@@ -72,13 +73,13 @@ class QueryRows(Rows):
         except UnclearFilter:
             if has_begun:  # a second run would give those rows again
                 raise
-            yield from self._run(disabled_optimizers="filter_pushdown,join_filter_pushdown")
+            yield from self._run(**NO_PUSHDOWN)
 
     def _run(self, **settings: str) -> Generator[pa.Table, None, None]:
-        with _session(self._sources, **settings) as connection:
+        with session(self._sources, **settings) as connection:
             result = connection.execute(self._statement.text, self._parameters)
             kinds = [column[1] for column in result.description]
-            with result.to_arrow_reader(_BATCH_ROWS) as batches:
+            with result.to_arrow_reader(BATCH_ROWS) as batches:
                 for batch in batches:
                     rows = pa.Table.from_batches([batch.rename_columns(self._schema.names)], self._schema)
                     require_true_export(rows, kinds)
@@ -93,7 +94,7 @@ def run_query(
         raise NoSuchTable(f"The query reads {'.'.join(missing[0])}, for which no rows were given. Add them.")
     sources, values = {name: tables[name] for name in statement.tables}, _values(statement, parameters)
     shapes = {id(rows): NoRows(rows.schema) for rows in sources.values()}
-    with _session({name: shapes[id(rows)] for name, rows in sources.items()}) as connection:
+    with session({name: shapes[id(rows)] for name, rows in sources.items()}) as connection:
         empty = connection.sql(f"FROM ({statement.text}\n) LIMIT 0", params=values)
         require_exportable(empty)
         return QueryRows(statement, sources, values, empty.to_arrow_table().schema)
@@ -114,7 +115,7 @@ def _values(statement: Statement, parameters: Mapping[str, Any] | None) -> dict[
 
 
 @contextmanager
-def _session(tables: Mapping[TableName, Rows], **settings: str) -> Iterator[Any]:
+def session(tables: Mapping[TableName, Rows], **settings: str) -> Iterator[Any]:
     duckdb = import_extra("duckdb", "sql")
     failures: list[Exception] = []
     # What does not fit in memory would otherwise go to the working directory.

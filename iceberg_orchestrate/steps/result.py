@@ -34,6 +34,7 @@ class StepResult:
     written: WriteStep | None = None
     snapshots: tuple[Snapshot, ...] = ()  # if it made several, batch after batch
     figures: Mapping[str, int] = field(default_factory=dict)  # what a feed has counted, such as files and bad rows
+    notes: Mapping[str, str] = field(default_factory=dict)  # such as a refresh's strategy and reason
     is_idle: bool = False  # its inputs had nothing new
 
     @property
@@ -72,6 +73,7 @@ class StepResult:
             "added_files": result.added_files,
             "added_bytes": result.added_bytes,
             **self.figures,
+            **self.notes,
             "partition_count": len(partitions),
             "partitions": partitions[:_MAX_LISTED_PARTITIONS],
         }

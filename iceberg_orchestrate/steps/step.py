@@ -227,7 +227,7 @@ class Step:
             ready = [self._prepare(to, data, cleanup) for to, data in given]
             if is_single and (reading := ready[0].reading) and reading.is_empty:
                 reading.committed()
-                return [_unchanged(ready[0].to, ready[0].state, self._inputs)]
+                return [replace(_unchanged(ready[0].to, ready[0].state, self._inputs), notes=reading.notes())]
             return self._write(ready, retakes, is_single, cleanup)
 
     def _left_out(self, given: set[tuple[str, str]]) -> list[tuple[Output, Any]]:
@@ -285,7 +285,8 @@ class Step:
             # Beside other rows, a feed's are skipped with them on a retry, whatever it has gained since.
             is_due = each.reading and (is_single or not write.is_done())
             position = Position.held_by(write, each.reading) if each.reading and is_due else None
-            writing.add_rows(to, write, each.data, cleanup, each.reading.replaces if each.reading else None)
+            if not (each.reading and each.reading.add_to(write, each.data, to.conversion)):
+                writing.add_rows(to, write, each.data, cleanup, each.reading.replaces if each.reading else None)
             if position:
                 position.finish(write)
             writes.append(write)
@@ -300,10 +301,10 @@ class Step:
     def _attach(self, to: Output, write: PendingWrite, is_fed: bool) -> None:
         kept, work = self._kept.get(to.address) or _Kept(None), write.work
         write.consume(kept.checkpoints.values())
-        work.guards = [guards.unchanged_since(to, kept.state, where) for where in kept.own_reads]
+        work.guards += [guards.unchanged_since(to, kept.state, where) for where in kept.own_reads]
         work.guards.append(partial(guards.require_own_table, to, warns=False))
         work.guards.append(guards.apart_from_siblings(to, write))
-        work.depends_on = kept.own_reads
+        work.depends_on += kept.own_reads
         if work.run:
             read = {name: str(version.snapshot_id) for name, version in self._inputs.items()}
             work.run = replace(work.run, inputs={**work.run.inputs, **read})
@@ -320,8 +321,10 @@ class Step:
             to.owned_rows(arrow_schema(state.metadata.schema.fields)),
             next(reversed(write.work.writes), None),
         )
-        figures = ready.reading.figures() if ready.reading and not result.skipped else {}
-        return StepResult(state.name, to.branch, state, result, dict(self._inputs), owned, written, figures=figures)
+        done = StepResult(state.name, to.branch, state, result, dict(self._inputs), owned, written)
+        if ready.reading is None or result.skipped:
+            return done
+        return replace(done, figures=ready.reading.figures(), notes=ready.reading.notes())
 
     def _with_action(self, to: Output, state: TableState | None, is_fed: bool) -> Output:
         keeps_position, is_stateful = self._keeps_position or is_fed, self._is_stateful or is_fed

@@ -108,6 +108,10 @@ class PendingWrite:
             self.work.files_tell_filter = False
             self.replace_rows(data, lambda _: instead_of, conversion)
 
+    def note(self) -> None:
+        """A write of no rows, to commit its checkpoints."""
+        self._add(lambda: Append(self.target.scratch, self._write([], Conversion())))
+
     def overwrite(self, data: Any, where: str | Expression | None, conversion: Conversion) -> None:
         def step() -> WriteStep:
             expression = as_expression(where)

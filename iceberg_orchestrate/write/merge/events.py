@@ -73,7 +73,7 @@ def _stored_part(shape: Shape, patch: Patch) -> Patch:
 
 
 def _require_keys_and_order(shape: Shape, given: pa.Table, rows: pa.Table) -> None:
-    for role, columns in (("key", shape.keys), ("order", shape.order)):
+    for role, columns in (("key", () if shape.rules.matches_nulls else shape.keys), ("order", shape.order)):
         for column in columns:
             if (gaps := values_of(rows, column).is_null(nan_is_null=True)).true_count:
                 row = pc.index(gaps, True).as_py()

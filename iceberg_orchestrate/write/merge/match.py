@@ -44,7 +44,8 @@ class Extent:
         values = pa.concat_arrays([self.values, other.values])
         if self.is_whole and other.is_whole and len(distinct := values.unique()) <= limit:
             return Extent(distinct)
-        return Extent(pa.array([end.as_py() for end in pc.min_max(values).values()], values.type), False)
+        ends = [end.as_py() for end in pc.min_max(values).values()]
+        return Extent(pa.array(ends + [None] * bool(values.null_count), values.type), False)
 
     @property
     def ends(self) -> tuple[Any, Any]:
@@ -52,6 +53,9 @@ class Extent:
         return least.as_py(), greatest.as_py()
 
     def could_hold(self, column: Column) -> Bound:
+        if self.values.null_count:
+            others = Extent(self.values.drop_null(), self.is_whole)
+            return AnyOf((Test("null", column), others.could_hold(column) if len(others.values) else NEVER))
         if self.is_whole:
             return Test("in", column, tuple(sorted(self.values.to_pylist())))
         least, greatest = self.ends

@@ -32,6 +32,7 @@ class Rules:
     owned: Expression = TRUE  # the rows that the run owns. The data has to lie within them
     match_outside: str = "allow"  # when a key matches a row that it does not own
     afresh: bool = False  # the data is everything, so no stored row stays or counts
+    matches_nulls: bool = False  # a null in a key is a value, as it is to GROUP BY
     reads_changelog: bool = False
     is_whole_batch: bool = False  # of a consumer: all of its source, and not only what changed
     follows_gap: bool = False  # and the table has rows from before, of which the source may have lost some
