@@ -8,7 +8,7 @@ import sys
 
 import pyarrow as pa
 
-from benchmarks import lazy, merge, profiles, scale, services
+from benchmarks import lazy, merge, profiles, refresh, scale, services
 from benchmarks.chart import chart
 from benchmarks.harness import FOLDER, duration, print_table, scratch_folder
 from benchmarks.peers import BARE, OURS, PEER, RACES, Arena
@@ -50,6 +50,7 @@ def main():
         "year": lambda _: scale.year(),
         "memory": lambda _: scale.memory(),
         "merge": lambda _: merge.memory(),
+        "refresh": refresh.one_more_day,
         "lazy": lambda _: lazy.bytes_read(),
     }
     os.environ["POLARS_ICEBERG_PLANNER"] = "pyiceberg"  # its other planner is a package of its own

@@ -16,7 +16,19 @@ REFERENCE = (ROOT / "docs" / "reference.md").read_text()
 
 @pytest.mark.parametrize(
     "page",
-    ["writing", "merge", "debezium", "data", "branches", "reading", "maintenance", "erasure", "consumers", "ingestion"],
+    [
+        "writing",
+        "merge",
+        "debezium",
+        "data",
+        "branches",
+        "reading",
+        "maintenance",
+        "erasure",
+        "consumers",
+        "ingestion",
+        "sql",
+    ],
 )
 def test_the_snippets_and_their_assertions(page):
     assert "assert " in "".join(snippets(f"docs/{page}.md"))

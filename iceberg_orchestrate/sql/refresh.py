@@ -33,7 +33,7 @@ from .shapes import Opaque, Shape, shape_of
 from .sources import Following, Source
 from .statement import Statement, TableName
 from .strategy import Choice, Method, choose, converted_column, full, was_written_since
-from .syntax import nodes, tree_of, unstable_part
+from .syntax import Node, nodes, tree_of, unstable_part
 from .tables import pin_tables
 
 _Opener = Callable[[Mapping[TableName, Rows]], Work]
@@ -74,14 +74,16 @@ class Refreshing(Reading):
             self.start = into.checkpoint(_KIND, _NAME, restarts=True)
         last: Json = self.start.value or {}
         pinned = pin_tables(into.handle.backend, asked.statement.tables)
-        restarts, states = into.taken is Taken.WHOLE, {id(scan): scan._state for scan in pinned.values()}
-        found = {
-            n: self._following.source(state, last.get("sources"), restarts=restarts) for n, state in states.items()
-        }
+        query = run_query(asked.statement, pinned, asked.parameters)  # first, so that a mistake leaves no lease behind
+        _require_columns(query.schema, asked.on)
+        scans, restarts = {id(scan): scan for scan in pinned.values()}, into.taken is Taken.WHOLE
+        found = {n: self._following.source(s._state, last.get("sources"), restarts=restarts) for n, s in scans.items()}
         self._sources, self._by_name = list(found.values()), {name: found[id(scan)] for name, scan in pinned.items()}
-        query = run_query(asked.statement, {name: s.now for name, s in self._by_name.items()}, asked.parameters)
+        if any(found[n].now.schema != scan.schema for n, scan in scans.items()):
+            raise SourceMoved(
+                "The columns of a source changed as the refresh began. Nothing was written. Refresh again."
+            )
         self.schema, self._parameters = query.schema, query._parameters
-        _require_columns(self.schema, asked.on)
         self._tree = tree_of(asked.statement.text)
         self._shape = self._find_shape()
         self.choice = full(cause) if (cause := self._cause_to_start_anew(last)) else self._choose()
@@ -121,11 +123,10 @@ class Refreshing(Reading):
         uses = () if isinstance(self._shape, Opaque) else self._shape.uses
         source_of = {use: self._by_name[use.name] for use in uses}
         choice = choose(self._shape, self._sources, source_of, self.schema, self._stored.schema)
-        if choice.method is Method.RECOMPUTE and any(
-            node.get("schema_name") == touched.OLD for node in nodes(self._probes())
-        ):
-            if lost := next((source for source in self._sources if source.before is None), None):
-                return full(f"The snapshot of {lost.state.name} that was read last is expired.")
+        probes = self._probes() if choice.method is Method.RECOMPUTE else []
+        old = (self._sources[_number(table)] for place, table in _tables_in(probes) if place == touched.OLD)
+        if lost := next((source for source in old if source.before is None), None):
+            return full(f"The snapshot of {lost.state.name} that was read last is expired.")
         return choice
 
     def _needs_new_schema(self, last: Json) -> bool:
@@ -204,8 +205,7 @@ class Refreshing(Reading):
         if self.choice.method is Method.RECOMPUTE:
             tables: dict[TableName, Rows] = {name: source.now for name, source in self._by_name.items()}
             probes = self._probes()
-            wanted = {(node["schema_name"], node["table_name"]) for node in nodes(probes) if "table_name" in node}
-            work = opened(tables | {name: self._state_named(*name) for name in wanted})
+            work = opened(tables | {name: self._state_named(*name) for name in _tables_in(probes)})
             work.compute_touched(shape.unit, probes)
         else:
             work = opened({name: self._gained(source) for name, source in self._by_name.items()})
@@ -227,7 +227,7 @@ class Refreshing(Reading):
         assert isinstance(self._shape, Shape)
         return source.changed if source.has_changed or not self._shape.joins else source.now
 
-    def _probes(self) -> list[Any]:
+    def _probes(self) -> list[Node]:
         assert isinstance(self._shape, Shape)
         source_of = {use: self._by_name[use.name] for use in self._shape.uses}
         numbers = {use: self._sources.index(source) for use, source in source_of.items()}
@@ -235,7 +235,7 @@ class Refreshing(Reading):
         return list(touched.probes(self._shape, numbers, changed))
 
     def _state_named(self, place: str, table: str) -> Rows:
-        source = self._sources[int(table.removeprefix("t"))]
+        source = self._sources[_number(table)]
         if place == touched.CHANGED:
             return source.changed
         rows = {touched.OLD: source.before, touched.NEW: source.now, touched.NONE: NoRows(source.now.schema)}[place]
@@ -299,6 +299,16 @@ class Refreshing(Reading):
 
     def close(self) -> None:
         self._open.close()
+
+
+def _tables_in(probes: Sequence[Node]) -> set[tuple[str, str]]:
+    return {
+        (node["schema_name"], node["table_name"]) for node in nodes(list(probes)) if node.get("type") == "BASE_TABLE"
+    }
+
+
+def _number(table: str) -> int:
+    return int(table.removeprefix("t"))
 
 
 def _require_columns(schema: pa.Schema, on: Sequence[str]) -> None:

@@ -105,7 +105,7 @@ def shape_of(tree: Node, columns: Sequence[str], on: Sequence[str], source_colum
     combined_by = None
     if grouped_by is not None and set(key or ()) == set(grouped_by) and not (windows or is_distinct or top["having"]):
         combined_by = _combination({name: item for name, item in named.items() if name not in grouped_by})
-    cut = {"modifiers": [], "group_expressions": [], "group_sets": [], "having": None, "qualify": None}
+    cut: Node = {"modifiers": [], "group_expressions": [], "group_sets": [], "having": None, "qualify": None}
     rows = top | cut | {"select_list": plain, "aggregate_handling": "STANDARD_HANDLING"}
     return Shape(rows, uses, key, unit, is_row_wise, combined_by)
 

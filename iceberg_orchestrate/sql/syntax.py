@@ -21,9 +21,14 @@ _CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime"
 
 def tree_of(text: str) -> Node | None:
     """None for a query that DuckDB cannot give as a tree."""
-    with connect() as connection:
-        answer = orjson.loads(connection.execute("SELECT json_serialize_sql(?)", [text]).fetchone()[0])
+    answer = orjson.loads(_serialized(text))
     return None if answer["error"] else dict(answer["statements"][0]["node"])
+
+
+@functools.lru_cache(maxsize=256)
+def _serialized(text: str) -> str:
+    with connect() as connection:
+        return str(connection.execute("SELECT json_serialize_sql(?)", [text]).fetchone()[0])
 
 
 def text_of(connection: Any, node: Node) -> str:
@@ -53,7 +58,7 @@ def aggregates(part: Any) -> bool:
 
 def bare_name(node: Node) -> str | None:
     """Of a column that is named without its table."""
-    names = node["column_names"] if node.get("class") == "COLUMN_REF" else ()
+    names = node["column_names"] if node.get("class") == "COLUMN_REF" else []
     return folded(names[0]) if len(names) == 1 else None
 
 
