@@ -14,9 +14,10 @@ from ..lazy import lazy_names
 import_extra("airflow", "airflow")
 
 if TYPE_CHECKING:
-    from .assets import iceberg_asset
+    from .assets import iceberg_asset, new_files_asset
     from .connections import iceberg_catalog
     from .erasure import IcebergEraseOperator
+    from .files_sensor import IcebergNewFilesSensor
     from .maintenance import (
         IcebergCompactOperator,
         IcebergExpireSnapshotsOperator,
@@ -46,6 +47,7 @@ _MODULES = {
     "IcebergExpireSnapshotsOperator": "maintenance",
     "IcebergExportOperator": "rows",
     "IcebergMaintenanceOperator": "maintenance",
+    "IcebergNewFilesSensor": "files_sensor",
     "IcebergPublishOperator": "refs",
     "IcebergRemoveOrphanFilesOperator": "maintenance",
     "IcebergRenameTableOperator": "tables",
@@ -58,6 +60,7 @@ _MODULES = {
     "iceberg_asset": "assets",
     "iceberg_catalog": "connections",
     "maintenance_dag": "namespace_dag",
+    "new_files_asset": "assets",
 }
 
 __all__ = [
@@ -70,6 +73,7 @@ __all__ = [
     "IcebergExpireSnapshotsOperator",
     "IcebergExportOperator",
     "IcebergMaintenanceOperator",
+    "IcebergNewFilesSensor",
     "IcebergPublishOperator",
     "IcebergRemoveOrphanFilesOperator",
     "IcebergRenameTableOperator",
@@ -82,6 +86,7 @@ __all__ = [
     "iceberg_asset",
     "iceberg_catalog",
     "maintenance_dag",
+    "new_files_asset",
 ]
 
 

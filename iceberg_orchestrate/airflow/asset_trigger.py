@@ -2,35 +2,24 @@
 
 from __future__ import annotations
 
-import asyncio
-import logging
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
-
-from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from ..run import JOB, RUN_ID
 from .announcements import TableAddress, announcer
 from .compat import asset_store, task_state
-from .polling import Poller
+from .watching import STATE_KEY, Json, Stream, Watcher
 
 if TYPE_CHECKING:
     from ..api.table import Table
     from ..spec.metadata import Snapshot
 
-logger = logging.getLogger("iceberg_orchestrate")
-
-# A stored format: {"cursor": the watcher's, "promised": commits that a task's outlet has yet to report}.
-STATE_KEY = "iceberg_orchestrate.watcher"
-
 _NEVER_REPORTS = (None, "failed", "upstream_failed", "skipped", "removed")
 
-Json = dict[str, Any]
 
-
-class IcebergAssetTrigger(BaseEventTrigger):
+class IcebergAssetTrigger(Watcher):
     """Airflow stores this class's path and arguments."""
 
     def __init__(self, iceberg_conn_id: str, table: str, branch: str, poll_interval: float) -> None:
@@ -43,69 +32,20 @@ class IcebergAssetTrigger(BaseEventTrigger):
         arguments = {"iceberg_conn_id": to.conn_id, "table": to.table, "branch": to.branch}
         return f"{__name__}.{type(self).__name__}", arguments | {"poll_interval": self.poll_interval}
 
-    # Only a shared stream is told when Airflow has stored an event, so the trigger has one, though all to itself.
-
     def shared_stream_key(self) -> tuple[str, str, float]:
         return STATE_KEY, self.address.uri, self.poll_interval
 
     @classmethod
     def create_shared_stream_producer(cls, kwargs: Json) -> Any:
         trigger = cls(**kwargs)
-        return _Commits(trigger.address, trigger.poll_interval, asset_store(trigger.address.name))
+        return trigger._stream(asset_store(trigger.address.name))
 
-    async def filter_shared_stream(self, shared_stream: AsyncIterator[Any]) -> AsyncIterator[TriggerEvent]:
-        async for events in shared_stream:
-            for event in events:
-                yield TriggerEvent(event)  # type: ignore[no-untyped-call]
-
-    async def run(self) -> AsyncIterator[TriggerEvent]:
-        """For an Airflow without shared streams. Without a state store too, a restart reports the table once more."""
-        commits = _Commits(self.address, self.poll_interval, getattr(self, "asset_state_store", None))
-        async for events, state in commits.open_stream():
-            for event in events:
-                yield TriggerEvent(event)  # type: ignore[no-untyped-call]
-            await commits.save(state)
+    def _stream(self, store: Any) -> Stream:
+        return _Commits(self.address, self.poll_interval, store, {"cursor": None, "promised": []})
 
 
-class _Commits:
-    """The stream's producer. A state is saved only after its events: a crash may repeat one, and never loses one."""
-
-    def __init__(self, address: TableAddress, poll_interval: float, store: Any) -> None:
-        self._address, self._poll_interval, self._store = address, poll_interval, store
-
-    @cached_property
-    def _poller(self) -> Poller:
-        return Poller(self._address.conn_id, self._address.table, self._poll_interval)
-
-    async def open_stream(self) -> AsyncIterator[tuple[list[Json], Json]]:
-        state = None if self._store is None else await self._poller.ask_airflow(partial(self._store.get, STATE_KEY))
-        state = state or {"cursor": None, "promised": []}
-        while True:
-            try:
-                events, new_state = await self._poll(state)
-            except Exception as error:
-                # To raise would have the triggerer start this again every second.
-                logger.error("Watching %s failed, and will be tried again: %s", self._address.name, error)
-            else:
-                if events or new_state != state:
-                    state = new_state
-                    yield events, state
-            await asyncio.sleep(self._poll_interval)
-
-    async def advance(self, batch: Sequence[Any]) -> None:
-        if not all(item.outcome.is_clean for item in batch):
-            raise RuntimeError(f"An event of {self._address.name} was not stored. Starting again from before it.")
-        await self.save(batch[-1].broker_payload)
-
-    async def save(self, state: Json) -> None:
-        if self._store is not None:
-            await self._poller.ask_airflow(partial(self._store.set, STATE_KEY, state))
-
-    def get_advance_lane(self, state: Json) -> None:
-        return None
-
-    async def aclose(self) -> None:
-        """The catalog's client is shared, and goes with the last of its users."""
+class _Commits(Stream):
+    """Its state is a stored format: the watcher's cursor, and the commits that a task's outlet has yet to report."""
 
     async def _poll(self, state: Json) -> tuple[list[Json], Json]:
         # With no store, a start may be a restart. Only a report of the whole table covers what happened meanwhile.

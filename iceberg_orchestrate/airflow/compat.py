@@ -48,6 +48,7 @@ __all__ = [
     "call_from_trigger",
     "configuration",
     "cron_partitions",
+    "file_system",
     "find_connection",
     "log_url",
     "mask_secret",
@@ -79,6 +80,15 @@ def templatable(paths: Any) -> Any:
     if type(paths) in (list, tuple):
         return [templatable(path) for path in paths]
     return str(paths) if isinstance(paths, PurePath) and not hasattr(paths, "samestore") else paths
+
+
+def file_system(protocol: str, conn_id: str | None) -> Any:
+    """As an ObjectStoragePath gets it, but from the connection as it is now: a path keeps the first for good."""
+    if TYPE_CHECKING or AIRFLOW_VERSION >= (3, 1):
+        from airflow.sdk.io import get_fs
+    else:
+        from airflow.io import get_fs
+    return get_fs(protocol, conn_id)
 
 
 def log_url(ti: Any) -> str | None:

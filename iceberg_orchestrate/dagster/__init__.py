@@ -1,4 +1,4 @@
-"""Dagster assets as Iceberg tables: an IO manager, a sensor, checks and maintenance."""
+"""Dagster assets as Iceberg tables: an IO manager, sensors, checks and maintenance."""
 
 from ..errors import import_extra
 
@@ -9,6 +9,7 @@ from .component import IcebergComponent  # noqa: E402
 from .erasure import erasure_job  # noqa: E402
 from .io_manager import IcebergIOManager  # noqa: E402
 from .maintenance import maintenance_definitions  # noqa: E402
+from .new_files import new_files_sensor  # noqa: E402
 from .observation import observable_tables  # noqa: E402
 from .resources import IcebergCatalogResource  # noqa: E402
 from .sensor import snapshot_sensor  # noqa: E402
@@ -23,6 +24,7 @@ __all__ = [
     "erasure_job",
     "iceberg_step",
     "maintenance_definitions",
+    "new_files_sensor",
     "observable_tables",
     "published_together",
     "snapshot_sensor",

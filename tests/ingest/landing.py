@@ -38,4 +38,6 @@ def loaded(catalog, name="db.t"):
 
 
 def quarantined(catalog, name="db.t"):
-    return [(os.path.basename(f), *rest) for f, *rest in judged(catalog.table(f"{name}__quarantine"), "file, line, text")]
+    return [
+        (os.path.basename(f), *rest) for f, *rest in judged(catalog.table(f"{name}__quarantine"), "file, line, text")
+    ]
