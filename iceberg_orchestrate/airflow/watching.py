@@ -62,7 +62,7 @@ class Stream(ABC):
     def get_advance_lane(self, state: Json) -> None:
         return None
 
-    async def aclose(self) -> None:
+    async def aclose(self) -> None:  # noqa: B027
         """The catalog's client is shared, and goes with the last of its users."""
 
 
