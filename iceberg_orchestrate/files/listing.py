@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import fnmatch
 import functools
 import os
+import re
 import signal
 import sys
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from .sources import Entry, InputFile, Sources, each_source, expand, reported, without_secrets
+from .sources import Entry, InputFile, Sources, each_source, expand, reported, url_of_source, without_secrets
 
 _SAME_SCHEME = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "az": "abfs", "abfss": "abfs"}
 _WHOLE_OR_ABSENT = ("s3://", "gs://")  # stores that show a file only once its upload has ended
@@ -67,6 +69,17 @@ def list_files(sources: Sources, storage_options: Mapping[str, Any] | None) -> l
             if target not in found or name == target:
                 found[target] = ListedFile(name, target, entry["size"], _version(entry), path, filesystem, entry)
     return sorted(found.values(), key=lambda file: file.name)
+
+
+def names_in(source: Any) -> re.Pattern[str]:
+    """Matches the names that a source's files have, or had. It asks no store, and its wildcards cross folders."""
+    url = f"{source.protocol or 'file'}://{source.path}" if hasattr(source, "samestore") else url_of_source(source)
+    scheme, _, rest = without_secrets(url).partition("://") if "://" in url else ("file", "", url)
+    is_local = scheme in ("file", "local")
+    name = os.path.abspath(os.path.expanduser(rest)) if is_local else f"{_SAME_SCHEME.get(scheme, scheme)}://{rest}"
+    pattern = name.rstrip("/").replace("**/", "*")
+    forms = (pattern, pattern.replace("[", "[[]"))  # a bracket may be part of a name
+    return re.compile("|".join(fnmatch.translate(form + below) for form in forms for below in ("", "/*")))
 
 
 def looks_the_same(file: ListedFile) -> bool:

@@ -83,6 +83,7 @@ class Reading(ABC):
     start: Checkpoint | None = None  # as it was read. None for a feed that keeps no position
     is_empty: bool = False  # nothing is new, so there is nothing to commit. Never for `Taken.WHOLE`
     knows_table: bool = False  # though it has no position yet, it was told which rows the table has
+    has_new_source: bool = False  # though it has a position, that says nothing about some of these rows
     replaces: Expression | None = None  # rows of the table that an append takes the place of
     rest: Feed | None = None  # the backlog that is left for further commits
 

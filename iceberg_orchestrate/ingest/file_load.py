@@ -101,7 +101,7 @@ class FileLoad(Reading):
     ) -> None:
         self._plan, self._into, self._known, self._files, self._adopted = plan, into, known, files, adopted
         self._tally, self._is_read = _Tally(), not files
-        self.start, self.rest, self.is_empty, self.knows_table = start, rest, not (files or adopted), bool(adopted)
+        self.start, self.rest, self.is_empty = start, rest, not (files or adopted)
         self.rows = FileBatches(self._read) if files else []
         self._earlier = [known[file.name] for file in files if file.name in known]
         if into.taken is Taken.ADDED and (replaced := [entry.file for entry in self._earlier if entry.rows]):

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from ..catalog.base import Handle
 from ..errors import InvalidArgument, NoMatchingFiles, NoSuchTable, Remedy, Setting, UnsafeOperation, require_choice
-from ..files.listing import ListedFile, is_open_for_writing, list_files, looks_the_same
+from ..files.listing import ListedFile, is_open_for_writing, list_files, looks_the_same, names_in
 from ..files.options import ReadOptions
 from ..files.sources import Sources, each_source, url_of_source, without_secrets
 from ..run import BAD_ROWS, ON_CHANGE
@@ -38,8 +38,8 @@ class NewFiles(Feed):
     table `<table>__quarantine`; a file with more than `max_bad_share` of them, from 0 to 1, fails the load.
 
     `max_files` is the most that one commit takes. A file younger than `min_age` is left for a later load. For a table
-    that already has rows, `loaded_until` says that files last modified up to then are in it. `options` and
-    `storage_options` are those of `read_files`.
+    that already has rows, `loaded_until` says that files last modified up to then are in it; it counts at each
+    source's first load. `options` and `storage_options` are those of `read_files`.
     """
 
     sources: Sources
@@ -114,7 +114,9 @@ def _open(asked: NewFiles, into: Destination, backlog: Sequence[ListedFile] | No
     if not listed and not known and backlog is None and not is_whole:
         logger.warning("No file matches %s yet.", _label(asked))
     new, changed = (_as_known(listed, known), []) if is_whole else _compared(listed, known)
-    adopted = _adopted(asked, new) if start.value is None and not is_whole else []
+    may_be_there = not is_whole and (asked.loaded_until is not None or into.is_partitioned)
+    unmet = [] if not may_be_there else new if start.value is None else _of_new_sources(asked, new, known)
+    adopted = _adopted(asked, unmet)
     taken = {file.name for file in adopted}
     files = [file for file in new if file.name not in taken] + changed
     if backlog is None:
@@ -146,7 +148,9 @@ def _open(asked: NewFiles, into: Destination, backlog: Sequence[ListedFile] | No
         without,
     )
     rest = _Backlog(asked, files[count:]) if files[count:] else None
-    return FileLoad(plan, into, start, known, files[:count], adopted, rest)
+    load = FileLoad(plan, into, start, known, files[:count], adopted, rest)
+    load.knows_table, load.has_new_source = asked.loaded_until is not None, bool(unmet)
+    return load
 
 
 def _compared(listed: Sequence[ListedFile], known: Mapping[str, Entry]) -> tuple[list[ListedFile], list[ListedFile]]:
@@ -172,6 +176,13 @@ def _as_known(listed: Sequence[ListedFile], known: Mapping[str, Entry]) -> list[
         else file
         for file in listed
     ]
+
+
+def _of_new_sources(asked: NewFiles, new: Sequence[ListedFile], known: Mapping[str, Entry]) -> list[ListedFile]:
+    """Partitions and mapped tasks share a record, and each brings its own source to it on its own first load."""
+    patterns = [names_in(source) for source in each_source(asked.sources)] if new else []
+    met = [pattern for pattern in patterns if any(map(pattern.match, known))]
+    return [f for f in new if any(p.match(f.name) for p in patterns) and not any(p.match(f.name) for p in met)]
 
 
 def _adopted(asked: NewFiles, new: Sequence[ListedFile]) -> list[ListedFile]:

@@ -25,6 +25,7 @@ def opened(
     schema = expected_schema(to, state)
     into = Destination(to.handle, state, to.branch, taken, schema, to.run, owns_all, bool(to.slices), to.timezone)
     reading = cleanup.enter_context(contextlib.closing(feed._open(into)))
-    if reading.start and reading.start.advance.start is None and not (reading.is_empty or reading.knows_table):
+    is_first = reading.start and (reading.start.advance.start is None or (reading.has_new_source and to.slices))
+    if is_first and not (reading.is_empty or reading.knows_table):
         guards.require_known_origin(to, state, [], has_position=False, to_keep=feed._to_keep_rows)
     return reading

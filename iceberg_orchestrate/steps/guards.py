@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import orjson
 
-from ..commit.checkpoints import mirrored_states
+from ..commit.checkpoints import carries_checkpoint, mirrored_states
 from ..commit.snapshots import write_base
 from ..consume.consumer import Batch
 from ..errors import CommitConflict, InvalidArgument, Remedy, Setting, UnknownColumn, UnsafeOperation
@@ -72,9 +72,19 @@ def require_known_origin(
     problem = f"{state.name} has rows, but no record of what they were made from, so the whole input could double them."
     seeding = "" if sources else " To keep them, first commit the checkpoint's value with an append of no rows."
     seeding = seeding if to_keep is None else f" {to_keep}".rstrip()
-    if to.sharing.is_exclusive:
+    if to.sharing.is_exclusive or (to_keep and _wrote_without_position(to, ancestry(state.metadata, head))):
         raise UnsafeOperation(problem, Remedy("Rebuild it once, in a run with {}.{}", FULL_REFRESH, seeding))
     logger.warning("%s %s", problem, Remedy("If it does, rebuild the table in a run with {}.", FULL_REFRESH))
+
+
+def _wrote_without_position(to: Output, history: Iterable[Snapshot]) -> bool:
+    """Then the rows are not some other writer's: this step, or an instance of it, made them before it kept a record."""
+    run = to.run
+    if run is None or not (run.job and run.step):
+        return False
+    own = run.job, run.step.partition("[")[0]
+    plain = (s.summary for s in history if changes_rows(s) and not carries_checkpoint(s))
+    return any((summary.get(JOB), summary.get(STEP, "").partition("[")[0]) == own for summary in plain)
 
 
 def require_whole_overwrite(to: Output) -> None:
