@@ -16,6 +16,7 @@ from . import mapped, merges
 from .base import MAIN, STEP_ARGUMENT, CommitOperator, TableOperator, as_flag, spelled
 from .compat import AirflowSkipException, templatable
 from .connections import iceberg_catalog
+from .landing import require_no_template
 from .runs import data_interval, map_index_of
 
 if TYPE_CHECKING:
@@ -134,6 +135,8 @@ class IcebergWriteOperator(CommitOperator):
         self.schema, self.partition_by, self.sort_by = schema, partition_by, sort_by
         self.table_properties, self.alter_table, self.replace_schema = table_properties, alter_table, replace_schema
         self.match_outside, self.other_tables = match_outside, other_tables
+        if on_rerun == "skip" and (new_only or hasattr(source, "loaded_until")):
+            self.on_rerun = "append"  # the record keeps a clear from doubling a file, so it may take those that are new
         self._check_arguments()
 
     def _check_arguments(self) -> None:
@@ -162,6 +165,10 @@ class IcebergWriteOperator(CommitOperator):
             raise InvalidArgument(
                 "new_only keeps its own record of the files in source=. Give source, and no write_key."
             )
+        if hasattr(self.source, "loaded_until"):  # a NewFiles
+            require_no_template(self.source)
+            for name in (name for name in (*NEW_FILES_OPTIONS, "write_key") if getattr(self, name) is not None):
+                raise InvalidArgument(f"A NewFiles as the source has its own options and record. Drop {name}.")
         require_choice("value for if_no_files", self.if_no_files, ("fail", "skip"))
         require_choice("value for on_rerun", self.on_rerun, ON_RERUN)
         for options in self._tables().values():

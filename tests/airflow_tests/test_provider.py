@@ -10,7 +10,7 @@ from examples.airflow_home import DAGS, environment
 from tests.airflow_tests.launch import Outcomes, checks_in
 
 TOPICS = ("write", "once", "sensor", "upkeep", "tables", "steps", "connections", "assets", "stored", "dags", "guide")
-TOPICS += ("polling", "partitions", "erasure", "merge")
+TOPICS += ("polling", "partitions", "erasure", "merge", "new_files", "files_asset")
 MODULES = [f"check_{topic}" for topic in TOPICS]
 
 PARSE = """
@@ -21,6 +21,8 @@ before = set(sys.modules)
 import iceberg_orchestrate.airflow as provider
 for name in provider.__all__:
     getattr(provider, name)
+provider.new_files_asset("/landing/*.csv", "db.t")
+provider.IcebergNewFilesSensor(task_id="wait", source="/landing/*.csv", table="db.t")
 sys.path.append(sys.argv[1])
 for path in Path(sys.argv[1]).glob("*.py"):
     runpy.run_path(path)
@@ -29,6 +31,7 @@ print(json.dumps([sorted(set(sys.modules) - before), sorted(sys.modules)]))
 
 # The slow ones run in tests/engines/airflow_tests/test_newest_version.py.
 SLOW_MODULES = [f"check_{topic}" for topic in ("once", "sensor", "upkeep", "tables", "assets", "dags", "polling")]
+SLOW_MODULES += ["check_new_files", "check_files_asset"]
 QUICK_MODULES = [module for module in MODULES if module not in SLOW_MODULES]
 
 

@@ -28,17 +28,22 @@ def tick(defs, name, instance):
         return defs.resolve_sensor_def(name).evaluate_tick(context)
 
 
-def test_the_python_snippets(catalog, instance, guide, tmp_path):
+def test_the_python_snippets(catalog, instance, guide, tmp_path, monkeypatch):
     (defs,) = [value for value in vars(guide).values() if isinstance(value, dg.Definitions)]  # Dagster loads only one
     dg.Definitions.validate_loadable(defs)
     _, *loads = snippets("docs/dagster.md", "sh")[0].splitlines()  # the first line chooses a catalog; we have one
     path = os.pathsep.join([str(Path(sys.executable).parent), os.defpath])
     subprocess.run(["sh", "-ec", "\n".join(loads)], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
+    monkeypatch.chdir(tmp_path)
+    os.utime("clicks.csv", (0, 0))  # a file of the last second may be unfinished
+    assert len(tick(defs, guide.on_files.name, instance).run_requests) == 1
 
     everything = defs.resolve_implicit_global_asset_job_def().execute_in_process(QUIET, partition_key="2026-03-29")
 
     assert judged(catalog, "shop.revenue") == [("north", 30), ("south", 12)]
     assert judged(catalog, "shop.purchases") == [(2, "buy")]
+    assert judged(catalog, "shop.landed_clicks") == [(1, "look"), (2, "buy")]
+    assert tick(defs, guide.on_files.name, instance).run_requests == []
     assert {e.check_name for e in everything.get_asset_check_evaluations() if e.passed} == {
         "no_refunds",
         "iceberg_health",

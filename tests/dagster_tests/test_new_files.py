@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 import dagster as dg
 import pytest
 
-from iceberg_orchestrate import AuditFailed, InvalidArgument, NewFiles, UnsafeOperation, read_files
+from iceberg_orchestrate import InvalidArgument, NewFiles, UnsafeOperation
 from iceberg_orchestrate.dagster import audit_check, new_files_sensor, published_together
-from tests.dagster_tests.helpers import QUIET, Ticker, constant, judged, metadata_of, resources, run, version_of
+from iceberg_orchestrate.files import read_files
+from tests.dagster_tests.helpers import QUIET, Ticker, constant, judged, metadata_of, run, version_of
 from tests.ingest.landing import Landing, ids
 
 DAYS = {"partitions_def": dg.StaticPartitionsDefinition(["1", "2", "3"]), "metadata": {"partition_expr": "day"}}
@@ -37,9 +38,9 @@ def test_each_file_once_and_a_full_refresh(catalog, landing):
     asset = constant(NewFiles(landing.pattern))
     landing.put("a.csv", 1, 2)
     first, idle = run(asset), run(asset)
-    assert (counts(first), counts(idle)) == ((1, 2), (0, 0))
+    assert (counts(first), counts(idle)) == ((1, 2), (None, 0))
     assert version_of(idle, "t") == version_of(first, "t")
-    assert len(catalog.table("db.t").snapshots()) == 1
+    assert catalog.table("db.t").snapshot().parent_id is None
 
     landing.put("a.csv", 3)
     landing.put("b.csv", 4)
@@ -94,7 +95,7 @@ def test_partitions_share_the_record_and_a_refresh_takes_only_its_own(catalog, l
     assert counts(run(asset, partition_key="1")) == (1, 1)
     put("1/a.csv", "4,1")
     run(asset, partition_key="1", tags=REFRESH)
-    assert counts(run(asset, partition_key="2")) == (0, 0)
+    assert counts(run(asset, partition_key="2")) == (None, 0)
     assert judged(catalog, "db.t", "id") == [2, 3, 4]
 
 
@@ -159,7 +160,7 @@ class Daemon(Ticker):
 
 
 def test_the_sensor_runs_once_for_the_same_files_and_again_after_a_rollback(catalog, instance, landing):
-    daemon = Daemon(instance, landing, audit=lambda staged: not staged.filter("id < 0").count())
+    daemon = Daemon(instance, landing, audit=lambda staged: min(staged.to_arrow()["id"].to_pylist()) > 0)
     assert daemon.tick().skip_message == "No new file for db.t."
     landing.put("a.csv", 1)
     assert daemon.launch()

@@ -83,7 +83,7 @@ def test_one_event_for_the_same_files_and_none_lost_to_a_restart_or_a_rollback(c
 
 def test_each_source_and_record_is_an_asset_of_its_own():
     plain = new_files_asset("/in/*.csv", "db.t")
-    assert (plain.name, plain.uri) == ("db.t/new-files-XXXX", "iceberg-files://watch/db.t%2Fnew-files-XXXX")
+    assert (plain.name, plain.uri) == ("db.t/new-files-4455262a", "iceberg-files://watch/db.t%2Fnew-files-4455262a")
     assert new_files_asset(NewFiles("/in/*.csv"), "db.t").name == plain.name
     others = [("/out/*.csv", {}), ("/in/*.csv", {"load_name": "b"}), ("/in/*.csv", {"branch": "b"})]
     assert len({plain.uri, *(new_files_asset(source, "db.t", **options).uri for source, options in others)}) == 4

@@ -77,8 +77,13 @@ def test_every_block_runs(catalog, tmp_path, monkeypatch, connection):
     succeeds("publish_prices")
     assert rows_of("prices") == [("tea", 3)]
 
-    for name in ("big_orders", "customers", "targets", "orders"):
-        catalog.drop_table(f"shop.{name}")
+    succeeds("land_orders")
+    succeeds("wait_for_prices")
+    assert (rows_of("landed_orders", "id"), rows_of("price_lists")) == ([1, 2], [("tea", 3)])
+
+    for name in set(catalog.list_tables("shop")) - {"shop.prices"}:
+        if catalog.table_exists(name):  # a record of files may go with its table
+            catalog.drop_table(name)
     prices = catalog.load_table("shop.prices")
     prices.append([{"item": "milk", "price": 1}])
     succeeds("maintain_shop")

@@ -1,6 +1,7 @@
 """Tasks that load each file once, and the sensor that waits for one."""
 
 import json
+import os
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import fsspec
 import pendulum
 import pytest
 
-from iceberg_orchestrate import InvalidArgument, NewFiles, UnreadableFile, UnsafeOperation
+from iceberg_orchestrate import CommitConflict, InvalidArgument, NewFiles, UnreadableFile, UnsafeOperation
 from iceberg_orchestrate.airflow import (
     IcebergNewFilesSensor,
     IcebergPublishOperator,
@@ -67,13 +68,23 @@ def test_a_retry_finishes_a_backlog_and_the_next_reports_all_of_it(catalog, land
     assert outcome["snapshot_id"] == str(catalog.table("db.t").snapshot().id)
 
 
-def test_mapped_merges_share_a_record(catalog, landing):
-    sources = [landing.put("a.csv", "1,10"), landing.put("b.csv", "2,20"), landing.pattern]
+def test_mapped_tasks_share_a_record_and_a_clear_may_shift_their_list(catalog, landing):
+    sources = [landing.put("b.csv", 2), landing.pattern]
     with new_dag() as dag:
-        IcebergWriteOperator.partial(task_id="load", table="db.t", new_only=True, on="id").expand(source=sources)
+        listed = task(lambda: sources, task_id="list")()
+        IcebergWriteOperator.partial(task_id="load", table="db.t", new_only=True).expand(source=listed)
     done = run(dag)
-    assert done.state == "success"
-    assert (ids(catalog), judged(catalog.load_table("db.t__files"), "count(*)")) == ([1, 2], [2])
+    assert (done.state, ids(catalog)) == ("success", [2])
+    sources[:] = [landing.put("a.csv", 1), sources[0]]
+    assert (done.clear().state, ids(catalog)) == ("success", [1, 2])
+
+
+def test_a_cleared_merge_does_not_apply_its_file_again(catalog, landing):
+    landing.put("a.csv", 1, 2)
+    done = run(loading(landing.pattern, on="id"))
+    catalog.table("db.t").delete("id = 2")
+    landing.put("b.csv", "1,11")
+    assert (done.clear().state, judged(catalog.table("db.t"))) == ("success", [(1, 11)])
 
 
 def test_a_task_that_gets_new_only_does_not_double_its_earlier_rows(catalog, landing):
@@ -104,15 +115,23 @@ def test_a_backfill_adds_only_the_late_files_of_its_interval(catalog, landing):
 
 def test_staged_files_count_once_they_are_published(catalog, landing):
     landing.put("a.csv", 1)
-    assert run(loading(landing.pattern, branch="rival")).state == "success"
+    assert run(loading(landing.pattern, branch="rival")).clear().state == "success"
+    assert catalog.table("db.t").scan(ref="rival").count() == 1
     with new_dag() as dag:
         staged = {"table": "db.t", "branch": "stage"}
         load = IcebergWriteOperator(task_id="load", source=NewFiles(landing.pattern), **staged)
         load >> IcebergPublishOperator(task_id="publish", drop_branch=True, **staged)
     assert [run(dag).states("publish") for _ in range(2)] == [["success"], ["skipped"]]
-    with pytest.raises(Exception, match="checkpoint") as refusal:
+    with pytest.raises(CommitConflict):
         catalog.table("db.t").publish("rival")
-    assert (refusal.type.__module__, ids(catalog)) == ("iceberg_orchestrate.errors", [1])
+    assert ids(catalog) == [1]
+
+
+def test_a_bad_row_is_set_aside_once_though_the_task_is_retried(catalog, landing):
+    landing.put("a.csv", 1, "2,20,ragged", 3)
+    dag = loading(landing.pattern, bad_rows="quarantine", file_column="origin", retries=1, post_execute=dies_on_try(1))
+    assert run(dag).state == "success"
+    assert (ids(catalog), judged(catalog.table("db.t__quarantine"), "line, text")) == ([1, 3], [(3, "2,20,ragged")])
 
 
 def test_what_a_new_files_as_the_source_would_ignore_is_refused(landing):
@@ -164,8 +183,19 @@ def test_an_object_storage_path_is_known_alike_by_task_and_trigger_which_stores_
     monkeypatch.setattr(places, "file_system", file_system)
     asked = places.Landing.of(path, None, None, timedelta(0)).text
     trigger = files_sensor.IcebergNewFilesTrigger("iceberg_default", "db.t", "main", asked, 0)
-    assert live_as_triggerer(first_event())["files"] == ["guarded://bucket/new/b.csv"]
+    assert [Path(file).name for file in live_as_triggerer(first_event())["files"]] == ["b.csv"]
     assert "sesame" not in json.dumps(trigger.serialize())
+
+
+def test_the_storage_options_of_a_new_files_are_not_stored_or_logged(catalog, caplog, capfd):
+    fsspec.register_implementation("guarded", GuardedFileSystem, clobber=True)
+    GuardedFileSystem(key="sesame").pipe_file("/bucket/own/a.csv", b"id\n1\n")
+    files = NewFiles("guarded://bucket/own", storage_options={"key": "sesame"}, min_age=timedelta(0))
+    done = run(loading(files, new_only=False))
+    assert (done.state, ids(catalog)) == ("success", [1])
+    stored = b"".join(path.read_bytes() for path in Path(os.environ["AIRFLOW_HOME"]).glob("airflow.db*"))
+    assert b"bucket/own" in stored
+    assert "sesame" not in stored.decode("latin-1") + caplog.text + "".join(capfd.readouterr())
 
 
 def test_a_sensor_refuses_secrets_and_names_a_store_that_airflow_lacks():
