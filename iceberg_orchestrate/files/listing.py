@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fnmatch
 import functools
 import os
 import re
@@ -77,9 +76,11 @@ def names_in(source: Any) -> re.Pattern[str]:
     scheme, _, rest = without_secrets(url).partition("://") if "://" in url else ("file", "", url)
     is_local = scheme in ("file", "local")
     name = os.path.abspath(os.path.expanduser(rest)) if is_local else f"{_SAME_SCHEME.get(scheme, scheme)}://{rest}"
-    pattern = name.rstrip("/").replace("**/", "*")
-    forms = (pattern, pattern.replace("[", "[[]"))  # a bracket may be part of a name
-    return re.compile("|".join(fnmatch.translate(form + below) for form in forms for below in ("", "/*")))
+    parts = re.split(r"(\*\*/|[*?]|\[[^/\]]+\])", name.rstrip("/"))  # every second is a wildcard
+    wild = {"**/": ".*", "*": ".*", "?": "."}
+    either = "(?:{}|.)"  # brackets stand for one character, or are part of a name
+    pieces = (wild.get(p, either.format(re.escape(p))) if i % 2 else re.escape(p) for i, p in enumerate(parts))
+    return re.compile("".join(pieces) + r"(?:/|\Z)", re.DOTALL)
 
 
 def looks_the_same(file: ListedFile) -> bool:
