@@ -51,7 +51,9 @@ class IcebergNewFilesSensor(BaseSensorOperator):
 
     def poke(self, context: Any) -> PokeReturnValue:
         landing = self._landing()
-        found = landing.look(landing.sources(), self.branch, iceberg_catalog(self.iceberg_conn_id).table(self.table))
+        # One that defers looks as its trigger will, which knows no file system that a DAG file has attached.
+        sources = landing.sources() if self.deferrable else getattr(self.source, "sources", self.source)
+        found = landing.look(sources, self.branch, iceberg_catalog(self.iceberg_conn_id).table(self.table))
         if found is None:
             self.log.info("No new file for %s yet.", self.table)
             return PokeReturnValue(False)

@@ -167,7 +167,10 @@ def test_an_object_storage_path_is_known_alike_by_task_and_trigger_which_stores_
     attach("guarded", conn_id="new", fs=store)
     path = ObjectStoragePath("guarded://bucket/new/*.csv", conn_id="new")
     store.pipe_file("/bucket/new/a.csv", b"id\n1\n")
-    assert run(loading(path, min_age=timedelta(0))).state == "success"
+    with new_dag() as dag:
+        asked = {"table": "db.t", "source": path, "min_age": timedelta(0)}
+        IcebergNewFilesSensor(task_id="wait", **asked) >> IcebergWriteOperator(task_id="load", new_only=True, **asked)
+    assert run(dag).state == "success"
     store.pipe_file("/bucket/new/b.csv", b"id\n2\n")
     answers = [ConnectionError("down"), store]
 
