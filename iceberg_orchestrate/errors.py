@@ -148,7 +148,7 @@ class HistoryExpired(IcebergError):
 
 
 class AlreadyWritten(IcebergError):
-    """The write key is in the table's history, and this write may not be skipped or repeated."""
+    """The write key is in the table's history, and this write may not be skipped or repeated; or a file to add is."""
 
 
 class AuditFailed(IcebergError):

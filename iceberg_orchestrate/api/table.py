@@ -20,6 +20,7 @@ from ..consume.checkpoint import Checkpoint, read_checkpoint
 from ..consume.consumer import Batch, Consumer
 from ..consume.watcher import OPERATIONS, Watcher
 from ..errors import NoSuchSnapshot, NoSuchTable, did_you_mean
+from ..ingest.add_files import Paths
 from ..inspect.tables import Inspect
 from ..run import Run
 from ..scan.changes import Changes, new_changes
@@ -192,6 +193,25 @@ class Table(Alterations, Upkeep):
         """Add rows. Of a `NewFiles` or a `Query` with a cursor, only those that are new."""
         add = partial(Transaction.append, evolve_schema=evolve_schema, timezone=timezone)
         return self._write("append", data, add, run, branch, consumed, audit, on_rerun)
+
+    def add_files(
+        self,
+        paths: Paths,
+        *,
+        run: Run | None = None,
+        branch: str = MAIN,
+        on_rerun: str = "skip",
+        consumed: Consumed = None,
+        audit: Audit = None,
+    ) -> WriteResult:
+        """Append existing Parquet files, given as paths, folders or globs, without copying them.
+
+        Each is read once, and refused if the table has had it, if it does not fit, or if it spans partitions.
+        From then on the files are the table's: expiry, erase and purge may delete them.
+        """
+        with self._transaction("append", run, branch, on_rerun, consumed, audit) as write:
+            write.add_files(paths)
+        return write.result
 
     def overwrite(
         self,

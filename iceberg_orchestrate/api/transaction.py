@@ -13,6 +13,7 @@ from ..catalog.base import Backend, Handle, dotted, parse_identifier
 from ..commit.checkpoints import key_after
 from ..commit.snapshots import write_base
 from ..errors import InvalidArgument, Remedy
+from ..ingest.add_files import AddFiles, Paths
 from ..ingest.feeds import Destination, Feed, Position, Reading, Taken, drain
 from ..run import Run
 from ..spec.arrow_types import arrow_schema
@@ -57,6 +58,10 @@ class Transaction(Alterations):
         """Add rows."""
         with self._rows(data, Taken.ADDED, timezone) as (rows, replaced):
             self._pending.append(rows, Conversion(evolve_schema, timezone), replaced)
+
+    def add_files(self, paths: Paths) -> None:
+        """Register existing Parquet files, as `Table.add_files` does."""
+        self._pending.append_files(partial(AddFiles.of, paths))
 
     def overwrite(
         self,

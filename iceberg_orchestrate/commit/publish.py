@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..errors import CommitConflict, HistoryExpired, InvalidArgument, UnsafeOperation
+from ..errors import AlreadyWritten, CommitConflict, HistoryExpired, InvalidArgument, UnsafeOperation
 from ..run import GENERATION, ON_RERUN_KEY, RUN_ID, WRITE_KEY, WRITE_MODE, Run
 from ..spec.history import ancestry
 from ..spec.metadata import MAIN, Snapshot
@@ -105,6 +105,12 @@ class Publication:
         def is_there(snapshot: Snapshot, commit: Commit) -> bool:
             if origin_of(state.metadata, snapshot) in present or _key_is_taken(state, sides, snapshot, commit):
                 return True
+            if doubled := self._replayer.doubled_file(state, sides.target[0], snapshot):
+                raise AlreadyWritten(
+                    f"{doubled.path} was added to both {self.branch!r} and {self.into!r} of {state.name}, so "
+                    f"publishing could double its rows. Nothing was published. Drop {self.branch!r}, and stage the "
+                    "work again without that file."
+                )
             files = {file.key in arrived for file in self._replayer.change_of(state, [snapshot]).added}
             return self._all_or_none(state, snapshot, files)
 

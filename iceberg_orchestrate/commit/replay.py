@@ -24,6 +24,7 @@ from ..storage.state import TableState
 from .attempt import Attempt
 from .change import Change, ReadSet
 from .checkpoints import MEMORY_PREFIX, keys_in, mirror_snapshot, same, state_of, stored_document
+from .registered import REGISTERED, FileSearch
 from .snapshots import new_snapshot_id, stage_snapshot
 from .staged import SOURCE_SNAPSHOT, origin_of
 
@@ -39,6 +40,7 @@ class Replayer:
         self._changes: dict[tuple[int, ...], Change] = {}
         self._added: dict[int, list[FileKey]] = {}
         self._reads: dict[tuple[int, ...], tuple[ReadSet, ReadSet]] = {}
+        self._searches: dict[int, FileSearch] = {}
         self._unaffected: set[tuple[object, ...]] = set()
 
     def change_of(self, state: TableState, snapshots: Sequence[Snapshot]) -> Change:
@@ -63,6 +65,14 @@ class Replayer:
             self._added[snapshot.id] = [entry.file.key for entry in entries if entry.status == ADDED]
         return {key for snapshot in snapshots for key in self._added[snapshot.id]}
 
+    def doubled_file(self, state: TableState, head: Snapshot | None, staged: Snapshot) -> DataFile | None:
+        """A file that the snapshot registered, and that `head` has or has had."""
+        if REGISTERED not in staged.summary:
+            return None
+        if staged.id not in self._searches:
+            self._searches[staged.id] = FileSearch(self.change_of(state, [staged]).added)
+        return self._searches[staged.id].first_in(state, head)
+
     def is_disturbed(self, state: TableState, head: Snapshot | None, staged: Sequence[Snapshot]) -> bool:
         """Whether `head` and the snapshot that these were staged on differ in anything that they read or remove."""
         change = self.change_of(state, staged)
@@ -70,6 +80,8 @@ class Replayer:
             raise UnsupportedFeature(
                 f"Snapshot {staged[0].id} adds equality deletes, so it can only be fast-forwarded."
             )
+        if any(self.doubled_file(state, head, snapshot) for snapshot in staged):
+            return True
         bound = _filter_of(state, staged)
         moves_rows = not change.is_empty and any(snapshot.operation == "replace" for snapshot in staged)
         if bound == NEVER and not moves_rows:
@@ -153,7 +165,9 @@ def _folded_tags(state: TableState, staged: Sequence[Snapshot], is_last: bool) -
     every = rows_changed(staged)
     gain = every.added - every.deleted
     added = max(final.added, gain)
-    return RowCounts(added, final.updated, added - gain).tags() | {FILTER: filter_to_text(_filter_of(state, staged))}
+    tags = {REGISTERED: "true"} if any(REGISTERED in s.summary for s in staged) else {}
+    tags[FILTER] = filter_to_text(_filter_of(state, staged))
+    return RowCounts(added, final.updated, added - gain).tags() | tags
 
 
 def moved_checkpoint(attempt: Attempt, onto: str, staged: Snapshot) -> str | None:

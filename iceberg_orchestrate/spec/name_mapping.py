@@ -29,21 +29,28 @@ def parse_name_mapping(properties: Mapping[str, str]) -> NameMapping | None:
 
 
 def follow_schema(properties: Mapping[str, str], schema: Schema) -> dict[str, str]:
-    """The property brought up to date with a changed schema, if the table has one. Old names stay as aliases."""
+    """The property brought up to date with a changed schema, if the table has one."""
+    return complete_mapping(properties, schema) if PROPERTY in properties else {}
+
+
+def complete_mapping(properties: Mapping[str, str], schema: Schema) -> dict[str, str]:
+    """The property with every name of the schema that is still free. Old names stay as aliases.
+
+    A name stays with the field that had it first. Java hands it to a later field of that name, which then shows the
+    earlier one's values in every file without ids, under statistics that say otherwise.
+    """
 
     def update(entries: list[Json], fields: tuple[Field, ...]) -> list[Json]:
-        owners = {f.name: f.id for f in fields}
+        taken = {name for entry in entries for name in entry["names"]}
         listed = {entry.get("field-id") for entry in entries}
-        updated = []
-        for entry in entries + [{"field-id": f.id, "names": []} for f in fields if f.id not in listed]:
-            number = entry.get("field-id")
-            names = [name for name in entry["names"] if owners.get(name, number) == number]
-            field = next((f for f in fields if f.id == number), None)
+        fresh = [{"field-id": f.id, "names": []} for f in fields if f.id not in listed and f.name not in taken]
+        by_id, updated = {f.id: f for f in fields}, []
+        for entry in entries + fresh:
+            field = by_id.get(entry.get("field-id", -1))
             inner = update(entry.get("fields") or [], children(field.type)) if field else entry.get("fields")
-            names += [field.name] if field and field.name not in names else []
+            names = entry["names"] + ([field.name] if field and field.name not in taken else [])
             updated.append(entry | {"names": names} | ({"fields": inner} if inner else {}))
         return updated
 
-    if parse_name_mapping(properties) is None:
-        return {}
-    return {PROPERTY: orjson.dumps(update(orjson.loads(properties[PROPERTY]), schema.fields)).decode()}
+    entries = [] if parse_name_mapping(properties) is None else orjson.loads(properties[PROPERTY])
+    return {PROPERTY: orjson.dumps(update(entries, schema.fields)).decode()}

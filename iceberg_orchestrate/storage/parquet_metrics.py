@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -123,6 +124,47 @@ class Metrics:
             lower_bounds=lower,
             upper_bounds=upper,
             split_offsets=[c.dictionary_page_offset if c.has_dictionary_page else c.data_page_offset for c in firsts],
+        )
+
+
+class RowMetrics:
+    """Of a file that another program wrote, from its rows alone."""
+
+    def __init__(self, leaves: tuple[Leaf, ...]) -> None:
+        self._leaves = leaves
+        self._nans: Counter[int] = Counter()
+        self._held: dict[int, _Chunk] = {}
+
+    def add(self, rows: pa.Table) -> None:
+        """Take in more of the file's rows, which have the table's types."""
+        for leaf in (leaf for leaf in self._leaves if leaf.measured):
+            values = values_of(rows, leaf.column)
+            nulls = values.null_count
+            if leaf.kind.name in FLOATS:
+                values = values.filter(pc.invert(pc.is_nan(values)))
+                self._nans[leaf.id] += rows.num_rows - nulls - len(values)
+            least, greatest = (end.as_py() for end in pc.min_max(values).values())
+            chunk = _Chunk(nulls, least is not None, None if least is None else (least, greatest))
+            self._held[leaf.id] = _combined([self._held[leaf.id], chunk], leaf.kind) if leaf.id in self._held else chunk
+
+    def describe(self, file: DataFile, footer: Any, places: Mapping[int, int]) -> DataFile:
+        """`places` has, for each field id that the file holds, its place in a row group."""
+        groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
+        sized = (leaf.id for leaf in self._leaves if leaf.mode != _NONE and leaf.id in places)
+        lower: dict[int, bytes] = {}
+        upper: dict[int, bytes] = {}
+        for _, number, kind, mode, _, measured in self._leaves:
+            if measured and mode != _COUNTS and (ends := self._held[number].range):
+                least, greatest = _bounds(kind, mode, *ends)
+                lower |= {} if least is None else {number: to_bytes(kind, least)}
+                upper |= {} if greatest is None else {number: to_bytes(kind, greatest)}
+        return file._replace(
+            column_sizes={n: sum(group.column(places[n]).total_compressed_size for group in groups) for n in sized},
+            value_counts=dict.fromkeys(self._held, file.record_count),
+            null_counts={number: chunk.nulls for number, chunk in self._held.items()},
+            nan_counts=dict(self._nans),
+            lower_bounds=lower,
+            upper_bounds=upper,
         )
 
 

@@ -37,7 +37,7 @@ class ParquetRows:
             buffer_size=0 if prefetch else 1 << 20,
         )
         self._file, self._threads = self._open(), cpu_count() if isinstance(source, pa.NativeFile) else 1
-        self.schema = self._file.schema_arrow
+        self.schema, self.footer = self._file.schema_arrow, self._file.metadata
         self.row_count = int(self._file.metadata.num_rows)
 
     def read(

@@ -71,7 +71,9 @@ class Audited:
 def commit_audited(writes: Sequence[Audited]) -> Together[list[WriteResult]]:
     """Several tables are staged in one commit, and published in one, if every check of every table passes."""
     targets, works = [write.target for write in writes], [write.work for write in writes]
-    if not all(keeps_refs(write.base) for write in writes):
+    # The branch of a failed audit is left to expiry, which would delete a user's files along with it.
+    registers = any(step.registers_files for work in works for step in work.writes)
+    if registers or not all(keeps_refs(write.base) for write in writes):
         return _commit_without_branch(writes)
     branch = f"{AUDIT_BRANCH_PREFIX}{uuid.uuid4().hex[:12]}"
     staged_ids: list[int | None] = [None] * len(writes)

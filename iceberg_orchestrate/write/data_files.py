@@ -64,6 +64,14 @@ def rewritten_fields(metadata: TableMetadata) -> tuple[Field, ...]:
     return metadata.schema.fields + lineage
 
 
+def require_writable_spec(metadata: TableMetadata) -> None:
+    """Refuse if a row's partition cannot be worked out."""
+    metadata.spec.require_known_transforms()
+    for f in metadata.spec.fields:
+        if f.transform != VOID and f.source_id not in metadata.schema.by_id:
+            raise UnsupportedFeature(f"The column of partition field {f.name!r} is gone. Call set_partitioning().")
+
+
 @dataclass(frozen=True)
 class Layout:
     """How one write lays out its files, always under the table's current spec."""
@@ -83,10 +91,7 @@ class Layout:
     @staticmethod
     def of(state: TableState, scratch: Scratch, fields: tuple[Field, ...] | None = None) -> Layout:
         metadata = state.metadata
-        metadata.spec.require_known_transforms()
-        for f in metadata.spec.fields:
-            if f.transform != VOID and f.source_id not in metadata.schema.by_id:
-                raise UnsupportedFeature(f"The column of partition field {f.name!r} is gone. Call set_partitioning().")
+        require_writable_spec(metadata)
         for message in unmet_demands(metadata):
             warn_once(metadata.uuid, f"{state.name}: {message}")
         fields = fields or metadata.schema.fields
@@ -157,7 +162,8 @@ def _write_shares(layout: Layout, partition: Partition, tables: list[pa.Table]) 
     ]
 
 
-def _split(metadata: TableMetadata, rows: pa.Table) -> list[tuple[Partition, pa.Table]]:
+def partition_keys(metadata: TableMetadata, rows: pa.Table) -> list[pa.Array]:
+    """Each row's value for each field of the current spec."""
     keys = []
     for f in metadata.spec.fields:
         if f.transform == VOID:
@@ -165,7 +171,11 @@ def _split(metadata: TableMetadata, rows: pa.Table) -> list[tuple[Partition, pa.
         else:
             column = metadata.schema.by_id[f.source_id]
             keys.append(transformed(values_of(rows, column), f.transform, column.primitive))
-    codes, partitions = partitions_of(keys)
+    return keys
+
+
+def _split(metadata: TableMetadata, rows: pa.Table) -> list[tuple[Partition, pa.Table]]:
+    codes, partitions = partitions_of(partition_keys(metadata, rows))
     if np.any(codes[1:] < codes[:-1]):
         # NumPy sorts 16-bit numbers by radix, in linear time.
         rows = rows.take(np.argsort(codes.astype(np.uint16) if len(partitions) < 2**16 else codes, kind="stable"))

@@ -98,14 +98,17 @@ class PendingWrite:
 
     def append(self, data: Any, conversion: Conversion, instead_of: Expression | None = None) -> None:
         """`instead_of` names rows that go in the same snapshot, as those of a file that is loaded anew do."""
-        if any(batch.advance.restarts for batch in self.work.consumed) and not self.work.writes:
-            raise UnsafeOperation("A full refresh holds rows that the target has already. Overwrite, do not append.")
-        self.work.appends = True
+        self._begin_append()
         if instead_of is None:
             self._add(lambda: Append(self.target.scratch, self._write(data, conversion)))
         else:
             self.work.files_tell_filter = False
             self.replace_rows(data, lambda _: instead_of, conversion)
+
+    def append_files(self, make_step: Callable[[TableState, Scratch], WriteStep]) -> None:
+        """An append of files that exist. A retry does not even look for them."""
+        self._begin_append()
+        self._add(lambda: make_step(self.preview, self.target.scratch))
 
     def overwrite(self, data: Any, where: str | Expression | None, conversion: Conversion) -> None:
         def step() -> WriteStep:
@@ -188,6 +191,11 @@ class PendingWrite:
     def is_done(self) -> bool:
         self.work.found_done = self.work.found_done or self.work.done_before(self.base)
         return self.work.found_done is not None
+
+    def _begin_append(self) -> None:
+        if any(batch.advance.restarts for batch in self.work.consumed) and not self.work.writes:
+            raise UnsafeOperation("A full refresh holds rows that the target has already. Overwrite, do not append.")
+        self.work.appends = True
 
     def _add(self, make_step: Callable[[], WriteStep]) -> None:
         """Look for the write key first, so that a retry does not even read its data."""

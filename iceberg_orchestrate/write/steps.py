@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from ..commit.attempt import Attempt
 from ..commit.change import Change
@@ -28,6 +28,7 @@ _MAX_SETBACKS = 100
 class WriteStep(ABC):
     scratch: Scratch
     plan: Change | RowEdit[Any] | None = field(default=None, init=False)  # a plain Change is right on any head
+    registers_files: ClassVar[bool] = False  # it adds files of the user's, and none of its own
 
     def prepare(self, attempt: Attempt, branch: str) -> None:  # noqa: B027
         """Add the schema changes that the write needs to the attempt. The write is going to be made on `branch`."""

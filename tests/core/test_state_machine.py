@@ -13,6 +13,7 @@ from dataclasses import replace
 from unittest import mock
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
@@ -25,8 +26,10 @@ from iceberg_orchestrate import (
     CommitUnknown,
     ConsumerGap,
     HistoryExpired,
+    NoMatchingFiles,
     NoSuchSnapshot,
     Run,
+    SchemaMismatch,
     UnsafeOperation,
     col,
     load_catalog,
@@ -63,8 +66,9 @@ SPECS = {
     ("g", "truncate(4, k)"): lambda row: (row["g"], row["k"] // 4),
 }
 FILTERS = st.tuples(st.sampled_from(["below", "other than", "not a", "null or 3"]), KEYS)
+APPENDS = ["append", "append", "add_files"]
 MODES = st.sampled_from(
-    [*["append"] * 3, "overwrite", "overwrite_partitions", "upsert", "delete", "merge", "extract", "update"]
+    [*APPENDS, "overwrite", "overwrite_partitions", "upsert", "delete", "merge", "extract", "update"]
 )
 BY_FILTER = ("delete", "overwrite", "update")
 STEPS = st.tuples(MODES, ROWS, FILTERS)
@@ -129,7 +133,7 @@ class Tables(RuleBasedStateMachine):
         self.ledger = self.catalog.create_table("db.ledger", pa.schema([("v", pa.int64()), ("weight", pa.int64())]))
         self.twin = self.catalog.create_table("db.twin", pa.schema([("v", pa.int64())]), properties=properties)
         self.without_refs = load_catalog("model", **self.catalog._backend.properties, **{"orchestrate.refs": False})
-        self.in_twin = set()
+        self.in_twin, self.added_files = set(), {}
         self.serial, self.spec = itertools.count(), spec
         self.extra = {}  # the model's name for a column that comes and goes, and the table's
         self.writes, self.heads, self.undone = {MAIN: []}, {MAIN: None}, defaultdict(set)
@@ -219,6 +223,10 @@ class Tables(RuleBasedStateMachine):
         if mode == "update":
             values = {"g": pairs[0][1] if pairs else "b"}
             return Step(mode, [], passes, values), lambda target, **options: target.update(values, where, **options)
+        if mode == "add_files":
+            step, paths = Step("append", new), [self.parquet_file([row]) for row in new] or [self.parquet_file([])]
+            self.added_files[step] = paths[: len(new)]
+            return step, lambda target, **options: target.add_files(paths, **options)
         method, arguments, rules = mode, (), {}
         if mode in FEEDS:
             new = [event_of(mode, row) for row in new]
@@ -237,6 +245,24 @@ class Tables(RuleBasedStateMachine):
         data = [{names.get(name, name): value for name, value in row.items()} for row in new]
         step = Step(mode, new, passes, forgets=mode == "overwrite_partitions" and bool(new) and not self.spec)
         return step, lambda target, **options: getattr(target, method)(data, *arguments, **rules, **options)
+
+    def parquet_file(self, rows):
+        path = f"{self.folder}/given-{next(self.serial)}.parquet"
+        named = [{self.extra.get(name, name): value for name, value in row.items()} for row in rows]
+        pq.write_table(pa.Table.from_pylist(named, self.table.schema), path)
+        return path
+
+    @precondition(lambda self: self.added_files)
+    @rule(upkeep=st.none() | UPKEEP)
+    def add_files_again(self, upkeep):
+        """Whatever has become of a file since, it is refused, unless expiry has deleted it."""
+        if upkeep:
+            self.maintain(upkeep, None)
+        for branch, writes in self.writes.items():
+            for path in (path for write in writes for step in write.steps for path in self.added_files.get(step, ())):
+                assert self.expiries or os.path.exists(path)
+                with pytest.raises((AlreadyWritten, SchemaMismatch) if os.path.exists(path) else NoMatchingFiles):
+                    self.table.add_files(path, branch=branch)
 
     def commit_write(self, branch, steps, run, on_rerun, audit, trouble, extras=()):
         steps, makers = zip(*(self.step_of(*step) for step in steps), strict=True)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from iceberg_orchestrate import Run
 from iceberg_orchestrate.api.catalog import Catalog
@@ -78,6 +79,11 @@ def on_a_plain_catalog(catalog, _):
     Catalog(plain).table("db.t").upsert([{"day": 3, "n": 1}], on=["n"], run=RUN, audit=lambda _: True)
 
 
+def given_files(table):
+    """A failed try that deleted one would leave the next without its rows."""
+    return Path(local_path(table.location)).parents[1] / "given"
+
+
 def undo(_, table):
     if table.snapshot().summary.get("orchestrate.run-id") == "last":
         table.undo("last")
@@ -86,6 +92,8 @@ def undo(_, table):
 OPERATIONS = {
     "create": lambda c, _: c.create_table("new.t", SCHEMA, exist_ok=True).append(NEW, run=RUN),
     "append": lambda _, t: t.append(NEW, run=RUN),
+    "add_files": lambda _, t: t.add_files(given_files(t), run=RUN),
+    "audited_add_files": lambda _, t: t.add_files(given_files(t), run=RUN, audit=lambda _: True),
     "evolve": lambda _, t: t.append([{"day": 1, "n": 7, "extra": "x"}], run=RUN, evolve_schema=True),
     "overwrite": lambda _, t: t.overwrite(NEW, "n = 1 or day = 3", run=RUN),
     "overwrite_partitions": lambda _, t: t.overwrite_partitions(NEW, run=RUN),
@@ -130,6 +138,9 @@ def prepare(catalog):
     for generation in range(2):
         table.overwrite([{"day": 7, "n": generation}], "day = 7", branch="shared", run=Run("x", generation=generation))
     Path(local_path(table.location), "data", "orphan.parquet").write_text("")
+    given_files(table).mkdir()
+    for index, row in enumerate(NEW):
+        pq.write_table(pa.Table.from_pylist([row]), given_files(table) / f"{index}.parquet")
     catalog.create_table("db.source", SCHEMA, properties=quick).append(NEW)
     catalog.table("db.source").upsert([{"day": 9, "n": 9}], ["n"], run=ATTEMPTS)
 
