@@ -62,6 +62,7 @@ lint: $(VENV)/dev.installed
 bench: $(VENV)/dev-engines.installed
 	tests/engines/spark/install.sh
 	tests/engines/catalogs/install.sh
+	benchmarks/install_dlt.sh
 	$(BIN)/python -m benchmarks
 
 airflow: $(VENV)/dev.installed

@@ -8,13 +8,14 @@ import sys
 
 import pyarrow as pa
 
-from benchmarks import merge, profiles, scale, services
+from benchmarks import ingest, merge, profiles, scale, services
 from benchmarks.chart import chart
 from benchmarks.harness import FOLDER, duration, print_table, scratch_folder
 from benchmarks.peers import BARE, OURS, PEER, RACES, Arena
 from examples.spark_story import our_catalog, start_spark
 
 OTHERS = (BARE, "DuckDB", "Polars", "Spark")
+GROUPS = {"ingest": ["postgres", "poll"]}
 # The example's Spark is tuned to start quickly. This one gets its optimising compiler, and room.
 SPARK_SETTINGS = {"spark.driver.extraJavaOptions": "", "spark.driver.memory": "8g", "spark.driver.maxResultSize": "0"}
 
@@ -50,14 +51,16 @@ def main():
         "year": lambda _: scale.year(),
         "memory": lambda _: scale.memory(),
         "merge": lambda _: merge.memory(),
+        "postgres": ingest.from_postgres,
+        "poll": ingest.poll,
     }
     os.environ["POLARS_ICEBERG_PLANNER"] = "pyiceberg"  # its other planner is a package of its own
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join([*RACES, *parts])}; by default all")
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join([*RACES, *parts, *GROUPS])}; by default all")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--no-spark", action="store_true")
     options = parser.parse_args()
-    chosen = options.parts or [*RACES, *parts]
+    chosen = [part for name in options.parts for part in GROUPS.get(name, [name])] or [*RACES, *parts]
     if unknown := set(chosen) - {*RACES, *parts}:
         parser.error(f"no such part: {', '.join(unknown)}")
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}, pyarrow {pa.__version__}\n", flush=True)

@@ -6,10 +6,11 @@ import time
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from iceberg_orchestrate import load_catalog
-from iceberg_orchestrate.errors import StorageError, UnsupportedFeature
+from iceberg_orchestrate.errors import AlreadyWritten, NoMatchingFiles, StorageError, UnsupportedFeature
 from iceberg_orchestrate.storage.cache import clear_caches
 from iceberg_orchestrate.storage.files import Storage
 from tests.catalogs.contract import SCHEMA, SHORT_LOG, agreed, new_table, some, strays, unique
@@ -199,3 +200,20 @@ class Later:
     @staticmethod
     def time():
         return time.time() + 3500
+
+
+def test_add_files_by_name_folder_and_glob(catalog, minio):
+    old, client = unique(), minio.client()
+    names = ["one.parquet", "one.parquet.bak", "folder/g=a b/p", "folder/_SUCCESS", "x[1]/p", "deep/y/z.parquet"]
+    for number, name in enumerate([*names, "deep/_temporary/z.parquet", "deep/y/z.csv"]):
+        sink = pa.BufferOutputStream()
+        pq.write_table(pa.table({"id": [number]} | ({} if "=" in name else {"g": ["own"]})), sink)
+        client.put_object(Bucket=minio.bucket, Key=f"{old}/{name}", Body=sink.getvalue().to_pybytes())
+    table = catalog.create_table("db.t", pa.schema({"id": pa.int64(), "g": pa.string()}), ["g"])
+    root = f"{minio.bucket}/{old}"
+    table.add_files(f"s3://{root}/{source}" for source in ("one.parquet", "folder/", "x[1]/p", "deep/**/*.parquet"))
+    assert rows(table) == [(0, "own"), (2, "a b"), (4, "own"), (5, "own")]
+    with pytest.raises(AlreadyWritten, match=r"one\.parquet"):
+        table.add_files(f"s3a://{root}/o*.parquet")
+    with pytest.raises(NoMatchingFiles):
+        table.add_files(f"s3://{root}/fold")

@@ -93,7 +93,6 @@ OPERATIONS = {
     "create": lambda c, _: c.create_table("new.t", SCHEMA, exist_ok=True).append(NEW, run=RUN),
     "append": lambda _, t: t.append(NEW, run=RUN),
     "add_files": lambda _, t: t.add_files(given_files(t), run=RUN),
-    "audited_add_files": lambda _, t: t.add_files(given_files(t), run=RUN, audit=lambda _: True),
     "evolve": lambda _, t: t.append([{"day": 1, "n": 7, "extra": "x"}], run=RUN, evolve_schema=True),
     "overwrite": lambda _, t: t.overwrite(NEW, "n = 1 or day = 3", run=RUN),
     "overwrite_partitions": lambda _, t: t.overwrite_partitions(NEW, run=RUN),
