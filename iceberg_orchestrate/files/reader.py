@@ -17,19 +17,22 @@ from ..kernels.common_types import is_untyped
 from ..spec.arrow_types import arrow_children, is_text, plain_type
 from .absent import absent_from_text, absent_from_typed
 from .batches import FileBatches, Parts, Purpose
-from .chunks import Chunk, log
+from .chunks import Chunk, Screen, log
 from .convert import convert_column
 from .delimited import read_delimited
 from .excel import read_excel
 from .folders import FolderValue, folder_column, folder_values, warn_of_unused_folders
 from .json_records import read_json
-from .layout import match_names
+from .layout import fold, match_names
 from .options import ReadOptions
+from .screen import ValueScreen
 from .sources import InputFile, Sources, resolve
+from .tally import BadRow, NoTally, Tally
 from .text_file import TextFile, infer_type
 from .typed import TYPED_FORMATS, TypedFile
 
 KEPT_BYTES = 128 << 20  # files that fit in this much, all together, are not read again after a first pass
+TOLD_ROWS = 10_000  # the most bad rows that a tally is given at once
 
 
 @dataclass(frozen=True)
@@ -52,15 +55,42 @@ def read_files(
     only after the last batch. An upsert that is given the iterator, or its batches as they are, keeps the values that a
     file does not give.
     """
-    return FileBatches(partial(_read, resolve(sources, storage_options), schema, options))
+    files = resolve(sources, storage_options)
+    return read_tallied(files, schema, options, NoTally(), sets_aside=False, file_column=None)
 
 
-def _read(sources: Sequence[InputFile], schema: pa.Schema | None, options: ReadOptions, purpose: Purpose) -> Parts:
-    table = pa.schema([]) if schema is None else schema
+def read_tallied(
+    files: Sequence[InputFile],
+    schema: pa.Schema | None,
+    options: ReadOptions,
+    tally: Tally,
+    *,
+    sets_aside: bool,
+    file_column: str | None,
+) -> FileBatches:
+    """As `read_files`. With `sets_aside`, bad rows go to the tally. `file_column` gets the name of each row's file."""
+    return FileBatches(partial(_read, files, schema, options, tally, sets_aside, file_column))
+
+
+def _read(
+    sources: Sequence[InputFile],
+    schema: pa.Schema | None,
+    options: ReadOptions,
+    tally: Tally,
+    sets_aside: bool,
+    file_column: str | None,
+    purpose: Purpose,
+) -> Parts:
+    tally.begin()
+    table = _without(schema, file_column)
+    new_screen = partial(ValueScreen, _screened(table, purpose), purpose.with_absent) if sets_aside else None
     if purpose.with_absent:  # the write checks required columns, once it has the values that the table keeps
         table = pa.schema(map(_optional, table))
-    bound_for = table or purpose.table or table
-    members = _members(sources, table, bound_for, options)
+    bound_for = table or _without(purpose.table, file_column)
+    members = _members(sources, table, bound_for, options, new_screen)
+    if file_column is not None:
+        for source, member in zip(sources, members, strict=True):
+            _require_free(file_column, source, member.file.names)
     columns = dict.fromkeys(column for member in members for column in (*member.own, *member.folders))
     as_text = set(match_names(options.text_columns, columns).values())
     if unknown := as_text - columns.keys():
@@ -81,11 +111,12 @@ def _read(sources: Sequence[InputFile], schema: pa.Schema | None, options: ReadO
     empty = True
     for member in members:
         fixed = {column: constants[column][value] for column, value in member.folders.items()}
-        read = _text_batches if isinstance(member.file, TextFile) else _typed_batches
+        read = partial(_text_batches, tally) if isinstance(member.file, TextFile) else _typed_batches
         for batch, find_absent in read(member, fixed, result):
             if batch.num_rows:
                 empty = False
-                yield batch, find_absent
+                tally.good(member.file.name, batch.num_rows)
+                yield _with_file(batch, file_column, member.file.name), find_absent
     if empty:
         if purpose.is_write:
             stated = {*table.names, *as_text}
@@ -93,11 +124,42 @@ def _read(sources: Sequence[InputFile], schema: pa.Schema | None, options: ReadO
                 f if f.name in stated or _typed_as(f.name, members) else f.with_type(pa.null()) for f in result
             )
         result = result or table
-        yield pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in result], schema=result), dict
+        batch = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in result], schema=result)
+        yield _with_file(batch, file_column, ""), dict
+
+
+def _screened(table: pa.Schema, purpose: Purpose) -> pa.Schema:
+    """What a row must fit. In a merge, the table may have the required fields that a struct leaves out."""
+    return pa.schema(_optional(f).with_nullable(f.nullable) for f in table) if purpose.with_absent else table
+
+
+def _without(schema: pa.Schema | None, column: str | None) -> pa.Schema:
+    if schema is None:
+        return pa.schema([])
+    return schema.remove(schema.get_field_index(column)) if column in schema.names else schema
+
+
+def _require_free(column: str, source: InputFile, names: Sequence[str]) -> None:
+    if taken := [name for name in (*names, *folder_values(source, ())) if fold(name) == fold(column)]:
+        raise InvalidArgument(
+            f"{source.name} has a column or folder named {taken[0]!r}, so the file's name cannot go in {column!r}.",
+            Remedy("Set {} to another name.", Setting("file_column")),
+        )
+
+
+def _with_file(batch: pa.RecordBatch, column: str | None, name: str) -> pa.RecordBatch:
+    if column is None:
+        return batch
+    names = repeated(pa.array([name], pa.string()), batch.num_rows)
+    return pa.RecordBatch.from_arrays([*batch.columns, names], schema=batch.schema.append(pa.field(column, names.type)))
 
 
 def _members(
-    sources: Sequence[InputFile], table: pa.Schema, bound_for: pa.Schema, options: ReadOptions
+    sources: Sequence[InputFile],
+    table: pa.Schema,
+    bound_for: pa.Schema,
+    options: ReadOptions,
+    new_screen: Callable[[TextFile], Screen] | None,
 ) -> list[_Member]:
     """`table` types the files. `bound_for` is the table that they will be written to, as far as that is known."""
     opened = []
@@ -106,6 +168,7 @@ def _members(
     for source in sources:
         file = _open(source, table, bound_for, options)
         if isinstance(file, TextFile):
+            file.new_screen = new_screen
             memory -= file.prepare(memory)
         own = {column: name for name, column in match_names(file.names, [*table.names, *columns]).items()}
         opened.append((source, file, own))
@@ -127,14 +190,14 @@ def _open(source: InputFile, table: pa.Schema, bound_for: pa.Schema, options: Re
     if format in TYPED_FORMATS:
         return TypedFile.of(source, format, bound_for.names)
     if format in ("json", "jsonl"):
-        return TextFile(source.name, partial(read_json, source, options), True, table, options)
+        return TextFile(source.name, partial(read_json, source, format == "jsonl", options), True, table, options)
     if format == "excel":
         read = partial(read_excel, source, options)
     else:
         read = partial(read_delimited, source, format == "tsv", options)
     names, in_folders = table.names, folder_values(source, table.names)
     if options.header_line == 0 and in_folders.keys() & set(names):  # Spark leaves those columns out of the file
-        with closing(read([])) as chunks:
+        with closing(read([], None)) as chunks:
             if len(next(chunks).columns) < len(names):
                 names = [name for name in names if name not in in_folders]
     return TextFile(source.name, partial(read, names), False, table, options)
@@ -213,11 +276,16 @@ def _count(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> int:
     return test(plain_type(kind)) + sum(_count(f.type, test) for f in arrow_children(kind))
 
 
-def _text_batches(member: _Member, fixed: Mapping[str, pa.Array], result: pa.Schema) -> Parts:
+def _text_batches(tally: Tally, member: _Member, fixed: Mapping[str, pa.Array], result: pa.Schema) -> Parts:
     file, own = member.file, member.own
     assert isinstance(file, TextFile)
     warned = file.is_json or file.options.null_values is not None
     for chunk in file.chunks():
+        bad = sorted(chunk.bad)
+        for start in range(0, len(bad), TOLD_ROWS):
+            tally.bad([BadRow(file.name, *fault) for fault in bad[start : start + TOLD_ROWS]])
+        if bad and not chunk.rows:
+            continue
         if chunk.rows and not result:
             raise UnreadableFile(f"{chunk.place(0)}: the records have no keys, so there is nothing to load.")
         if unknown := chunk.columns.keys() - set(file.names) - chunk.header.unnamed:

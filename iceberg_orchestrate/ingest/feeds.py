@@ -9,7 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import pyarrow as pa
 
@@ -64,6 +64,13 @@ class Destination:
 class Feed(ABC):
     """A frozen description of a source. It does nothing until a write opens it."""
 
+    _to_keep_rows: ClassVar[str] = ""  # how to start on a table that has some of the rows, as a sentence
+
+    @property
+    def _keeps_position(self) -> bool:
+        """Or else it is plain data, which only needs to know the write that it is for."""
+        return True
+
     @abstractmethod
     def _open(self, into: Destination) -> Reading:
         """Writes nothing that could count as loaded, since a dry run opens it too."""
@@ -75,6 +82,7 @@ class Reading(ABC):
     rows: Any  # as any write takes them. If there are none, they may still show the types
     start: Checkpoint | None = None  # as it was read. None for a feed that keeps no position
     is_empty: bool = False  # nothing is new, so there is nothing to commit. Never for `Taken.WHOLE`
+    knows_table: bool = False  # though it has no position yet, it was told which rows the table has
     replaces: Expression | None = None  # rows of the table that an append takes the place of
     rest: Feed | None = None  # the backlog that is left for further commits
 

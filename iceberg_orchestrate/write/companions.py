@@ -18,7 +18,7 @@ import pyarrow as pa
 from ..catalog.base import Backend, Handle, Identifier, NewTable
 from ..commit.attempt import Attempt
 from ..commit.change import Change
-from ..commit.checkpoints import companion_states
+from ..commit.checkpoints import companion_states, is_feeds_key
 from ..commit.loop import commit
 from ..commit.scratch import Scratch
 from ..commit.snapshots import new_snapshot_id, stage_snapshot
@@ -36,6 +36,25 @@ from .row_edits import RowEdit
 
 OWNER = "orchestrate.companion.owner"  # a property of the companion: its owner's uuid
 COLUMNS = "orchestrate.companion.columns"  # JSON: for each of its first columns, the id of the owner's that it copies
+# Logs are the tables beside a target that NewFiles keeps for users to read. They hold no state of the target's.
+LOG_OF = "orchestrate.log.owner"  # a property of a log: its target's uuid
+FILES, QUARANTINE = "__files", "__quarantine"
+
+
+def log_name(owner: Identifier, suffix: str) -> Identifier:
+    return (*owner[:-1], owner[-1] + suffix)
+
+
+def logs_of(backend: Backend, owner: TableState) -> dict[str, Handle]:
+    """By suffix. A table that never had a feed has none, so the catalog is not asked."""
+    holders = (owner.metadata.properties, *(snapshot.summary for snapshot in owner.metadata.snapshots.values()))
+    found = {}
+    for suffix in (FILES, QUARANTINE) if any(is_feeds_key(key) for holder in holders for key in holder) else ():
+        handle = Handle(backend, log_name(owner.identifier, suffix))
+        with contextlib.suppress(NoSuchTable, NoSuchNamespace):
+            if handle.load().metadata.properties.get(LOG_OF) == str(owner.metadata.uuid):
+                found[suffix] = handle
+    return found
 
 
 def companion_name(owner: TableState, suffix: str) -> Identifier:
@@ -51,6 +70,7 @@ def open_companion(
     *,
     copies: Sequence[int] = (),
     partition_by: Sequence[str] = (),
+    mark: str = OWNER,
     way_out: str = "",
 ) -> TableState:
     """Made if need be. `purpose` completes "the table that holds"; `way_out` is for one who may not make tables."""
@@ -59,8 +79,8 @@ def open_companion(
         return handle.load()
     schema = Schema(tuple(Field(number, *column) for number, column in enumerate(columns.items(), 1)))
     properties = {
-        OWNER: str(owner.metadata.uuid),
-        COLUMNS: orjson.dumps(list(copies)).decode(),
+        mark: str(owner.metadata.uuid),
+        **({COLUMNS: orjson.dumps(list(copies)).decode()} if mark == OWNER else {}),
         "comment": f"Kept for {owner.name}. It holds {purpose}.",
         "write.metadata.delete-after-commit.enabled": "true",
     }
