@@ -5,7 +5,6 @@ import os
 import statistics
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -13,11 +12,11 @@ import fsspec
 import psycopg
 import pyarrow as pa
 
-import iceberg_orchestrate
 from benchmarks.harness import duration, in_turn, print_table, scratch_catalog, scratch_folder
 from benchmarks.postgres_load import DLT_SETTINGS
+from iceberg_orchestrate import NewFiles
 from iceberg_orchestrate.storage.cache import clear_caches
-from tests.engines.servers import ACCESS_KEY, ENGINES, REGION, SECRET_KEY, minio, postgres
+from tests.engines.servers import ENGINES, postgres
 from tests.support import duckdb_query
 
 ROWS = 1_000_000
@@ -81,37 +80,29 @@ def from_postgres(repeats):
     print_table([f"{ROWS:,} rows from PostgreSQL: dlt's backend", "Ours", "dlt", "Ratio", "Goal"], lines)
 
 
-def _race(place, folder, repeats, **options):
-    filesystem, root = fsspec.core.url_to_fs(folder, **options)
-
-    def put(number):
-        filesystem.pipe_file(f"{root}/{number // FILES_IN_A_FOLDER:03d}/{number:06d}.csv", b"id\n%d\n" % number)
-
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(put, range(FILES)))
-    with scratch_catalog() as catalog:
-        table = catalog.create_table("db.t", pa.schema([("id", pa.int64())]))
+def poll(repeats):
+    """On local disk only, since MinIO takes many minutes to store the files. Their first load is not timed."""
+    filesystem = fsspec.filesystem("file")
+    with scratch_folder() as folder, scratch_catalog() as catalog:
+        for number in range(FILES):
+            path = folder / f"{number // FILES_IN_A_FOLDER:03d}" / f"{number:06d}.csv"
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(f"id\n{number}\n")
+        table, pattern = catalog.create_table("db.t", pa.schema([("id", pa.int64())])), f"{folder}/**/*.csv"
 
         def load():
-            files = iceberg_orchestrate.NewFiles(f"{folder}/**/*.csv", min_age=timedelta(0), storage_options=options)
-            return table.append(files)
+            return table.append(NewFiles(pattern, min_age=timedelta(0)))
 
         def polling():
             clear_caches()  # as in a task's new process
             return load, lambda result: table.scan().count() if result.snapshot_id is None else result
 
         def listing():
-            filesystem.invalidate_cache()
-            return lambda: filesystem.glob(f"{root}/**/*.csv", detail=True), len
+            return lambda: filesystem.glob(pattern, detail=True), len
 
         load()
         ours, bare = in_turn({"poll": polling, "list": listing}, {"poll": repeats, "list": repeats}).values()
         assert sorted(duckdb_query(table)["id"].to_pylist()) == list(range(FILES))
-    return [place, duration(ours), duration(bare), f"{ours / bare:.2f}x", f"1.5x{'' if ours <= 1.5 * bare else ', missed'}"]
-
-
-def poll(repeats):
-    """The first load of the files is not timed."""
-    with scratch_folder() as folder:
-        lines = [_race("Local disk", str(folder), repeats, auto_mkdir=True)]
-    print_table([f"A poll of {FILES:,} known files", "Ours", "Listing them", "Ratio", "Goal"], lines)
+    goal = f"1.5x{'' if ours <= 1.5 * bare else ', missed'}"
+    line = ["Local disk", duration(ours), duration(bare), f"{ours / bare:.2f}x", goal]
+    print_table([f"A poll of {FILES:,} known files", "Ours", "Listing them", "Ratio", "Goal"], [line])

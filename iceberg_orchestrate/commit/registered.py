@@ -44,6 +44,10 @@ class FileSearch:
         """One that `head` or a retained ancestor holds or has removed: a removed file's rows may live on in another."""
         return self._first(state, ancestry(state.metadata, head), lambda _: True, self._not_in)
 
+    def first_anywhere(self, state: TableState) -> DataFile | None:
+        """One that any retained snapshot names, be it on another branch or undone."""
+        return self._first(state, state.metadata.snapshots.values(), lambda _: True, self._not_in)
+
     def first_before(self, state: TableState, head: Snapshot | None) -> DataFile | None:
         """One that may be from the expired part of the history. Expiry spares it while a tag or a branch needs it."""
         snapshots, history = state.metadata.snapshots, list(ancestry(state.metadata, head))

@@ -5,6 +5,7 @@ They are the user's, so none is ever entered in a Scratch, and no failure of the
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from ..commit.attempt import Attempt
 from ..commit.change import Change
 from ..commit.registered import REGISTERED, FileSearch, identities
 from ..commit.scratch import Scratch
-from ..errors import AlreadyWritten, InvalidArgument, NoMatchingFiles
+from ..errors import AlreadyWritten, CommitConflict, InvalidArgument, MissingFile, NoMatchingFiles
 from ..files.sources import find_files
 from ..spec.metadata import Snapshot, TableMetadata
 from ..spec.name_mapping import complete_mapping, parse_name_mapping
@@ -42,12 +43,17 @@ class AddFiles(WriteStep):
     _definition: tuple[object, ...] = field(default=(), init=False)
     _change: Change = field(default_factory=Change, init=False)
     _search: FileSearch = field(default_factory=lambda: FileSearch(()), init=False)
+    _keepers: frozenset[int] = field(default=frozenset(), init=False)  # snapshots whose expiry may delete a file
 
     @staticmethod
     def of(sources: Paths, state: TableState, scratch: Scratch) -> AddFiles:
         """Finds the files and reads them, so that one that does not fit is refused before the commit begins."""
         step = AddFiles(scratch, _candidates(state.storage, sources))
         step._survey(state)
+        with contextlib.suppress(MissingFile):  # an expiry is under way, so these snapshots must stay all the more
+            if step._search.first_anywhere(state) is None:
+                return step
+        step._keepers = frozenset(state.metadata.snapshots)
         return step
 
     def prepare(self, attempt: Attempt, branch: str) -> None:
@@ -63,6 +69,11 @@ class AddFiles(WriteStep):
                 f"{file.path} is in {state.name} already, or was until a later write removed or rewrote it. Adding it "
                 "again could double its rows, so nothing was added. Leave it out or, to load its rows once more, "
                 "append them."
+            )
+        if not self._keepers <= state.metadata.snapshots.keys():
+            raise CommitConflict(
+                f"Snapshots of {state.name} were expired during this write, and may have taken files with them that it "
+                f"adds, such as {self.candidates[0].name}. Nothing was added. Try again once the expiry has finished."
             )
         return super().change_for(state, head)
 

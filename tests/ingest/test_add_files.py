@@ -31,7 +31,6 @@ from tests.support import (
     files_on_disk,
     pyiceberg_catalog,
     pyiceberg_rows,
-    pyiceberg_table,
     rows,
     snapshots_of,
 )
@@ -76,9 +75,9 @@ def refused(table, paths, error, match, **options):
 
 
 def statistics(table):
-    (file,) = (task.file for task in pyiceberg_table(table).scan().plan_files())
+    (file,) = table.inspect.files().to_pylist()
     kinds = ("value_counts", "null_value_counts", "nan_value_counts", "lower_bounds", "upper_bounds")
-    return {kind: dict(getattr(file, kind) or {}) for kind in kinds}
+    return {kind: dict(file[kind] or {}) for kind in kinds}
 
 
 def before_the_commit(action):
@@ -324,6 +323,15 @@ def test_a_rival_gives_the_name_to_another_column(table, write):
     with before_the_commit(rival), pytest.raises(SchemaMismatch, match="'name'"):
         table.add_files(write("a"))
     assert table.snapshot() is None
+
+
+def test_an_expiry_deletes_an_undone_file_while_it_is_added_again(table, write):
+    table.append([{"id": 0}])
+    table.add_files(path := write("a"), run=Run("undone"))
+    table.undo("undone")
+    with before_the_commit(lambda: table.expire_snapshots(NOW)), pytest.raises(CommitConflict, match="expired"):
+        table.add_files(path)
+    assert (path.exists(), agreed(table, "id")) == (False, [0])
 
 
 def test_added_to_a_branch_and_to_main(table, write):
