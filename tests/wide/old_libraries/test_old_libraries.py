@@ -9,7 +9,8 @@ from examples.spark_story import start_spark
 from tests.support import ROOT
 
 VERSIONS = sorted(path.stem for path in Path(__file__).parent.glob("arrow-*.txt"))
-EVERYTHING = ["tests/core", "tests/cli", "tests/values", "tests/formats", "tests/files", "tests/ingest/test_add_files.py"]
+EVERYTHING = ["tests/core", "tests/cli", "tests/values", "tests/formats", "tests/files"]
+EVERYTHING += ["tests/ingest/test_add_files.py"]
 # What handles rows. The rest depends on SQLAlchemy, fsspec and fastavro, of which the first environment has the oldest.
 ROWS = [f"tests/core/test_{name}.py" for name in ("rows", "scans", "evolution", "streaming", "pruning_property")]
 ROWS += [f"tests/core/test_{name}.py" for name in ("merge", "spill", "changelog")]
