@@ -56,8 +56,8 @@ class Transaction(Alterations):
 
     def append(self, data: Any, *, evolve_schema: bool = False, timezone: str | None = None) -> None:
         """Add rows."""
-        with self._rows(data, Taken.ADDED, timezone) as (rows, replaced):
-            self._pending.append(rows, Conversion(evolve_schema, timezone), replaced)
+        with self._rows(data, Taken.ADDED, timezone) as (rows, reading):
+            self._pending.append(rows, Conversion(evolve_schema, timezone), reading.replaces if reading else None)
 
     def add_files(self, paths: Paths) -> None:
         """Register existing Parquet files, as `Table.add_files` does."""
@@ -89,7 +89,7 @@ class Transaction(Alterations):
 
     def overwrite_partitions(self, data: Any, *, evolve_schema: bool = False, timezone: str | None = None) -> None:
         """Replace the partitions that the data has rows in."""
-        with self._rows(data, Taken.WHOLE, timezone, owns_all=False) as (rows, _):
+        with self._rows(data, Taken.WHOLE, timezone, owns_all=False, by_partitions=True) as (rows, _):
             self._pending.replace_rows(rows, partitions_written, Conversion(evolve_schema, timezone))
 
     def upsert(
@@ -136,8 +136,9 @@ class Transaction(Alterations):
 
     def _merge(self, data: Any, rules: Callable[[], Rules], conversion: Conversion) -> None:
         asked = rules() if isinstance(data, Feed) else Rules()
-        with self._rows(data, Taken.by_merge(asked), conversion.timezone, has_history=asked.history) as (rows, _):
-            self._pending.merge(rows, rules, conversion)
+        with self._rows(data, Taken.by_merge(asked), conversion.timezone, rules=asked) as (rows, reading):
+            untracked = reading.untracked if reading else ()
+            self._pending.merge(rows, lambda: replace(rules(), untracked=untracked), conversion)
 
     @contextlib.contextmanager
     def _rows(
@@ -148,27 +149,29 @@ class Transaction(Alterations):
         *,
         owns_all: bool = True,
         keeps_types: bool = True,
-        has_history: bool = False,
-    ) -> Iterator[tuple[Any, Expression | None]]:
-        """The data as it is; or what a feed has that is new, and the rows that this takes the place of."""
+        rules: Rules | None = None,
+        by_partitions: bool = False,
+    ) -> Iterator[tuple[Any, Reading | None]]:
+        """The data as it is; or the rows that a feed has for this write, and its reading."""
         write, work = self._pending, self._pending.work
-        # A retry of a transaction has to be skipped whole, whatever a feed has gained since.
-        if not isinstance(data, Feed) or (not (self._is_single and data._keeps_position) and write.is_done()):
+        # A retry of a transaction or an overwrite has to be skipped whole, whatever a feed has gained since.
+        goes_by_key = not self._is_single or taken is Taken.WHOLE
+        if not isinstance(data, Feed) or ((goes_by_key or not data._keeps_position) and write.is_done()):
             yield data, None
             return
         write.require_open()
+        has_history = rules is not None and rules.history
         fields = [f for f in write.preview.metadata.schema.fields if not (has_history and f.name in HISTORY_COLUMNS)]
         schema = arrow_schema(tuple(fields)) if keeps_types else None
-        into = Destination(
-            write.target.handle, write.base, work.branch, taken, schema, work.run, owns_all, False, timezone
-        )
+        into = Destination(write.target.handle, write.base, work.branch, taken, schema, work.run, owns_all)
+        into = replace(into, timezone=timezone, rules=rules, by_partitions=by_partitions)
         try:
             with contextlib.closing(data._open(into)) as reading:
                 self._readings.append(reading)
                 position = Position.held_by(write, reading)
                 if reading.is_empty and self._is_single:
                     raise _NothingNew
-                yield reading.rows, reading.replaces
+                yield reading.rows, reading
                 if position:
                     position.finish(write)
                     work.clears_checkpoints |= taken is Taken.WHOLE and owns_all

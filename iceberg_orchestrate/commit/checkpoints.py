@@ -150,6 +150,8 @@ def mirror_updates(metadata: TableMetadata, branch: str, snapshot: Snapshot | No
     if snapshot is None:
         return change_properties(metadata, {f"{key}@{branch}": None for key in _mirrors(metadata, branch)})
     keys = {key for name in (branch, found_on, MAIN) for key in _mirrors(metadata, name)}
+    # A rollback to before a checkpoint's first value removes its mirror, and a branch can bring that value back.
+    keys.update(key for older in ancestry(metadata, snapshot) for key in keys_in(older))
     return _mirroring(metadata, branch, {key: _resolve(metadata, found_on, snapshot, key) for key in keys})
 
 

@@ -27,7 +27,7 @@ WIDTH_ADVICE = Remedy(
 
 
 class BadQuote(UnreadableFile):
-    problem, start, is_closed = "", 0, False  # `start` is where the field starts
+    problem, start, end, is_closed = "", 0, 0, False  # `start` and `end` are the field's
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Dialect:
                 what = "has text after its closing quote" if closed else "opens a quote that is never closed"
                 problem = f"field {len(cells) + 1} {what}."
                 error = BadQuote(f"{self.name}, line {line}: {problem}", _QUOTE_ADVICE)
-                error.problem, error.start, error.is_closed = problem, position, bool(closed)
+                error.problem, error.start, error.end, error.is_closed = problem, position, field.end(), bool(closed)
                 raise error
             if quoted is None:
                 cells.append(self._bare(bare))

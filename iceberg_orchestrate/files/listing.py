@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import os
 import re
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from ..errors import UnreadableFile
 from .sources import Entry, InputFile, Sources, each_source, expand, reported, url_of_source, without_secrets
 
 _SAME_SCHEME = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "az": "abfs", "abfss": "abfs"}
@@ -67,7 +69,14 @@ def list_files(sources: Sources, storage_options: Mapping[str, Any] | None) -> l
                 target = os.path.realpath(address) if entry.get("islink") else f"{real_folder(folder)}/{last}"
             if target not in found or name == target:
                 found[target] = ListedFile(name, target, entry["size"], _version(entry), path, filesystem, entry)
-    return sorted(found.values(), key=lambda file: file.name)
+    _require_text_names(found.values())
+    return sorted(found.values(), key=operator.itemgetter(0))
+
+
+def _require_text_names(files: Iterable[ListedFile]) -> None:
+    for name in (file.name for file in files if not file.name.isascii()):
+        if name != name.encode(errors="replace").decode():
+            raise UnreadableFile(f"The name {name!a} is not UTF-8, so it cannot be recorded. Rename the file.")
 
 
 def names_in(source: Any) -> re.Pattern[str]:

@@ -20,6 +20,7 @@ class Sieve:
         self.dialect, self.width = dialect, width
         self.expects_faults = True  # as the last block had some
         self.doubt: UnreadableFile | None = None  # a bad quote, which may have opened a cell of several lines
+        self.is_open = False  # such a quote was not closed in its own line
         d, q = re.escape(dialect.delimiter), re.escape(dialect.quote)
         escape = re.escape(dialect.escape or "")
         inside = f"[^{q}{escape}\udc80-\udcff]*+"
@@ -56,7 +57,7 @@ class Sieve:
             is_whole = error.is_closed and first[1].count(dialect.delimiter) >= self.width - 1
             if error.start >= first.end() or not (is_last or is_whole):
                 raise
-            self.doubt = self.doubt or error
+            self.doubt, self.is_open = self.doubt or error, self.is_open or error.end > first.end()
             return first.end(), error.problem.capitalize()
         if not found:
             return None
@@ -74,8 +75,9 @@ class Sieve:
         return end, NOT_UTF8 if DAMAGED.search(written) else None
 
     def _may_close(self, row: str) -> bool:
-        """Whether a cell without an opening quote ends in a quote."""
-        return any(bare.rstrip().endswith(self.dialect.quote) for _, _, bare, _ in self.dialect.field.findall(row))
+        """Whether a cell without an opening quote ends in a quote or, after one that was left open, has any."""
+        quote, cells = self.dialect.quote, (bare for _, _, bare, _ in self.dialect.field.findall(row))
+        return any(quote in cell if self.is_open else cell.rstrip().endswith(quote) for cell in cells)
 
 
 def lines_in(text: str) -> int:

@@ -14,10 +14,12 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from stat import S_ISDIR, S_ISREG
 from typing import IO, Any, TypeAlias
 
 import fsspec
 import pyarrow as pa
+from fsspec.implementations.local import LocalFileSystem
 
 from ..errors import IcebergError, InvalidArgument, NoMatchingFiles, UnreadableFile, import_extra, pass_on_if_interrupt
 
@@ -25,7 +27,6 @@ Source: TypeAlias = "str | os.PathLike[str]"
 Sources: TypeAlias = "Source | Iterable[Source]"
 Entry: TypeAlias = Mapping[str, Any]  # fsspec's details of a file
 
-_HIDDEN = re.compile(r"(?:^|/)(?:[._]|~\$)")
 _EXTRAS = {
     **dict.fromkeys(("s3", "s3a"), ("s3fs", "s3")),
     **dict.fromkeys(("gs", "gcs"), ("gcsfs", "gcs")),
@@ -50,6 +51,24 @@ _FOREIGN = {
 _SUFFIXES = {"ndjson": "jsonl", "tab": "tsv", "xlsx": "excel", "xlsm": "excel", "pq": "parquet"} | {
     name: name for name in ("csv", "tsv", "json", "jsonl", "parquet", "avro", "orc")
 }
+
+
+class _LocalFiles(LocalFileSystem):  # type: ignore[misc]
+    """It lists only the details that we use, which takes a third of the time."""
+
+    def ls(self, path: str, detail: bool = False, **options: Any) -> Any:
+        if not detail or os.sep != "/" or not os.path.isdir(path):
+            return super().ls(path, detail, **options)
+        found = []
+        with os.scandir(path) as children:
+            for child in children:
+                try:
+                    status = child.stat(follow_symlinks=False)
+                except FileNotFoundError:
+                    continue
+                kind = "file" if S_ISREG(status.st_mode) else "directory" if S_ISDIR(status.st_mode) else "other"
+                found.append({"name": child.path, "type": kind, "size": status.st_size, "mtime": status.st_mtime})
+        return found
 
 
 @dataclass(frozen=True)
@@ -181,7 +200,7 @@ def expand(source: Any, storage_options: Mapping[str, Any]) -> tuple[str, Any, l
         import_extra(*_EXTRAS[protocol])
     with reported(name):
         if protocol in ("file", "local"):
-            filesystem = fsspec.filesystem("file")
+            filesystem = _LocalFiles()
             path = filesystem._strip_protocol(url)
             if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
                 raise UnreadableFile(f"{name} is a pipe or a device, which cannot be read twice. Save it to a file.")
@@ -238,7 +257,7 @@ def _matches(filesystem: Any, path: str) -> list[tuple[str, Entry]]:
 
 def _is_hidden(relative_path: str) -> bool:
     """Dot files, the markers and work folders of Hadoop jobs, and Excel's lock files."""
-    return _HIDDEN.search(relative_path) is not None
+    return "/." in (path := "/" + relative_path) or "/_" in path or "/~$" in path
 
 
 def without_secrets(url: str) -> str:

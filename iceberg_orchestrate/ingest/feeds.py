@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import logging
 import random
 import time
 from abc import ABC, abstractmethod
@@ -16,13 +17,15 @@ import pyarrow as pa
 from ..catalog.base import Handle
 from ..commit.checkpoints import Advance
 from ..consume.checkpoint import Checkpoint, read_checkpoint
-from ..errors import CommitConflict
+from ..errors import CommitConflict, InvalidArgument
 from ..run import Run
 from ..spec.expressions import Expression
 from ..storage.state import TableState
 from ..write.merge.rules import Rules
 from ..write.pending import PendingWrite
 from ..write.unit_of_work import PositionMoved
+
+logger = logging.getLogger("iceberg_orchestrate")
 
 _Outcome = TypeVar("_Outcome")
 _MAX_CONFLICTS = 30  # in a row. Each means that another loader has made progress
@@ -54,6 +57,8 @@ class Destination:
     owns_all: bool = True  # or else it is limited by a filter or a partition, and the table's other rows stay
     is_partitioned: bool = False  # a run of one partition or time window
     timezone: str | None = None  # that the write gives to times without one
+    rules: Rules | None = None  # of a merge
+    by_partitions: bool = False  # it replaces the partitions that the data has rows in, and no others
 
     def checkpoint(self, kind: str, name: str, *, restarts: bool) -> Checkpoint:
         """`kind` keeps it apart from users' checkpoints. One that restarts has no value."""
@@ -85,6 +90,7 @@ class Reading(ABC):
     knows_table: bool = False  # though it has no position yet, it was told which rows the table has
     has_new_source: bool = False  # though it has a position, that says nothing about some of these rows
     replaces: Expression | None = None  # rows of the table that an append takes the place of
+    untracked: tuple[str, ...] = ()  # columns that it adds itself, and that open no version of a history
     rest: Feed | None = None  # the backlog that is left for further commits
 
     @abstractmethod
@@ -122,6 +128,11 @@ class Position:
     def held_by(cls, write: PendingWrite, reading: Reading) -> Position | None:
         if reading.start is None or reading.is_empty:
             return None
+        if any(other.advance.key == reading.start.advance.key for other in write.work.consumed):
+            raise InvalidArgument(
+                f"This write has two loads that keep the {reading.start.advance.label}. Make them one load, or give "
+                "each a name of its own."
+            )
         position = cls(reading, reading.start.kept_in, replace(reading.start.advance, end={"unread": True}))
         write.consume([position])
         return position
@@ -148,6 +159,10 @@ def drain(feed: Feed, commit_next: Callable[[Feed], tuple[_Outcome, Feed | None]
                 raise
             left = getattr(error, "feed", None) or left
             time.sleep(random.uniform(0, 0.05 * count))
+        except Exception:
+            if outcomes:
+                logger.warning("The first %d commit(s) of this backlog were made, and stay.", len(outcomes))
+            raise
         else:
             outcomes.append(outcome)
             conflicts = itertools.count(1)

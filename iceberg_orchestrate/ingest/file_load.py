@@ -103,6 +103,7 @@ class FileLoad(Reading):
         self._tally, self._is_read = _Tally(), not files
         self.start, self.rest, self.is_empty = start, rest, not (files or adopted)
         self.rows = FileBatches(self._read) if files else []
+        self.untracked = (plan.file_column,) if plan.file_column else ()
         self._earlier = [known[file.name] for file in files if file.name in known]
         if into.taken is Taken.ADDED and (replaced := [entry.file for entry in self._earlier if entry.rows]):
             self.replaces = col(str(plan.file_column)).isin(replaced)
@@ -111,7 +112,7 @@ class FileLoad(Reading):
         plan, inputs = self._plan, [file.input for file in self._files]
         batches = read_tallied(
             inputs,
-            self._into.schema,
+            _judged_by(self._into) if plan.sets_aside else self._into.schema,
             plan.options,
             self._tally,
             sets_aside=plan.sets_aside,
@@ -194,3 +195,14 @@ class FileLoad(Reading):
 
     def close(self) -> None:
         self._tally.close()
+
+
+def _judged_by(into: Destination) -> pa.Schema | None:
+    """A merge needs a row's key and order. A delete needs nothing else, and must not be set aside for lacking it."""
+    if into.schema is None or into.rules is None:
+        return into.schema
+    needed, has_deletes = {*into.rules.on, *into.rules.order_by}, into.rules.delete_when is not None
+    if into.state and not into.rules.on:
+        schema = into.state.metadata.schema
+        needed.update(schema.by_id[number].name for number in schema.identifier_ids)
+    return pa.schema(f.with_nullable(f.name not in needed and (f.nullable or has_deletes)) for f in into.schema)

@@ -121,6 +121,8 @@ def _open(asked: NewFiles, into: Destination, backlog: Sequence[ListedFile] | No
     files = [file for file in new if file.name not in taken] + changed
     if backlog is None:
         files = _finished(asked, files, may_wait=True)
+    if is_whole and known:
+        _require_replaceable(into, new, files, known)
     if not is_whole:
         files = _without_refused_changes(asked, into, files, known)
     elif not files:
@@ -132,6 +134,8 @@ def _open(asked: NewFiles, into: Destination, backlog: Sequence[ListedFile] | No
     count = len(files) if is_whole else asked.max_files or len(files)
 
     def without(names: set[str]) -> Feed:
+        if is_whole and known:  # it has to look again for a loaded file that is being written
+            return asked
         return _Backlog(asked, [file for file in (*adopted, *files) if file.name not in names])
 
     def relist() -> list[ListedFile]:
@@ -258,11 +262,32 @@ def _without_refused_changes(
     return list(files)
 
 
+def _require_replaceable(
+    into: Destination, listed: Sequence[ListedFile], finished: Sequence[ListedFile], known: Mapping[str, Entry]
+) -> None:
+    """For an overwrite of some rows. The record goes on, so it must stay true of each file that it has."""
+    if left_out := sorted(known.keys() & {file.name for file in listed} - {file.name for file in finished}):
+        raise UnsafeOperation(
+            f"{left_out[0]} was loaded before, and is now empty, too young or still being written, so this overwrite "
+            "would drop its rows. Nothing was written. Try again once it is finished."
+        )
+    if into.by_partitions and (changed := _compared(finished, known)[1]):
+        raise UnsafeOperation(
+            f"{changed[0].name} has changed, and its earlier rows may be in partitions that this write keeps. Nothing "
+            "was written. Overwrite the table, or the rows that pass a filter."
+        )
+
+
 def _require_fitting(asked: NewFiles, into: Destination) -> None:
     if asked.on_change == "replace" and into.taken in (Taken.CHANGES, Taken.EXTRACT):
         raise InvalidArgument(
             "A merge cannot replace a file's rows, since it cannot bring back those that the file has overwritten.",
             Remedy("Drop {}, and deliver a correction as a new file.", Setting("on_change", "replace")),
+        )
+    if into.taken is Taken.EXTRACT and asked.bad_rows == "quarantine":
+        raise InvalidArgument(
+            "This merge deletes the rows that its data lacks, so it would delete those whose line is set aside.",
+            Remedy("Use {}.", Setting("bad_rows", "fail")),
         )
     if into.taken is Taken.EXTRACT and asked.max_files != 1:
         raise InvalidArgument(

@@ -52,11 +52,17 @@ def has_backlog(to: Output, state: TableState | None) -> bool:
 def with_earlier_batches(to: Output, results: Sequence[StepResult]) -> StepResult:
     """All that the run has written, batch after batch, in earlier tries too. `results` are this try's."""
     last, generation = results[-1], str(to.run and to.run.generation)
-    has_written = not all(result.is_idle for result in results)
+    has_written = not all(each.is_idle or each.result.skipped for each in results)
     own = [snapshot for snapshot in tries_of(to, last.state) if snapshot.summary.get(GENERATION) == generation]
     figures = {name: sum(each.figures.get(name, 0) for each in results) for one in results for name in one.figures}
     total = result_of(own, own[0], skipped=not has_written) if own else total_of([each.result for each in results])
-    return replace(last, result=total, snapshots=tuple(own), figures=figures, is_idle=not (has_written or own))
+    return replace(
+        last,
+        result=total,
+        snapshots=tuple(own),
+        figures=figures,
+        is_idle=not own and all(each.is_idle for each in results),
+    )
 
 
 def done_before(outputs: Sequence[Output], states: Sequence[TableState | None]) -> list[WriteResult] | None:

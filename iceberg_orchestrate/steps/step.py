@@ -194,7 +194,8 @@ class Step:
 
         def commit_next(left: Feed) -> tuple[StepResult, Feed | None]:
             (result,) = self._commit([(to, left)], after, is_single=True)
-            return result, self._readings[to.address].rest
+            reading = self._readings.pop(to.address, None)
+            return result, reading.rest if reading else None
 
         results = drain(feed, commit_next)
         return retries.with_earlier_batches(to, results) if feed._keeps_position else results[-1]
@@ -244,9 +245,11 @@ class Step:
         is_fed, reading = isinstance(data, Feed) and data._keeps_position, None
         to = self._with_action(to, state, is_fed)
         guards.require_own_table(to, state)
-        if isinstance(data, Feed):
+        if is_fed and feeding.is_retried_overwrite(to, state):
+            data = []
+        elif isinstance(data, Feed):
             reading = self._readings[to.address] = feeding.opened(data, to, state, self.full_refresh, cleanup)
-            data = reading.rows
+            to, data = feeding.with_untracked(to, reading), reading.rows
         unread = [polled.source.name for _, polled in self._followed if polled.batch and not polled.start]
         starts = [
             *(polled.start for _, polled in self._followed),

@@ -7,6 +7,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from unittest import mock
 
+import pyarrow as pa
 import pytest
 
 from iceberg_orchestrate import (
@@ -414,3 +415,76 @@ def test_mistakes_show_at_once(options, words):
 def test_no_secret_is_shown():
     files = NewFiles("sftp://me:hunter2@127.0.0.1/in", storage_options={"password": "hunter2"})
     assert repr(files) == "NewFiles('sftp://127.0.0.1/in')"
+
+
+def test_a_quarantine_takes_no_delete_and_no_row_of_an_extract(catalog, landing):
+    table = catalog.create_table(
+        "db.t", pa.schema([("id", pa.int64()), ("lsn", pa.int64()), pa.field("v", pa.string(), False)])
+    )
+    landing.put("a.csv", "1,1,a,c", "2,1,b,c", "1,2,,d", ",3,c,c", "4,,d,c", header="id,lsn,v,op")
+    table.merge(NewFiles(landing.pattern, **ASIDE), "id", order_by="lsn", delete_when="op = 'd'", exclude="op")
+    assert (ids(table), [line for _, line, _ in quarantined(catalog)]) == ([2], [5, 6])
+    with pytest.raises(InvalidArgument, match="whose line is set aside"):
+        table.merge(NewFiles(landing.pattern, max_files=1, **ASIDE), "id", delete_missing=True)
+
+
+def test_an_overwrite_of_some_rows_refuses_what_would_falsify_the_record(catalog, landing):
+    table, path = catalog.create_table("db.t", SCHEMA, ["amount"]), landing.put("a.csv", 1)
+    table.append(NewFiles(path))
+    landing.put("b.csv", 2), os.utime(landing.put("a.csv", "1,99"))
+    with pytest.raises(UnsafeOperation, match="would drop its rows"):
+        table.overwrite(NewFiles(landing.pattern, min_age=timedelta(hours=1)), "id < 9")
+    with pytest.raises(UnsafeOperation, match="partitions that this write keeps"):
+        table.overwrite_partitions(NewFiles(landing.pattern, min_age=timedelta(0)))
+    assert judged(table, "id", "amount") == [(1, 10)]
+
+
+@pytest.mark.parametrize("through_a_step", [False, True])
+def test_a_retried_overwrite_is_skipped(catalog, target, landing, through_a_step):
+    def overwrite():
+        if through_a_step:
+            return write(catalog, {"mode": "overwrite"}, files, Run("reload")).result
+        return target.overwrite(files, run=Run("reload"))
+
+    files, paths = NewFiles(landing.pattern), [landing.put("a.csv", 1)]
+    assert not overwrite().skipped
+    paths.append(landing.put("b.csv", 2))
+    target.append(files)
+    list(map(os.remove, paths))
+    assert (overwrite().skipped, ids(target)) == (True, [1, 2])
+
+
+def test_a_record_that_a_branch_brings_back_outlives_expiry(catalog, target, landing):
+    before = target.append([{"id": 0}]).snapshot_id
+    files = NewFiles(landing.put("a.csv", 1))
+    after = target.append(files).snapshot_id
+    target.rollback(before)
+    target.create_branch("back", after)
+    target.publish("back")
+    assert loaded(catalog) == [("a.csv", 1)]
+    target.drop_branch("back")
+    target.append([{"id": 2}])
+    target.expire_snapshots(NOW)
+    assert (target.append(files).snapshot_id, ids(target)) == (None, [0, 1, 2])
+
+
+def test_the_lines_of_a_broken_cell_are_not_taken_for_rows(catalog, landing):
+    table = catalog.create_table("db.t", pa.schema({"id": pa.int64(), "note": pa.string()}))
+    path = landing.put("a.csv", "0,fine", '1,"order list:', "7,apples", '8,pears" (urgent)', "2,fine", header="id,note")
+    with pytest.raises(UnreadableFile, match="line 3"):
+        table.append(NewFiles(path, **ASIDE))
+
+
+def test_a_rows_file_opens_no_version(catalog, landing):
+    for day in (1, 2):
+        landing.put(f"{day}.csv", f"1,5,{day}", header="id,amount,day")
+        options = {"on": ["id"], "order_by": "day", "history": True}
+        write(catalog, options, NewFiles(landing.pattern, file_column="origin"))
+    assert judged(catalog.table("db.t"), "valid_from", "valid_to") == [(1, None)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_name_that_is_no_text_is_named(target, landing):
+    landing.put(os.fsdecode(b"caf\xe9.csv"), 1)
+    with pytest.raises(UnreadableFile, match="caf.*is not UTF-8"):
+        target.append(NewFiles(landing.pattern))

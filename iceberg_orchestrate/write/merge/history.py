@@ -154,7 +154,7 @@ class _Timelines:
     def _columns(self) -> tuple[list[str], list[str]]:
         shape = self.group.shape
         others = [name for name in shape.schema.names if name not in (self.order_name, *HISTORY_COLUMNS)]
-        tracked = [name for name in others if shape.rules.track is None or name in shape.rules.track]
+        tracked = [name for name in others if shape.rules.tracks(name)]
         return tracked, [name for name in others if name not in tracked]
 
     def _starts_to_keep(self, tracked: list[str]) -> Indices:

@@ -29,6 +29,7 @@ class Rules:
     track: tuple[str, ...] | None = None
     update: bool = True
     insert: bool = True
+    untracked: tuple[str, ...] = ()  # unless `track` names them
     owned: Expression = TRUE  # the rows that the run owns. The data has to lie within them
     match_outside: str = "allow"  # when a key matches a row that it does not own
     afresh: bool = False  # the data is everything, so no stored row stays or counts
@@ -93,6 +94,9 @@ class Rules:
             filter_columns(self.delete_missing)
         )
         return self.history or names_order
+
+    def tracks(self, column: str) -> bool:
+        return column not in self.untracked if self.track is None else column in self.track
 
     def for_data(self, columns: Collection[str], table_columns: Collection[str]) -> Rules:
         """A changelog is known by its columns. A table that has them stores it, unless they are excluded."""
