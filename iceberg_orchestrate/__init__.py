@@ -30,6 +30,7 @@ from .errors import (
     NoSuchSnapshot,
     NoSuchTable,
     NotAppendOnly,
+    QueryFailed,
     Remedy,
     SchemaMismatch,
     Setting,
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from .consume.watcher import Poll, TableEvent, Watcher
     from .ingest.debezium import unwrap_debezium
     from .ingest.new_files import NewFiles
+    from .ingest.query import Query
     from .inspect.tables import Inspect
     from .maintenance.branches import BranchStatus
     from .maintenance.erasure_result import ErasureResult
@@ -91,6 +93,7 @@ _MODULES = {
     "NewFiles": "ingest.new_files",
     "PlannedFile": "scan.table_scan",
     "Poll": "consume.watcher",
+    "Query": "ingest.query",
     "Rows": "scan.rows",
     "Run": "run",
     "Scan": "scan.table_scan",
@@ -151,6 +154,8 @@ __all__ = [
     "NotAppendOnly",
     "PlannedFile",
     "Poll",
+    "Query",
+    "QueryFailed",
     "Remedy",
     "Rows",
     "Run",

@@ -119,6 +119,10 @@ class NoMatchingFiles(UnreadableFile):
     """A path or glob names no input file."""
 
 
+class QueryFailed(IcebergError):
+    """A source database could not be reached, or failed the query. Nothing was written."""
+
+
 class StorageError(IcebergError):
     """A file could not be read, written, listed or deleted."""
 
