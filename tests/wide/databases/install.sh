@@ -15,3 +15,8 @@ if [ ! -x "$home/usr/sbin/mariadbd" ]; then
     for package in *.deb; do dpkg-deb --extract "$package" . && rm "$package"; done)
   mv "$home.partial" "$home"
 fi
+
+# Not in the virtual environment, where a catalog would take psycopg2 for its own.
+[ -d .engines/database-drivers/psycopg2 ] ||
+  .venv/bin/uv pip install --quiet --python .venv/bin/python --target .engines/database-drivers \
+    psycopg2-binary==2.9.13 mysql-connector-python==26.10.0
