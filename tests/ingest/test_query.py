@@ -143,11 +143,11 @@ def test_a_skipped_retry_does_not_connect(table, source, tmp_path):
 @pytest.mark.parametrize("chunk_rows", [1, 100])
 def test_ties_and_equal_rows_are_appended_once(table, source, chunk_rows):
     query = source.query(chunk_rows=chunk_rows)
-    assert not table.append(query).changed
+    assert table.append(query).snapshot_id is None
     for new in ([(1, 1, "a"), (2, 5, "b"), (2, 5, "b")], [(3, 5, "c")], [(2, 5, "b")], [(2, 5, "b"), (4, 6, "d")]):
         source.add(*new)
         assert table.append(query).added_rows == len(new)
-        assert not table.append(query).changed
+        assert table.append(query).snapshot_id is None
     source.assert_equals(table)
     assert len(snapshots_of(table)) == 4
 
@@ -194,7 +194,7 @@ def test_an_append_remembers_a_row_that_was_out_of_sight(table, source):
     source.run("UPDATE t SET id = 3, note = 'c' WHERE id = 2")
     table.append(source.query())
     source.add((2, 5, "b"))
-    assert not table.append(source.query()).changed
+    assert table.append(source.query()).snapshot_id is None
     source.assert_equals(table)
 
 
@@ -213,7 +213,7 @@ def test_a_new_column_doubles_nothing(table, source):
     source.add((1, 5, "a"))
     table.append(source.query())
     source.run("ALTER TABLE t ADD COLUMN size INTEGER DEFAULT 7")
-    assert not table.append(source.query(), evolve_schema=True).changed
+    assert table.append(source.query(), evolve_schema=True).snapshot_id is None
     for number in (2, 3):
         source.run(f"INSERT INTO t VALUES ({number}, 5, 'b', 8)")
         table.append(source.query(), evolve_schema=True)
@@ -246,7 +246,7 @@ def test_a_counter_that_went_back_is_refused_and_a_clock_reported(catalog, table
     table.append(source.query())
     by_time = made(catalog, source.query(cursor="note"))
     source.run("DELETE FROM t WHERE id = 2")
-    assert not by_time.append(source.query(cursor="note")).changed
+    assert by_time.append(source.query(cursor="note")).snapshot_id is None
     assert "restored" in caplog.text
     source.add((3, 2, "2026-01-10"))
     with pytest.raises(UnsafeOperation, match="is 2, and the position is at 9"):
@@ -267,7 +267,7 @@ def test_queries_share_no_position_and_an_edit_reloads_nothing(table, source):
     source.add((1, 9, "a"), (2, 3, "b"))
     first, second = "SELECT * FROM t WHERE note = 'a'", "SELECT * FROM t WHERE note = 'b'"
     table.append(source.query(first))
-    assert not table.append(source.query(first.replace(" ", "\n  "))).changed
+    assert table.append(source.query(first.replace(" ", "\n  "))).snapshot_id is None
     with pytest.raises(InvalidArgument, match="a position of its own with name") as refusal:
         table.append(source.query(second))
     table.append(source.query(second, name="second"))
@@ -276,7 +276,7 @@ def test_queries_share_no_position_and_an_edit_reloads_nothing(table, source):
     with pytest.raises(UnsafeOperation, match="cursor is now 'id'"):
         table.append(source.query(edited, cursor="id", continues=stored))
     table.append(source.query(edited, continues=stored))
-    assert not table.append(source.query(edited)).changed
+    assert table.append(source.query(edited)).snapshot_id is None
     source.assert_equals(table)
 
 
@@ -291,15 +291,15 @@ def test_the_position_goes_with_the_tables_history(table, source, ties):
     grow()
     table.append(query)
     table.rollback(first)
-    assert table.append(query, run=Run("second", run_id="r2")).added_rows == ties
-    table.undo("r2")
+    assert table.append(query, run=Run("second")).added_rows == ties
+    table.undo(Run("second"))
     with pytest.raises(AuditFailed) as failure:
         table.append(query, audit=lambda staged: False)
     table.drop_branch(failure.value.branch)
     assert table.append(query, branch="staging").added_rows == ties
     table.publish("staging")
     table.drop_branch("staging")
-    assert not table.append(query).changed
+    assert table.append(query).snapshot_id is None
     table.compact()
     table.expire_snapshots(NOW)
     grow()
@@ -313,6 +313,7 @@ def test_the_loser_of_a_race_loads_what_the_winner_left(catalog, table, source, 
 
     def overtaken(*arguments):
         monkeypatch.undo()
+        source.add((1, 5, "tie"))
         catalog.load_table("db.t").append(source.query())
         source.add((2, 5, "later"))
         return loaded.keep(*arguments)

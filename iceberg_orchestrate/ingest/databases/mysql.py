@@ -124,7 +124,8 @@ class MySQL(Database):
                 return Column(name, sql, "integer", wire, partial(as_booleans, name))
             return Column(name, sql, "integer", wire, lambda values: values.cast(pa.string() if wants_text else kind))
         if code == _TIMESTAMP and not wants_text and wanted != pa.timestamp("us"):
-            return Column(name, _text(f"UNIX_TIMESTAMP({sql})"), "instant", pa.string(), partial(_instants, name))
+            seconds = f"CASE WHEN {sql} IS NOT NULL THEN coalesce(UNIX_TIMESTAMP({sql}), 0) END"  # null for a zero date
+            return Column(name, _text(seconds), "instant", pa.string(), partial(_instants, name))
         if code in (_TIMESTAMP, _DATETIME, *_DATES) and not wants_text:
             kind = pa.date32() if code in _DATES else pa.timestamp("us")
             return text("clock", decode=partial(parsed, name, kind, advice=_ZERO_DATES))

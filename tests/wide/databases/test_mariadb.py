@@ -78,10 +78,17 @@ def url(request, mariadb, run):
     return f"{request.param}://root@127.0.0.1:{mariadb}/shop?charset=utf8mb4&collation=utf8mb4_general_ci"
 
 
+def declared(catalog, url, sql, name="db.t"):
+    """An empty table, typed through PyMySQL, since MySQL's own connector does not tell a decimal's digits."""
+    return made(catalog, Query(url.replace("+mysqlconnector", ""), f"{sql} WHERE false"), name)
+
+
 def test_every_type_is_kept(catalog, run, url):
     run(INSERT, 1)
     run("INSERT INTO everything (id) VALUES (2)")
     for name, where in (("db.none", "false"), ("db.nulls", "id = 2"), ("db.all", "true")):
+        if "connector" in url:
+            declared(catalog, url, "SELECT * FROM everything", name)
         table = made(catalog, Query(url, f"SELECT * FROM everything WHERE {where}"), name)
         assert [str(kind) for kind in table.schema.types[3:]] == [entry[1] for entry in TYPES]
     assert [row[3:] for row in rows(duckdb_query(table))] == [EXPECTED, (None,) * len(TYPES)]
@@ -92,7 +99,7 @@ def test_a_table_is_followed_while_it_is_written(catalog, run, mariadb, url):
     late = timedelta(seconds=10)
     changes = Query(url, "SELECT * FROM everything", cursor="changed", lookback=late)
     events = Query(url, "SELECT * FROM events", cursor="at", lookback=late)
-    copy, log = made(catalog, changes, "db.copy"), made(catalog, events, "db.log")
+    copy, log = declared(catalog, url, changes.sql, "db.copy"), made(catalog, events, "db.log")
 
     def change(cursor, number, chance):
         cursor.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
@@ -128,6 +135,7 @@ def test_a_table_is_followed_while_it_is_written(catalog, run, mariadb, url):
 )
 def test_cursors_of_many_types_are_compared_by_the_database(catalog, run, url, kind, values):
     run(f"CREATE TABLE t (id int AUTO_INCREMENT PRIMARY KEY, at {kind})")
+    declared(catalog, url, "SELECT * FROM t")
     for value in (values[0], values[0], values[1], values[1], values[2], values[2]):
         run("INSERT INTO t (at) VALUES (%s)", value)
         table = made(catalog, Query(url, "SELECT * FROM t", cursor="at"))

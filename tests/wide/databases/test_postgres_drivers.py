@@ -41,7 +41,7 @@ def test_a_million_ties(catalog, database, postgres):  # noqa: F811
     table = made(catalog, query)
     database.execute("INSERT INTO t VALUES (7, 1), (-1, 1)")
     assert table.append(query).added_rows == 2
-    assert not table.append(query).changed
+    assert table.append(query).snapshot_id is None
     counts = "SELECT id, count(*) FROM t GROUP BY id"
     assert rows(duckdb_query(table, counts)) == sorted(database.execute(counts))
 
