@@ -95,6 +95,7 @@ def spelled(setting: Setting) -> str:
     others = {
         "format_version": "table_properties={'format-version': 3}",
         "step": "write_key",
+        "name": "load_name",
         "repartition": "alter_table=True",
         "table.delete()": "IcebergDeleteOperator",
         "table.update()": "IcebergUpdateOperator",

@@ -82,6 +82,9 @@ class IcebergWriteOperator(CommitOperator):
         sql_conn_id: str | None = None,
         sql_parameters: Mapping[str, Any] | Sequence[Any] | None = None,
         chunk_rows: int = 50_000,
+        cursor: str | None = None,
+        lookback: timedelta | float | None = None,
+        continues: str | None = None,
         python_callable: Callable[..., Any] | None = None,
         op_args: Sequence[Any] | None = None,
         op_kwargs: Mapping[str, Any] | None = None,
@@ -123,6 +126,7 @@ class IcebergWriteOperator(CommitOperator):
         self.bad_rows, self.max_bad_share, self.file_column = bad_rows, max_bad_share, file_column
         self.max_files, self.min_age, self.loaded_until = max_files, min_age, loaded_until
         self.sql, self.sql_conn_id, self.sql_parameters, self.chunk_rows = sql, sql_conn_id, sql_parameters, chunk_rows
+        self.cursor, self.lookback, self.continues = cursor, lookback, continues
         self.python_callable, self.op_args, self.op_kwargs = python_callable, op_args or (), op_kwargs or {}
         self.consumes, self.consumer, self.reads = consumes, consumer, reads
         self.max_rows, self.full_refresh = max_rows, full_refresh
@@ -145,6 +149,8 @@ class IcebergWriteOperator(CommitOperator):
             raise InvalidArgument(f"python_callable={self.python_callable!r:.60} is not a function. Give one.")
         if self.sql is not None and self.sql_conn_id is None:
             raise InvalidArgument(f"Task {self.task_id!r} has a query and no database. Give sql_conn_id.")
+        if self.cursor is not None and (self.sql is None or self.write_key is not None):
+            raise InvalidArgument("cursor keeps its own position in the query in sql=. Give sql, and no write_key.")
         if not isinstance(self.chunk_rows, int) or self.chunk_rows < 1:
             raise InvalidArgument(f"chunk_rows={self.chunk_rows!r} lets no row through. Give 1 or more.")
         if (self.consumes is None) != (self.consumer is None):
@@ -272,7 +278,9 @@ class IcebergWriteOperator(CommitOperator):
             what = "all of" if batch.is_full else "what is new in"
             self.log.info("Reading %s %s, up to snapshot %s.", what, batch.table_name, batch.snapshot_id)
         if self.sql is not None:
-            return [sources.query_rows(str(self.sql_conn_id), self.sql, self.sql_parameters, self.chunk_rows)]
+            options = {name: getattr(self, name) for name in ("cursor", "lookback", "continues", "chunk_rows")}
+            options |= {"parameters": self.sql_parameters or None, "name": self.load_name}
+            return [sources.query_rows(str(self.sql_conn_id), self.sql, **options)]
         if isinstance(self.source, Feed):
             return [self.source]
         if self.source is not None:

@@ -64,6 +64,10 @@ class Query(Feed):
         if self.lookback is not None and not _is_span(self.lookback):
             raise InvalidArgument(f"lookback={self.lookback!r} is not a timedelta or a number of 0 or more. Give one.")
 
+    @property
+    def _keeps_position(self) -> bool:
+        return self.cursor is not None
+
     def _open(self, into: Destination) -> Reading:
         request = Request(self.sql, self.parameters, self.chunk_rows, into.schema, into.timezone)
         if self.cursor is None:

@@ -188,25 +188,42 @@ def test_a_merge_follows_a_value_that_changes_back(table, source):
         source.assert_equals(table)
 
 
-def test_an_append_remembers_a_row_that_was_out_of_sight(table, source):
+def test_an_append_remembers_a_row_that_was_out_of_sight(table, source, caplog):
     source.add((1, 5, "a"), (2, 5, "b"))
     table.append(source.query())
     source.run("UPDATE t SET id = 3, note = 'c' WHERE id = 2")
     table.append(source.query())
+    assert "1 new row(s) have the same 'at' as rows that are gone" in caplog.text
     source.add((2, 5, "b"))
     assert table.append(source.query()).snapshot_id is None
     source.assert_equals(table)
 
 
-def test_an_append_warns_of_a_row_that_changed_without_its_cursor(table, source, caplog):
+def test_an_append_refuses_a_row_that_changed_without_its_cursor(table, source):
+    source.add((1, 5, "a"), (2, 5, "b"))
+    query = source.query(cursor="id", lookback=5)
+    table.append(query)
+    source.run("UPDATE t SET note = 'c' WHERE id = 1; INSERT INTO t VALUES (3, 5, 'd')")
+    with pytest.raises(UnsafeOperation, match=r"1 row\(s\) .* changed without their cursor"):
+        table.append(query)
+    table.merge(query, on=["id"])
+    source.assert_equals(table)
+
+
+def test_an_append_refuses_a_value_that_differs_in_every_run(table, source):
+    source.add((1, 5, "a"), (2, 5, "b"))
+    query = source.query("SELECT id, at, hex(randomblob(9)) AS note FROM t")
+    table.append(query)
+    with pytest.raises(UnsafeOperation, match=r"such as now\(\)"):
+        table.append(query)
+
+
+def test_an_append_takes_each_version_that_moves_the_cursor(table, source, caplog):
     source.add((1, 5, "a"))
-    table.append(source.query())
+    table.append(source.query(lookback=9))
     source.run("UPDATE t SET at = 6")
-    table.append(source.query())
-    assert not caplog.records
-    source.run("UPDATE t SET note = 'b'")
-    table.append(source.query())
-    assert "1 row(s) seem to have changed" in caplog.text
+    table.append(source.query(lookback=9))
+    assert judged(table) == [(1, 5, "a"), (1, 6, "a")] and not caplog.records
 
 
 def test_a_new_column_doubles_nothing(table, source):

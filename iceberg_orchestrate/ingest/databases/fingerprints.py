@@ -17,10 +17,10 @@ from .columns import Column, Values, without_idle_zeros
 Fingerprints = npt.NDArray[np.bytes_]
 Mask = npt.NDArray[np.bool_]
 
-WIDTH = 16
+WIDTH = 24
 NONE: Fingerprints = np.zeros(0, f"S{WIDTH}")
 
-_CURSOR_BYTES = 4  # the first, which depend on the cursor's value alone
+_CURSOR_BYTES = 8  # the first, which depend on the cursor's value alone
 _PRIMITIVES = {type(None), bool, int, float, str, bytes}
 
 
@@ -39,20 +39,23 @@ def fingerprints(cursor: str, columns: Sequence[tuple[Column, Values]], rows: Ma
     return np.frombuffer(b"".join(digests), NONE.dtype)
 
 
-def count_same_cursor(rows: Fingerprints, others: Fingerprints) -> int:
-    """How many of the rows have a value of the cursor that one of the others has."""
-    ours, theirs = [np.ascontiguousarray(each).view(np.uint32)[:: WIDTH // _CURSOR_BYTES] for each in (rows, others)]
-    return int(np.isin(ours, theirs).sum())
-
-
 class Known:
     """A multiset: of three equal rows, where two were loaded, one is new."""
 
     def __init__(self, loaded: Fingerprints) -> None:
-        self._distinct, self._left = np.unique(loaded, return_counts=True)
+        self._distinct, self._loaded = np.unique(loaded, return_counts=True)
+        self._left, self._cursors = self._loaded.copy(), np.unique(_cursors_of(self._distinct))
+        self._strangers = [NONE]
 
     def __bool__(self) -> bool:
         return bool(len(self._distinct))
+
+    def may_have(self, cursor: Column, values: Values) -> Mask:
+        """By the cursor alone, which spares a backlog its fingerprints."""
+        each = _comparable(cursor, values, np.ones(len(values), np.bool_))
+        found = np.frombuffer(b"".join(_digest(value, _CURSOR_BYTES) for value in each), np.uint64)
+        places = np.minimum(np.searchsorted(self._cursors, found), len(self._cursors) - 1)
+        return np.asarray(self._cursors[places] == found)
 
     def take(self, found: Fingerprints) -> Mask:
         """Which of these were loaded."""
@@ -64,10 +67,22 @@ class Known:
         np.subtract.at(self._left, places[taken], 1)
         is_known = np.zeros(len(found), np.bool_)
         is_known[taken] = True
+        self._strangers.append(found[~is_known])
         return is_known
 
     def untaken(self) -> Fingerprints:
         return np.repeat(self._distinct, self._left)
+
+    def changes(self) -> tuple[int, int]:
+        """How many new rows have the cursor of a loaded row that is gone; and how many, of only such rows."""
+        new = _cursors_of(np.concatenate(self._strangers))
+        follows = np.isin(new, _cursors_of(self.untaken()))
+        replaces = follows & ~np.isin(new, _cursors_of(self._distinct[self._left < self._loaded]))
+        return int(follows.sum()), int(replaces.sum())
+
+
+def _cursors_of(rows: Fingerprints) -> npt.NDArray[np.uint64]:
+    return np.ascontiguousarray(rows).view(np.uint64)[:: WIDTH // _CURSOR_BYTES]
 
 
 def _comparable(column: Column, values: Values, rows: Mask) -> list[Any]:

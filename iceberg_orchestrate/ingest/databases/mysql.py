@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -46,7 +47,8 @@ class MySQL(Database):
         super().__init__(connection, request)
         self.doubles_percent &= self.driver.__name__ != "mysql.connector"
         # The server gives up on a client that takes no rows for a minute, as one that uploads a file may.
-        self.execute(["SET SESSION net_write_timeout = 3600"], connection.cursor())
+        with contextlib.suppress(self.driver.Error):  # other servers speak its protocol too
+            self.execute(["SET SESSION net_write_timeout = 3600"], connection.cursor())
 
     def read(self, window: Window | None = None) -> Result:
         try:

@@ -8,7 +8,7 @@ import re
 import uuid
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
 from ...errors import InvalidArgument, InvalidRows, Remedy, Setting
@@ -67,8 +67,10 @@ def looking_back(cursor: str, last: Any, lookback: Lookback) -> Any:
         if isinstance(last, str) and (found := _TIME_AS_TEXT.match(last)):
             return earlier.isoformat(found[1] or "T")[: found.end()]  # which sorts before any fraction and zone
         return earlier if isinstance(last, datetime) else earlier.date()
-    if not isinstance(lookback, timedelta) and type(last) in (int, float, Decimal):
-        return last - (math.ceil(lookback) if isinstance(last, int) else type(last)(str(lookback)))
+    if not isinstance(lookback, timedelta) and isinstance(last, Decimal):
+        return Context(prec=MAX_PREC).subtract(last, Decimal(str(lookback)))
+    if not isinstance(lookback, timedelta) and type(last) in (int, float):
+        return last - (math.ceil(lookback) if isinstance(last, int) else float(lookback))
     raise InvalidArgument(
         f"The cursor {cursor!r} has values such as {last!r:.60}, and {lookback!r} cannot be taken from those.",
         Remedy("Give {} a timedelta for times, a number for numbers, or nothing.", Setting("lookback")),

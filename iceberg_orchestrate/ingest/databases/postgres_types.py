@@ -1,7 +1,7 @@
 """PostgreSQL's types.
 
-The server is asked for each value in a form that no driver interprets and no setting changes: as text, or as the bytes
-of its `send` function. So every driver gives the same rows, and none can round or drop what Python cannot hold.
+The server is asked for each value in a form that no driver interprets: as text, or as the bytes of its `send`
+function. So every driver gives the same rows, and none can round or drop what Python cannot hold.
 """
 
 from __future__ import annotations

@@ -26,7 +26,7 @@ from ..feeds import Destination, Reading, Taken
 from .columns import Column
 from .connecting import Server
 from .database import IN_WINDOW, NO_CURSOR, Chunk, Database, Request, Window
-from .fingerprints import NONE, Fingerprints, Known, Mask, column_tag, count_same_cursor, fingerprints
+from .fingerprints import NONE, Fingerprints, Known, Mask, column_tag, fingerprints
 from .loaded import keep, recall
 from .positions import Lookback, as_time, from_stored_form, looking_back, stored_form
 
@@ -126,8 +126,7 @@ class NewRows(Reading):
         self, columns: list[Column], chunks: Iterator[Chunk], compared: list[Column], known: Known, stays: bool
     ) -> Iterator[pa.Table]:
         """Also gathers the next window. `stays` says that it starts where this one does."""
-        cursor, added = self._how.cursor, [NONE]
-        self._window = [NONE]
+        cursor, self._window = self._how.cursor, [NONE]
         for *values, marked in chunks:
             marks, pairs = np.asarray(marked), list(zip(columns, values, strict=True))
             if (marks == NO_CURSOR).any():
@@ -137,18 +136,20 @@ class NewRows(Reading):
                 )
             self._read_count += len(marks)
             is_kept, is_new = marks == IN_WINDOW, np.ones(len(marks), np.bool_)
-            if known:
-                found = fingerprints(cursor, [pair for pair in pairs if pair[0] in compared], is_new)
-                is_new = ~known.take(found)
-                added.append(found[is_new])
-            is_same = known and len(compared) == len(columns)
-            self._window.append(found[is_kept] if is_same else fingerprints(cursor, pairs, is_kept))
+            is_doubtful = known.may_have(*next(p for p in pairs if p[0].name == cursor)) if known else ~is_new
+            if is_doubtful.any():
+                found = fingerprints(cursor, [pair for pair in pairs if pair[0] in compared], is_doubtful)
+                is_new[is_doubtful] = ~known.take(found)
+                if len(compared) == len(columns):
+                    self._window.append(found[is_kept[is_doubtful]])
+                    is_kept &= ~is_doubtful
+            self._window.append(fingerprints(cursor, pairs, is_kept))
             if is_new.any():
                 yield _table(columns, values if is_new.all() else [_only(each, is_new) for each in values])
         # A merge has to forget a version that is gone, since the row may change back. An append has it for good.
         if self._into.taken is Taken.ADDED and len(gone := known.untaken()):
             self._window += [gone] if stays and len(compared) == len(columns) else []
-            self._warn_of_changes(count_same_cursor(np.concatenate(added), gone))
+            self._check_changes(*known.changes())
 
     def _next_start(self, start: Any, newest: Any) -> Any:
         """Never before `start`, since the rows before that have no fingerprints."""
@@ -228,14 +229,22 @@ class NewRows(Reading):
             )
         logger.warning("%s The newest rows were deleted, or the source was restored. The table keeps them.", cause)
 
-    def _warn_of_changes(self, count: int) -> None:
-        if count:
+    def _check_changes(self, possible: int, likely: int) -> None:
+        """Without a key, a changed row looks like one that was deleted and a new one that ties with it."""
+        cursor, table = self._how.cursor, self._into.handle.name
+        if likely:
+            raise UnsafeOperation(
+                f"{likely:,} row(s) that {table} has already seem to have changed without their cursor {cursor!r}, or "
+                "the query has a value such as now(). An append would double them, so nothing was written.",
+                Remedy("Merge by a key, with {}, which goes on from the same position.", Setting("on")),
+            )
+        if possible:
             logger.warning(
-                "%s row(s) seem to have changed without their cursor %r, so %s gets their new version beside the old. "
-                "To keep one row for each key, merge instead of appending.",
-                f"{count:,}",
-                self._how.cursor,
-                self._into.handle.name,
+                "%s new row(s) have the same %r as rows that are gone. If they are those rows, changed, %s now has "
+                "both versions. To keep one row for each key, merge instead of appending.",
+                f"{possible:,}",
+                cursor,
+                table,
             )
 
 

@@ -135,6 +135,24 @@ def test_a_query_is_read_in_chunks_into_one_snapshot(catalog, tmp_path, connecti
     assert "'id' twice" in done.error("twice", SchemaMismatch)
 
 
+def test_a_query_with_a_cursor_loads_each_row_once(catalog, tmp_path, connection):
+    def load(*records, sql="SELECT * FROM orders", **options):
+        with sqlite3.connect(tmp_path / "shop.db") as database:
+            database.execute("CREATE TABLE IF NOT EXISTS orders (id INTEGER, at INTEGER)")
+            database.executemany("INSERT INTO orders VALUES (?, ?)", records)
+        with new_dag() as dag:
+            IcebergWriteOperator(task_id="load", table="db.t", sql=sql, sql_conn_id="shop", cursor="at", **options)
+        return run(dag)
+
+    connection("shop", "sqlite", host=str(tmp_path / "shop.db"))
+    assert load((1, 10), lookback=5).xcom("load")["added_rows"] == 1
+    assert load((2, 10), (3, 6), lookback=5).xcom("load")["added_rows"] == 2
+    assert load().states("load") == ["skipped"]
+    assert "load_name" in load(sql="SELECT 4 AS id, 1 AS at").error("load", InvalidArgument)
+    load(sql="SELECT 4 AS id, 1 AS at", load_name="second")
+    assert judged(catalog.load_table("db.t")) == [(1, 10), (2, 10), (3, 6), (4, 1)]
+
+
 def test_a_querys_values_are_converted_to_the_tables_types(catalog, tmp_path, connection):
     with sqlite3.connect(tmp_path / "shop.db") as database:
         database.execute("CREATE TABLE prices (id, price)")
@@ -260,6 +278,7 @@ def test_bad_input_fails_with_a_typed_error_and_leaves_the_table(catalog):
         ({}, "exactly one of"),
         ({"source": "a", "sql": "b"}, "exactly one of"),
         ({"sql": "SELECT 1"}, "sql_conn_id"),
+        ({"source": "a.csv", "cursor": "id"}, "Give sql"),
         ({"source": "a", "mode": "overwite"}, "Did you mean 'overwrite'"),
         ({"source": "a", "mode": "append", "time_column": "ts"}, "an append cannot"),
         ({"source": "a", "if_no_files": "ignore"}, "if_no_files"),

@@ -221,9 +221,8 @@ def test_cursors_of_many_types_are_compared_by_the_database(catalog, database, u
 
 def test_the_users_text_stays_text(catalog, database, url):
     database.execute("CREATE TABLE t (id int)")
-    template = (
-        """SELECT id AS "%s ""a"":b?", $x$;%$x$ || E'\\';' AS n FROM t WHERE '{}'::jsonb ? 'a' OR id > 0; -- it's"""
-    )
+    template = """SELECT id AS "%s ""a"":b?", $x$;%$x$ || E'\\';' AS n FROM t
+        WHERE '{}'::jsonb ? 'a' OR id > 0; -- it's"""
     bound = template.replace("%", "%%")
     queries = [(template, None), (bound.replace("> 0", "> %s"), [0]), (bound.replace("> 0", "> %(n)s"), {"n": 0})]
     for number in (1, 2):

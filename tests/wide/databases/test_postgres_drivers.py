@@ -49,6 +49,7 @@ def test_a_million_ties(catalog, database, postgres):  # noqa: F811
 @pytest.mark.parametrize("driver", ["adbc", "psycopg"])
 def test_two_gigabytes_are_streamed(catalog, postgres, driver):
     table = made(catalog, Query(postgres, "SELECT 0 AS id, '' AS pad", cursor="id"))
+    table.set_properties({"orchestrate.write.memory-bytes": 32 << 20, "write.parquet.row-group-size-bytes": 16 << 20})
     with pytest.raises(ValueError, match="continues") as refusal:
         table.append(Query(postgres, "SELECT 1 AS id", cursor="id"))
     command = [sys.executable, "-c", LOAD, postgres, driver, refusal.value.remedy.settings[1].value]
