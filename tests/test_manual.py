@@ -22,6 +22,10 @@ def test_the_snippets_and_their_assertions(page):
     run_snippets(f"docs/{page}.md")
 
 
+def test_the_snippet_on_databases():
+    assert rows(pyiceberg_rows(run_snippets("docs/databases.md")["table"])) == [(1, "paid", 105), (2, "open", 100)]
+
+
 def test_the_readmes_dagster_project(catalog):
     names = run_snippets("README.md", 1).values()
     (defs,) = [value for value in names if isinstance(value, dg.Definitions)]  # Dagster loads only one

@@ -271,7 +271,9 @@ def test_a_table_made_from_pythons_values_keeps_loading(catalog, database, url):
 def test_no_password_is_shown_or_stored(catalog, database, postgres, caplog):
     url = postgres.replace("postgres@", "postgres:p%40ss%20w0rd@")
     table = made(catalog, Query(url, "SELECT 1 AS id", cursor="id"))
-    assert table.append(Query(postgres, "SELECT 1 AS id", cursor="id")).snapshot_id is None, "a new password is no new query"
+    assert table.append(Query(postgres, "SELECT 1 AS id", cursor="id")).snapshot_id is None, (
+        "a new password is no new query"
+    )
     with pytest.raises(QueryFailed, match="does not exist") as failure:
         table.append(Query(f"{url}_gone", "SELECT 1 AS id"))
     stored = Path(table.metadata_location.removeprefix("file://")).read_text()
