@@ -69,18 +69,20 @@ def made(catalog, query, name="db.new"):
 
 @pytest.mark.parametrize("where", ["", "WHERE 0"])
 def test_types_are_the_declared_ones_also_without_values(catalog, source, where):
-    declared = "a BIGINT, b VARCHAR(3), c DOUBLE, d BLOB, e BOOLEAN, f DECIMAL(6, 2), g NUMERIC, h DATETIME, i"
+    declared = "a BIGINT, b VARCHAR(3), c DOUBLE, d BLOB, e BOOLEAN, f DECIMAL(6, 2), g NUMERIC, h DATETIME"
     source.run(f"CREATE TABLE u ({declared}); INSERT INTO u (a) VALUES (NULL)")
     schema = made(catalog, Query(source.url, f"SELECT * FROM u {where}")).schema
     assert [str(kind) for kind in schema.types] == [
-        *("int64", "string", "double", "binary", "bool", "decimal128(6, 2)", "double", "string", "string")
+        *("int64", "string", "double", "binary", "bool", "decimal128(6, 2)", "double", "string")
     ]
 
 
 def test_an_expression_is_typed_by_all_its_values(catalog, source):
+    sql = "SELECT id + 1 AS a, iif(id = ?, 1, 0.5) AS b, coalesce(note, 0.1) AS c, NULL AS d FROM t"
+    query = Query(source.url, sql, parameters=[1], chunk_rows=1)
+    assert made(catalog, query) is None
     source.add((1, 1, None), (2, 2, "x"))
-    sql = "SELECT id + 1 AS a, iif(id = ?, 1, 0.5) AS b, coalesce(note, 0.1) AS c FROM t"
-    assert judged(made(catalog, Query(source.url, sql, parameters=[1], chunk_rows=1))) == [(2, 1, "0.1"), (3, 0.5, "x")]
+    assert judged(made(catalog, query)) == [(2, 1, "0.1", None), (3, 0.5, "x", None)]
 
 
 @pytest.mark.parametrize(

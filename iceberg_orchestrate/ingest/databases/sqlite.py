@@ -84,10 +84,14 @@ class SQLite(Database):
         types = {}
         for name, found in zip(names, self.fetch(self.select([what]))[0], strict=True):
             otherwise = pa.binary() if "BLOB" in self._declared[name] else pa.string()
+            if found is None and not self._declared[name]:  # no rows, so a new table waits for some
+                otherwise = pa.null()
             types[name] = next((kind for word, kind in _CLASSES.items() if word in (found or "")), otherwise)
         return types
 
     def _decode(self, name: str, kind: pa.DataType, values: Sequence[Any]) -> Any:
+        if pa.types.is_null(kind):
+            return from_objects(name, None, self.request.timezone, values)
         classes = set(map(type, values)) - {type(None)}
         if is_text(kind) and classes & {int, float}:
             values = [repr(value) if isinstance(value, int | float) else value for value in values]

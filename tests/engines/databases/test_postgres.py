@@ -12,6 +12,7 @@ import pytest
 
 from iceberg_orchestrate import InvalidRows, Query, QueryFailed, SchemaMismatch
 from iceberg_orchestrate.ingest.databases.postgres import Postgres
+from iceberg_orchestrate.spec.arrow_versions import UUID
 from tests.engines.databases.following import follow_while_written, made
 from tests.support import duckdb_query, rows
 
@@ -39,7 +40,7 @@ TYPES = [
     ("text", STRING, 'é\n"😀\\N', ""),
     ("char(4)", STRING, "a", "abcd"),
     ("bytea", "binary", "\\x00ff", ""),
-    ("uuid", "extension<arrow.uuid>", "00112233-4455-6677-8899-aabbccddee00", "00000000-0000-0000-0000-000000000000"),
+    ("uuid", str(UUID), "00112233-4455-6677-8899-aabbccddee00", "00000000-0000-0000-0000-000000000000"),
     ("date", "date32[day]", "0044-03-15 BC", "12026-01-01"),
     ("time", "time64[us]", "23:59:59.999999", "00:00"),
     ("timetz", STRING, "12:00:00.5+05:30", "24:00-08"),
@@ -65,7 +66,7 @@ TYPES = [
     ("numeric(5, 1)[]", "list<element: decimal128(5, 1)>", "{1.5,NULL}", "{}"),
     ("price[]", "list<element: decimal128(6, 2)>", "{1.25}", "{}"),
     ("money[]", "list<element: decimal128(19, 2)>", "{1000.25}", "{}"),
-    ("uuid[]", "list<element: extension<arrow.uuid>>", "{00112233-4455-6677-8899-aabbccddeeff,NULL}", "{}"),
+    ("uuid[]", f"list<element: {UUID}>", "{00112233-4455-6677-8899-aabbccddeeff,NULL}", "{}"),
     ("timestamptz[]", f"list<element: {MOMENT}>", '{"2026-03-01 12:00+02"}', "{NULL}"),
     ("mood[]", "list<element: string>", "{sad,glad}", "{}"),
     ("jsonb[]", "list<element: string>", '{"{\\"a\\": 1}"}', "{}"),
