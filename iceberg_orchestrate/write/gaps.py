@@ -22,24 +22,26 @@ def has_defaults(schema: Schema) -> bool:
 
 def with_defaults(patch: Patch, schema: Schema, timezone: str | None) -> pa.Table:
     """A row that lacks a key gets the column's default, as it would if every row lacked it."""
-
-    def filled(values: pa.Array, field: Field, path: tuple[str, ...]) -> pa.Array:
-        if isinstance(field.type, Struct) and pa.types.is_struct(values.type) and values.type.num_fields:
-            fields = {f.name: f for f in field.type.fields}
-            members = [
-                filled(member, fields[name], (*path, name)) if name in fields else member
-                for name, member in zip(member_names(values.type), values.flatten(), strict=True)
-            ]
-            values = pa.StructArray.from_arrays(members, member_names(values.type), mask=values.is_null())
-        if field.write_default is None or path not in patch.absent:
-            return values
-        return with_default(convert(values, field.type, ".".join(path), timezone), field, patch.absent[path])
-
     rows, lacking = patch.rows, {path[0] for path in patch.absent}
     for field in (f for f in schema.fields if f.name in lacking):
         number = rows.column_names.index(field.name)
-        rows = rows.set_column(number, field.name, filled(single(rows.column(number)), field, (field.name,)))
+        filled = _filled(single(rows.column(number)), field, (field.name,), patch, timezone)
+        rows = rows.set_column(number, field.name, filled)
     return rows
+
+
+def _filled(values: pa.Array, field: Field, path: tuple[str, ...], patch: Patch, timezone: str | None) -> pa.Array:
+    """Not a closure: one that calls itself would keep each part of a stream until the next garbage collection."""
+    if isinstance(field.type, Struct) and pa.types.is_struct(values.type) and values.type.num_fields:
+        fields = {f.name: f for f in field.type.fields}
+        members = [
+            _filled(member, fields[name], (*path, name), patch, timezone) if name in fields else member
+            for name, member in zip(member_names(values.type), values.flatten(), strict=True)
+        ]
+        values = pa.StructArray.from_arrays(members, member_names(values.type), mask=values.is_null())
+    if field.write_default is None or path not in patch.absent:
+        return values
+    return with_default(convert(values, field.type, ".".join(path), timezone), field, patch.absent[path])
 
 
 class NullColumns:

@@ -53,5 +53,5 @@ def test_two_gigabytes_are_streamed(catalog, postgres, driver):
     with pytest.raises(ValueError, match="continues") as refusal:
         table.append(Query(postgres, "SELECT 1 AS id", cursor="id"))
     command = [sys.executable, "-c", LOAD, postgres, driver, refusal.value.remedy.settings[1].value]
-    assert int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout) < 1 << 20, "KiB"
+    assert int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout) < 512 << 10, "KiB"
     assert rows(duckdb_query(table, "SELECT count(DISTINCT id), count(*) FROM t")) == [(2_000_001, 2_000_001)]
