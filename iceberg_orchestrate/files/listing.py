@@ -9,11 +9,12 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..errors import UnreadableFile
+from ..storage.collector import collector_paused
 from .sources import Entry, InputFile, Sources, each_source, expand, reported, url_of_source, without_secrets
 
 _SAME_SCHEME = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "az": "abfs", "abfss": "abfs"}
@@ -54,23 +55,33 @@ class ListedFile(NamedTuple):
 def list_files(sources: Sources, storage_options: Mapping[str, Any] | None) -> list[ListedFile]:
     """Sorted by name, and each once. A source may match nothing."""
     found: dict[str, ListedFile] = {}
-    real_folder = functools.cache(os.path.realpath)
     for source in each_source(sources):
         url, filesystem, matches = expand(source, storage_options or {})
-        unwanted = tuple(suffix for suffix in _UNFINISHED if not url.endswith(suffix))
-        for address, path, entry in matches:
-            if address.endswith(unwanted):
-                continue
-            if "://" in address:
-                scheme, _, rest = without_secrets(address).partition("://")
-                name = target = f"{_SAME_SCHEME.get(scheme, scheme)}://{rest}"
-            else:
-                name, (folder, _, last) = os.path.normpath(address), address.rpartition("/")
-                target = os.path.realpath(address) if entry.get("islink") else f"{real_folder(folder)}/{last}"
-            if target not in found or name == target:
-                found[target] = ListedFile(name, target, entry["size"], _version(entry), path, filesystem, entry)
+        with collector_paused():
+            for file in _listed(url, filesystem, matches):
+                if file.target not in found or file.name == file.target:
+                    found[file.target] = file
     _require_text_names(found.values())
     return sorted(found.values(), key=operator.itemgetter(0))
+
+
+def _listed(url: str, filesystem: Any, matches: Iterable[tuple[str, str, Entry]]) -> Iterator[ListedFile]:
+    unwanted = tuple(suffix for suffix in _UNFINISHED if not url.endswith(suffix))
+    spellings = functools.cache(
+        lambda folder: (os.path.normpath(folder or "/").rstrip("/"), os.path.realpath(folder or "/").rstrip("/"))
+    )
+    for address, path, entry in matches:
+        if address.endswith(unwanted):
+            continue
+        if "://" in address:
+            scheme, _, rest = without_secrets(address).partition("://")
+            name = target = f"{_SAME_SCHEME.get(scheme, scheme)}://{rest}"
+        else:
+            folder, _, last = address.rpartition("/")
+            plain, real = spellings(folder)
+            name = address if plain == folder else f"{plain}/{last}"
+            target = os.path.realpath(address) if entry.get("islink") else name if real == plain else f"{real}/{last}"
+        yield ListedFile(name, target, entry["size"], _version(entry), path, filesystem, entry)
 
 
 def _require_text_names(files: Iterable[ListedFile]) -> None:
@@ -131,6 +142,8 @@ def _file_system_of(device: str) -> str:
 
 
 def _version(entry: Entry) -> str:
+    if type(moment := entry.get("mtime")) is float:  # a local file, of which there may be very many
+        return str(round(moment * 1e6))
     for key in _VERSIONS:
         if (value := entry.get(key)) is not None:
             return value.isoformat() if isinstance(value, datetime) else str(value).strip('"')

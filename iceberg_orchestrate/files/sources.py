@@ -22,6 +22,7 @@ import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from ..errors import IcebergError, InvalidArgument, NoMatchingFiles, UnreadableFile, import_extra, pass_on_if_interrupt
+from ..storage.collector import collector_paused
 
 Source: TypeAlias = "str | os.PathLike[str]"
 Sources: TypeAlias = "Source | Iterable[Source]"
@@ -204,7 +205,8 @@ def expand(source: Any, storage_options: Mapping[str, Any]) -> tuple[str, Any, l
             path = filesystem._strip_protocol(url)
             if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
                 raise UnreadableFile(f"{name} is a pipe or a device, which cannot be read twice. Save it to a file.")
-            return url, filesystem, [(match, match, entry) for match, entry in _matches(filesystem, path)]
+            with collector_paused():
+                return url, filesystem, [(match, match, entry) for match, entry in _matches(filesystem, path)]
         filesystem, path = fsspec.core.url_to_fs(url, **storage_options)
         filesystem.invalidate_cache()  # a long-lived worker must see files that have landed since
         if protocol in ("http", "https"):  # there "?" starts a query, and a page is no folder

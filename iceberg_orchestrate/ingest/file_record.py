@@ -23,6 +23,7 @@ from ..spec.binding import NEVER, AllOf, Bound, Test, bind
 from ..spec.expressions import col
 from ..spec.metadata import now_ms
 from ..spec.types import Json, Primitive
+from ..storage.collector import collector_paused
 from ..storage.state import TableState
 from ..write.companions import companion_name, open_companion, write_companion
 
@@ -87,7 +88,8 @@ def read_record(backend: Backend, owner: str, value: Json | None) -> tuple[Recor
 
     handle = Handle(backend, tuple(value["table"]))
     with contextlib.suppress(NoSuchTable, NoSuchNamespace):
-        record = handle.read(read)
+        with collector_paused():
+            record = handle.read(read)
         if (files := record.files_at(value["batch"])) is not None and len(files) == value["files"]:
             return record, files
     raise UnsafeOperation(

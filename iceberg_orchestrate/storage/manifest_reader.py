@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from operator import itemgetter
@@ -15,6 +14,7 @@ from ..spec.types import FLOATS, Primitive
 from ..spec.values import NAN, from_bytes
 from .avro import decode_container
 from .cache import Cache
+from .collector import collector_paused
 from .locations import is_written_once
 from .state import TableState
 
@@ -118,17 +118,12 @@ def _with_inherited(manifest: Manifest, entries: Sequence[Entry]) -> Sequence[En
 
 @contextmanager
 def _decoding(location: str) -> Iterator[None]:
-    """Name the file in errors. The collector is paused: it would walk every new dict, and none is garbage."""
-    collecting = gc.isenabled()
     try:
-        gc.disable()
-        yield
+        with collector_paused():
+            yield
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         problem = f"field {error} is missing" if isinstance(error, KeyError) else error
         raise CorruptFile(f"{location} is not a valid manifest file: {problem}. Restore it, or roll back.") from None
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _require_whole_list(location: str, snapshot: Snapshot, manifests: Sequence[Manifest]) -> None:
