@@ -30,6 +30,7 @@ from .errors import (
     NoSuchSnapshot,
     NoSuchTable,
     NotAppendOnly,
+    QueryFailed,
     Remedy,
     SchemaMismatch,
     Setting,
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from .consume.watcher import Poll, TableEvent, Watcher
     from .ingest.debezium import unwrap_debezium
     from .ingest.new_files import NewFiles
+    from .ingest.query import Query
     from .inspect.tables import Inspect
     from .maintenance.branches import BranchStatus
     from .maintenance.erasure_result import ErasureResult
@@ -93,6 +95,7 @@ _MODULES = {
     "PlannedFile": "scan.table_scan",
     "Poll": "consume.watcher",
     "RefreshResult": "sql.result",
+    "Query": "ingest.query",
     "Rows": "scan.rows",
     "Run": "run",
     "Scan": "scan.table_scan",
@@ -153,6 +156,8 @@ __all__ = [
     "NotAppendOnly",
     "PlannedFile",
     "Poll",
+    "Query",
+    "QueryFailed",
     "RefreshResult",
     "Remedy",
     "Rows",

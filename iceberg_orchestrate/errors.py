@@ -119,6 +119,10 @@ class NoMatchingFiles(UnreadableFile):
     """A path or glob names no input file."""
 
 
+class QueryFailed(IcebergError):
+    """A source database could not be reached, or failed the query. Nothing was written."""
+
+
 class StorageError(IcebergError):
     """A file could not be read, written, listed or deleted."""
 
@@ -148,7 +152,7 @@ class HistoryExpired(IcebergError):
 
 
 class AlreadyWritten(IcebergError):
-    """The write key is in the table's history, and this write may not be skipped or repeated."""
+    """The write key is in the table's history, and this write may not be skipped or repeated; or a file to add is."""
 
 
 class AuditFailed(IcebergError):

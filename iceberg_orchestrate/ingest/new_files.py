@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from ..catalog.base import Handle
 from ..errors import InvalidArgument, NoMatchingFiles, NoSuchTable, Remedy, Setting, UnsafeOperation, require_choice
-from ..files.listing import ListedFile, is_open_for_writing, list_files, looks_the_same
+from ..files.listing import ListedFile, is_open_for_writing, list_files, looks_the_same, names_in
 from ..files.options import ReadOptions
 from ..files.sources import Sources, each_source, url_of_source, without_secrets
 from ..run import BAD_ROWS, ON_CHANGE
@@ -38,8 +38,8 @@ class NewFiles(Feed):
     table `<table>__quarantine`; a file with more than `max_bad_share` of them, from 0 to 1, fails the load.
 
     `max_files` is the most that one commit takes. A file younger than `min_age` is left for a later load. For a table
-    that already has rows, `loaded_until` says that files last modified up to then are in it. `options` and
-    `storage_options` are those of `read_files`.
+    that already has rows, `loaded_until` says that files last modified up to then are in it; it counts at each
+    source's first load. `options` and `storage_options` are those of `read_files`.
     """
 
     sources: Sources
@@ -114,11 +114,15 @@ def _open(asked: NewFiles, into: Destination, backlog: Sequence[ListedFile] | No
     if not listed and not known and backlog is None and not is_whole:
         logger.warning("No file matches %s yet.", _label(asked))
     new, changed = (_as_known(listed, known), []) if is_whole else _compared(listed, known)
-    adopted = _adopted(asked, new) if start.value is None and not is_whole else []
+    may_be_there = not is_whole and (asked.loaded_until is not None or into.is_partitioned)
+    unmet = [] if not may_be_there else new if start.value is None else _of_new_sources(asked, new, known)
+    adopted = _adopted(asked, unmet)
     taken = {file.name for file in adopted}
     files = [file for file in new if file.name not in taken] + changed
     if backlog is None:
         files = _finished(asked, files, may_wait=True)
+    if is_whole and known:
+        _require_replaceable(into, new, files, known)
     if not is_whole:
         files = _without_refused_changes(asked, into, files, known)
     elif not files:
@@ -130,6 +134,8 @@ def _open(asked: NewFiles, into: Destination, backlog: Sequence[ListedFile] | No
     count = len(files) if is_whole else asked.max_files or len(files)
 
     def without(names: set[str]) -> Feed:
+        if is_whole and known:  # it has to look again for a loaded file that is being written
+            return asked
         return _Backlog(asked, [file for file in (*adopted, *files) if file.name not in names])
 
     def relist() -> list[ListedFile]:
@@ -146,7 +152,9 @@ def _open(asked: NewFiles, into: Destination, backlog: Sequence[ListedFile] | No
         without,
     )
     rest = _Backlog(asked, files[count:]) if files[count:] else None
-    return FileLoad(plan, into, start, known, files[:count], adopted, rest)
+    load = FileLoad(plan, into, start, known, files[:count], adopted, rest)
+    load.knows_table, load.has_new_source = asked.loaded_until is not None, bool(unmet)
+    return load
 
 
 def _compared(listed: Sequence[ListedFile], known: Mapping[str, Entry]) -> tuple[list[ListedFile], list[ListedFile]]:
@@ -172,6 +180,13 @@ def _as_known(listed: Sequence[ListedFile], known: Mapping[str, Entry]) -> list[
         else file
         for file in listed
     ]
+
+
+def _of_new_sources(asked: NewFiles, new: Sequence[ListedFile], known: Mapping[str, Entry]) -> list[ListedFile]:
+    """Partitions and mapped tasks share a record, and each brings its own source to it on its own first load."""
+    patterns = [names_in(source) for source in each_source(asked.sources)] if new else []
+    met = [pattern for pattern in patterns if any(map(pattern.match, known))]
+    return [f for f in new if any(p.match(f.name) for p in patterns) and not any(p.match(f.name) for p in met)]
 
 
 def _adopted(asked: NewFiles, new: Sequence[ListedFile]) -> list[ListedFile]:
@@ -247,11 +262,32 @@ def _without_refused_changes(
     return list(files)
 
 
+def _require_replaceable(
+    into: Destination, listed: Sequence[ListedFile], finished: Sequence[ListedFile], known: Mapping[str, Entry]
+) -> None:
+    """For an overwrite of some rows. The record goes on, so it must stay true of each file that it has."""
+    if left_out := sorted(known.keys() & {file.name for file in listed} - {file.name for file in finished}):
+        raise UnsafeOperation(
+            f"{left_out[0]} was loaded before, and is now empty, too young or still being written, so this overwrite "
+            "would drop its rows. Nothing was written. Try again once it is finished."
+        )
+    if into.by_partitions and (changed := _compared(finished, known)[1]):
+        raise UnsafeOperation(
+            f"{changed[0].name} has changed, and its earlier rows may be in partitions that this write keeps. Nothing "
+            "was written. Overwrite the table, or the rows that pass a filter."
+        )
+
+
 def _require_fitting(asked: NewFiles, into: Destination) -> None:
     if asked.on_change == "replace" and into.taken in (Taken.CHANGES, Taken.EXTRACT):
         raise InvalidArgument(
             "A merge cannot replace a file's rows, since it cannot bring back those that the file has overwritten.",
             Remedy("Drop {}, and deliver a correction as a new file.", Setting("on_change", "replace")),
+        )
+    if into.taken is Taken.EXTRACT and asked.bad_rows == "quarantine":
+        raise InvalidArgument(
+            "This merge deletes the rows that its data lacks, so it would delete those whose line is set aside.",
+            Remedy("Use {}.", Setting("bad_rows", "fail")),
         )
     if into.taken is Taken.EXTRACT and asked.max_files != 1:
         raise InvalidArgument(
