@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import InvalidArgument, UnsupportedFeature
-from ..scan.pushdown.duckdb_source import Source, folded
+from ..scan.pushdown.duckdb_source import Source, folded, quoted
 from ..scan.rows import Rows
 from .statement import TableName
 
@@ -55,16 +55,12 @@ def create_views(connection: Any, tables: Mapping[TableName, Rows], failures: li
                 "Rename one of them."
             )
         if first in databases - {"memory", "temp"}:
-            connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {_quoted(name[:1])}")
+            connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {quoted(*name[:1])}")
         if middle or first not in databases:
-            connection.execute(f"CREATE SCHEMA IF NOT EXISTS {_quoted(name[:-1])}")
-        connection.register(source := f"iceberg source {number}", _Table(rows, failures))
-        view = f"TEMP VIEW {_quoted(name[1:])}" if first == "temp" else f"VIEW {_quoted(name)}"
+            connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(*name[:-1])}")
+        connection.register(source := f"iceberg source {number}", _Table(rows, failures).relation(connection))
+        view = f"TEMP VIEW {quoted(*name[1:])}" if first == "temp" else f"VIEW {quoted(*name)}"
         connection.execute(f'CREATE {view} AS FROM temp.main."{source}"')
-
-
-def _quoted(name: TableName) -> str:
-    return ".".join('"' + part.replace('"', '""') + '"' for part in name)
 
 
 def _require_whole_microseconds(column: str, values: pa.Array) -> None:

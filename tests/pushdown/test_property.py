@@ -35,6 +35,7 @@ COLUMNS = {
     "m": (pa.decimal128(9, 2), [Decimal(text) for text in ("-1.25", "0.00", "1.00", "1.23", "1.24", "9999999.99")]),
     "s": (pa.string(), ["", "A", "a", "ab", "a" * 20, "a" * 20 + "b", "b", "é", "\U0001f600"]),
     "y": (pa.binary(), [b"", b"\x00", b"a", b"\xff"]),
+    "g": (pa.binary(2), [b"\x00\x00", b"ab", b"\xff\x00"]),
     "b": (pa.bool_(), [False, True]),
     "d": (pa.date32(), [date(1, 1, 1), date(1969, 12, 31), date(2026, 3, 8), date(2026, 3, 9), date(9999, 12, 31)]),
     "c": (pa.time64("us"), [time(0), time(0, 0, 0, 1), time(12), time(23, 59)]),

@@ -140,6 +140,7 @@ def test_values_come_back_as_they_were(catalog):
     before = table.scan().to_arrow()
     table.overwrite(catalog.sql("from db.t"))
     assert table.scan().to_arrow() == before
+    assert catalog.sql("from db.t join db.t other using (u)").count() == 1
     table.append({"z": pa.array([1001], pa.timestamp("ns", "UTC"))})
     with pytest.raises(UnsupportedFeature, match="nanoseconds"):
         catalog.sql("select z from db.t").to_arrow()

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from ...spec.arrow_versions import is_uuid
 from .conditions import Chain, Check, Condition, Negation
 from .duckdb_filters import condition_of, passing
 
@@ -33,7 +34,11 @@ class Source(ds.Dataset):  # type: ignore[misc]
 
     def relation(self, connection: Any) -> Any:
         """Each query of it reads the rows anew."""
-        return connection.from_arrow(self)
+        relation = connection.from_arrow(self)
+        # A join on a UUID fails as DuckDB tries to push its bounds down. It does not try through an expression.
+        uuids = [quoted(f.name) for f in self._schema if is_uuid(f.type)]
+        hidden = ", ".join(f"CASE WHEN {name} IS NOT NULL THEN {name} END AS {name}" for name in uuids)
+        return relation.project(f"* REPLACE ({hidden})") if uuids else relation
 
     def scanner(self, columns: Sequence[str] | None = None, filter: Any = None) -> _Scanner:
         """What DuckDB calls for each scan in a query. The filter's columns are among `columns`."""
@@ -63,6 +68,11 @@ class _Scanner:
 
     def to_reader(self) -> pa.RecordBatchReader:
         return self.reader
+
+
+def quoted(*parts: str) -> str:
+    """A name for DuckDB's SQL."""
+    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
 
 
 def folded(name: str) -> str:

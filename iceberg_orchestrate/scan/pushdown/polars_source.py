@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 def lazy_frame(rows: Rows) -> Any:
     """Each query reads the rows anew. Polars applies all of its filter to them, so ours only has to be no stricter."""
     schema = polars_frame(rows.schema.empty_table()).schema
-    return import_extra("polars.io.plugins", "polars").register_io_source(partial(_frames, rows), schema=schema)
+    frame = import_extra("polars.io.plugins", "polars").register_io_source(partial(_frames, rows), schema=schema)
+    if tuple(map(int, import_extra("polars", "polars").__version__.split(".")[:2])) >= (1, 26):
+        return frame
+    # Some older versions lose a filter that they fail to hand to a source, so they are given no chance to try.
+    return frame.map_batches(lambda rows: rows, predicate_pushdown=False, streamable=True)
 
 
 def _frames(rows: Rows, columns: list[str] | None, predicate: Any, limit: int | None, _: int | None) -> Iterator[Any]:
