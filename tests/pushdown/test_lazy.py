@@ -187,6 +187,18 @@ def test_names_with_dots_or_that_differ_by_case(catalog):
         assert frame.filter(pl.col(name) == 1).collect()["a"].to_list() == expected
 
 
+def test_versions_with_faulty_filters_apply_them_themselves(small, monkeypatch):
+    monkeypatch.setattr(duckdb, "__version__", "1.5.1")
+    monkeypatch.setattr(pl, "__version__", "1.20.0")
+    scan = small.scan()
+    for read in (
+        lambda: pa.table(scan.to_duckdb().filter("id = 4")),
+        lambda: scan.to_lazy_polars().filter(pl.col("id") == 4).collect().to_arrow(),
+    ):
+        found, size = with_bytes_read(read)
+        assert (rows(found, "id"), size) == ([4], with_bytes_read(scan.to_arrow)[1])
+
+
 def test_long_chains_of_alternatives(small):
     where = " or ".join(f"id = {n}" for n in range(4, 1200, 2))
     assert small.scan().to_duckdb().filter(where).select("id").fetchall() == [(4,)]

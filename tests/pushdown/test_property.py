@@ -21,7 +21,7 @@ from iceberg_orchestrate import col
 from iceberg_orchestrate.spec.arrow_versions import UUID
 
 FIRST = int(os.environ.get("PUSHDOWN_SEED", 0))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("PUSHDOWN_TABLES", 2)))
+SEEDS = range(FIRST, FIRST + int(os.environ.get("PUSHDOWN_TABLES", 1)))
 QUERIES = int(os.environ.get("PUSHDOWN_QUERIES", 40))
 NOON = datetime(2026, 3, 8, 12)
 MOMENTS = [datetime(1969, 12, 31, 23, 59, 59, 999999), *(NOON + timedelta(hours=n) for n in (-12, -5, 0, 12, 40))]

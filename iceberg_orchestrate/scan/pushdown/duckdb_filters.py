@@ -65,21 +65,12 @@ def _condition(part: Any, schema: pa.Schema) -> Condition:
         case Call("not_equal", arguments):
             return Negation(_condition(Call("equal", arguments), schema))
         case Call(function, [tuple(path), pa.Array() as value]) if function in _COMPARISONS:
-            if pa.types.is_floating(value.type) and pc.is_nan(value)[0].as_py():  # from older versions
-                return _compared_with_nan(_COMPARISONS[function], path)
             return Check(_COMPARISONS[function], path, _as_duckdb_has_it(value))
         case Call("is_in", [tuple(path)], {"value_set": values}):
             return _one_of(path, values.flatten(), _values(schema.empty_table(), path).type)
         case pa.BooleanArray():  # DuckDB writes `x > NaN` as false, and `x <= NaN` as true although a null fails it
             return None if part[0].as_py() else _FALSE
-        case pa.NullArray():  # older versions, for the bound of a top-N, which is only a hint
-            return _TRUE
     raise ValueError(f"it uses {getattr(part, 'function', part)}")
-
-
-def _compared_with_nan(operator: str, path: Path) -> Condition:
-    is_nan = Check("nan", path)
-    return {"<": Negation(is_nan), "<=": Negation(Check("null", path)), ">": _FALSE}.get(operator, is_nan)
 
 
 def _operands(chain: Call) -> Iterator[Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -35,10 +37,10 @@ class Source(ds.Dataset):  # type: ignore[misc]
     def relation(self, connection: Any) -> Any:
         """Each query of it reads the rows anew."""
         relation = connection.from_arrow(self)
-        # A join on a UUID fails as DuckDB tries to push its bounds down. It does not try through an expression.
-        uuids = [quoted(f.name) for f in self._schema if is_uuid(f.type)]
-        hidden = ", ".join(f"CASE WHEN {name} IS NOT NULL THEN {name} END AS {name}" for name in uuids)
-        return relation.project(f"* REPLACE ({hidden})") if uuids else relation
+        # DuckDB pushes no filter through an expression. On a UUID it would try for a join, and fail.
+        names = [quoted(f.name) for f in self._schema if is_uuid(f.type) or not _pushes_true_filters()]
+        hidden = ", ".join(f"CASE WHEN {name} IS NOT NULL THEN {name} END AS {name}" for name in names)
+        return relation.project(f"* REPLACE ({hidden})") if names else relation
 
     def scanner(self, columns: Sequence[str] | None = None, filter: Any = None) -> _Scanner:
         """What DuckDB calls for each scan in a query. The filter's columns are among `columns`."""
@@ -78,6 +80,12 @@ def quoted(*parts: str) -> str:
 def folded(name: str) -> str:
     """A name as DuckDB compares it, which ignores the case of ASCII letters only."""
     return name.encode().lower().decode()
+
+
+def _pushes_true_filters() -> bool:
+    """1.5.0 to 1.5.2 push only the `is null` of a top-N with nulls first, and 1.1 pushes bytes as their escapes."""
+    version = tuple(map(int, re.findall(r"\d+", sys.modules["duckdb"].__version__)[:3]))
+    return version >= (1, 5, 3) or (1, 4, 4) <= version < (1, 5)
 
 
 def _distinct(names: Sequence[str]) -> Iterator[str]:
