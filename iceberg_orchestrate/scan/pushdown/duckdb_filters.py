@@ -70,8 +70,6 @@ def _condition(part: Any, schema: pa.Schema) -> Condition:
             return _one_of(path, values.flatten(), _values(schema.empty_table(), path).type)
         case pa.BooleanArray():  # DuckDB writes `x > NaN` as false, and `x <= NaN` as true although a null fails it
             return None if part[0].as_py() else _FALSE
-        case pa.NullArray():  # older versions, for the bound of a top-N, which is only a hint
-            return _TRUE
     raise ValueError(f"it uses {getattr(part, 'function', part)}")
 
 
