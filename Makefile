@@ -8,7 +8,8 @@ ENGINE_SUITES := $(sort $(dir $(wildcard tests/engines/*/test_*.py)))
 LONG_SUITES := $(addprefix tests/engines/,airflow_tests/ catalogs/ dagster_tests/ spark/ install/)
 SHORT_SUITES := $(filter-out $(LONG_SUITES) tests/engines/processes/,$(ENGINE_SUITES))
 # These need no engine, but would take `make test` past five minutes.
-SLOW_TESTS := $(addprefix tests/core/,test_state_machine.py test_pruning_property.py test_memory.py)
+SLOW_TESTS := $(addprefix tests/core/,test_state_machine.py test_pruning_property.py test_memory.py) \
+  $(addprefix tests/refresh/,test_property.py test_faults.py)
 
 # Nothing that these targets start reports home or asks a cloud for its metadata.
 export DAGSTER_DISABLE_TELEMETRY := 1

@@ -82,15 +82,16 @@ def no_flush(monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: None)
 
 
-CHANGES = [*["append"] * 10, *["delete", "update"] * 3, "maintain", "maintain", "roll_back", "erase", "meddle"]
+CHANGES = [*["append"] * 14, *["delete", "update"] * 5, "maintain", "maintain", "roll_back", "erase", "meddle"]
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("REFRESH_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("REFRESH_SEEDS", 1))))
 def test_the_table_equals_its_query_after_every_step(catalog, seed):
     world, strategies = World(catalog, seed), Counter()
     chance = world.chance
     for number in range(5):
-        drawn = chance.choice(sorted(FROMS)), chance.choice(sorted(SELECTS)), chance.choice(WHERES)
+        # The first eight can be incremental, and are drawn more often.
+        drawn = chance.choice([*FROMS, *list(FROMS)[:8]]), chance.choice(sorted(SELECTS)), chance.choice(WHERES)
         world.queries[f"t.q{number}"] = query_of(*drawn)
     list(world.refresh())
     for _ in range(8):
