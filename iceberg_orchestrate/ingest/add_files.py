@@ -17,7 +17,7 @@ from ..commit.attempt import Attempt
 from ..commit.change import Change
 from ..commit.registered import REGISTERED, FileSearch, identities
 from ..commit.scratch import Scratch
-from ..errors import AlreadyWritten, CommitConflict, InvalidArgument, MissingFile, NoMatchingFiles
+from ..errors import AlreadyWritten, CommitConflict, InvalidArgument, MissingFile, NoMatchingFiles, UnsafeOperation
 from ..files.sources import find_files
 from ..spec.metadata import Snapshot, TableMetadata
 from ..spec.name_mapping import complete_mapping, parse_name_mapping
@@ -49,6 +49,7 @@ class AddFiles(WriteStep):
     def of(sources: Paths, state: TableState, scratch: Scratch) -> AddFiles:
         """Finds the files and reads them, so that one that does not fit is refused before the commit begins."""
         step = AddFiles(scratch, _candidates(state.storage, sources))
+        _require_no_other_tables(state, step.candidates)
         step._survey(state)
         with contextlib.suppress(MissingFile):  # an expiry is under way, so these snapshots must stay all the more
             if step._search.first_anywhere(state) is None:
@@ -92,6 +93,18 @@ class AddFiles(WriteStep):
         files = tuple(file for file in surveyed if file)
         self._change = Change(added=files, summary={REGISTERED: "true"} if files else {})
         self._definition, self._search, self.plan = definition, FileSearch(files), None
+
+
+def _require_no_other_tables(state: TableState, candidates: Sequence[Candidate]) -> None:
+    """A table's data folder also has rows that it has deleted, and our expiry would take files that it still needs."""
+    own = local_path(state.metadata.location)
+    own = f"file://{os.path.realpath(own)}" if own else state.metadata.location.rstrip("/")
+    for folder in sorted({file.location.rpartition("/data/")[0] for file in candidates} - {"", own}):
+        if any(".metadata.json" in file.location for file in state.storage.list_files(f"{folder}/metadata")):
+            raise UnsafeOperation(
+                f"{folder} is the folder of an Iceberg table, whose data files are not all its rows. Nothing was "
+                "added. Append a scan of that table, or register it with catalog.register_table()."
+            )
 
 
 def _mapping_property(metadata: TableMetadata) -> dict[str, str]:

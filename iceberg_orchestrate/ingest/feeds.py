@@ -17,7 +17,7 @@ import pyarrow as pa
 from ..catalog.base import Handle
 from ..commit.checkpoints import Advance
 from ..consume.checkpoint import Checkpoint, read_checkpoint
-from ..errors import CommitConflict, InvalidArgument
+from ..errors import CommitConflict, ConsumerGap, InvalidArgument, Remedy, Setting
 from ..run import Run
 from ..spec.expressions import Expression
 from ..storage.state import TableState
@@ -27,6 +27,10 @@ from ..write.pending import PendingWrite
 from ..write.unit_of_work import PositionMoved
 
 logger = logging.getLogger("iceberg_orchestrate")
+
+LOAD_ANEW = Remedy(
+    "Load the table anew: with an overwrite or, in an asset or a task, {}.", Setting("full_refresh", True)
+)
 
 _Outcome = TypeVar("_Outcome")
 _MAX_CONFLICTS = 30  # in a row. Each means that another loader has made progress
@@ -64,7 +68,14 @@ class Destination:
     def checkpoint(self, kind: str, name: str, *, restarts: bool) -> Checkpoint:
         """`kind` keeps it apart from users' checkpoints. One that restarts has no value."""
         metadata = self.state.metadata if self.state else None
-        return read_checkpoint(self.handle.name, metadata, name, self.branch, restarts, kind=kind)
+        try:
+            return read_checkpoint(self.handle.name, metadata, name, self.branch, restarts, kind=kind)
+        except ConsumerGap:
+            raise ConsumerGap(
+                f"It is not known what {self.handle.name} has loaded: its branch {self.branch!r} was made at, or "
+                "rolled back to, a snapshot whose history is expired. Nothing was written.",
+                LOAD_ANEW,
+            ) from None
 
 
 class Feed(ABC):

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from ..errors import InvalidRows, SchemaMismatch, UnreadableFile, pass_on_if_interrupt
 from ..kernels.arrays import table_of, unnest
+from ..kernels.pandas_index import PandasIndex
 from ..kernels.row_keys import partitions_of
 from ..scan.projection import absent, find_fields, project
 from ..spec.arrow_types import arrow_schema
@@ -69,6 +70,7 @@ def _described(metadata: TableMetadata, mapping: NameMapping, candidate: Candida
     places = fitted_columns(name, rows.footer, rows.schema, metadata.schema, mapping)
     found = find_fields(rows.schema, mapping, {})
     constants = _folder_values(metadata, name, [f for f in fields if f.id not in found])
+    _require_no_range_index(name, rows.footer, [f.name for f in fields if f.id not in found])
     _require_partition_columns(metadata, name, {*places, *constants})
     metrics, count = RowMetrics(leaves_of(metadata, fields)), 0
     partitions: dict[Partition, None] = {}
@@ -91,6 +93,17 @@ def _described(metadata: TableMetadata, mapping: NameMapping, candidate: Candida
         candidate.location, "PARQUET", metadata.spec.id, next(iter(partitions)), count, candidate.size_bytes
     )
     return metrics.describe(file, rows.footer, places)
+
+
+def _require_no_range_index(name: str, footer: Any, lacking: Sequence[str]) -> None:
+    """pandas stores an index such as 1, 2, 3 as a note, and not as a column."""
+    noted = footer.schema.to_arrow_schema().with_metadata(footer.metadata or {})
+    ranges = PandasIndex.of(noted, lacking).ranges if b"pandas" in (footer.metadata or {}) else {}
+    if column := next((column for column in lacking if column in ranges), None):
+        raise SchemaMismatch(
+            f"{name} has {column!r} only as a pandas index, so every reader would see nulls. Nothing was added. Save "
+            "the frame again after reset_index()."
+        )
 
 
 def _partitions(metadata: TableMetadata, rows: pa.Table) -> Sequence[Partition]:

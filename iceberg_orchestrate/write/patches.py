@@ -141,6 +141,10 @@ def _patches(data: Any, top: Target, warn: _Warn) -> Iterator[Patch]:
             else:
                 for item in items:
                     yield from _patches(item, top, warn)
+    elif hasattr(data, "_keeps_position"):
+        raise InvalidArgument(
+            f"A {type(data).__name__} has to be all of a write's data. Give it by itself, not in a list."
+        )
     else:
         raise InvalidArgument(
             f"A {type(data).__name__} cannot be written to a table. Give an Arrow table or reader, a pandas or Polars "

@@ -7,11 +7,13 @@ import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
 from ..catalog.abilities import require_ref
 from ..catalog.base import Handle
+from ..commit.checkpoints import CHECKPOINT_PREFIX, mirrored_states
 from ..commit.loop import Target, Together, commit_together
 from ..commit.scratch import Scratch
 from ..errors import (
@@ -276,9 +278,29 @@ def _warn_of_surprises(write: PendingWrite, result: WriteResult) -> None:
             f"{result.deleted_rows:,}",
             result.snapshot_id,
         )
+    if result.deleted_rows and (loads := _other_loads(write)):
+        logger.warning(
+            "This write replaced rows of %s, and what its load %r has read stays as it was. So that load brings back "
+            "none of them, and adds again any newer rows that this write has brought. If that was not meant, "
+            "overwrite the table with the load itself.",
+            write.base.name,
+            loads[0],
+        )
     if write.work.consumed and not write.work.advances and write.work.appends and result.added_rows:
         logger.warning(
             "Rows were appended to %s and the %s did not move, so the next run may append them again.",
             write.base.name,
             write.work.consumed[0].advance.label,
         )
+
+
+def _other_loads(write: PendingWrite) -> list[str]:
+    """The names of the NewFiles and Query positions that an overwrite leaves."""
+    work = write.work
+    replaces = any(step.replaces_all or (isinstance(step, Overwrite) and not work.appends) for step in work.writes)
+    if work.clears_checkpoints or not replaces:
+        return []
+    own = {batch.advance.key for batch in work.consumed if batch.advance.restarts or not work.appends}
+    kept = mirrored_states(write.base.metadata, work.branch).keys() - own
+    kinds = (f"{CHECKPOINT_PREFIX}files:", f"{CHECKPOINT_PREFIX}query:")
+    return [unquote(key.partition(":")[2]) for key in sorted(kept) if key.startswith(kinds)]

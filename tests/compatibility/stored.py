@@ -1,6 +1,6 @@
 """A small warehouse as one version stored it, in a zip file. Its paths are in fsspec's memory://, so it works anywhere.
 
-A new stored format gets a new file, and the old ones stay: python -m tests.compatibility.stored format-6.zip
+A new stored format gets a new file, and the old ones stay: python -m tests.compatibility.stored format-7.zip
 """
 
 import contextlib
@@ -10,24 +10,26 @@ import sqlite3
 import sys
 import tempfile
 import zipfile
-from datetime import date
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import dagster as dg
 import fsspec
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from iceberg_orchestrate import Run, load_catalog
+from iceberg_orchestrate import NewFiles, Query, Run, load_catalog
 from iceberg_orchestrate.dagster import IcebergCatalogResource, snapshot_sensor
 from iceberg_orchestrate.steps.step import Step
 from iceberg_orchestrate.storage.cache import clear_caches
 from tests.steps import output, write
 
 FOLDER = Path(__file__).parent
-FORMATS = ["format-1.zip", "format-2.zip", "format-3.zip", "format-4.zip", "format-5.zip"]
+FORMATS = ["format-1.zip", "format-2.zip", "format-3.zip", "format-4.zip", "format-5.zip", "format-6.zip"]
 WAREHOUSE = "memory://stored"
 SCHEMA = pa.schema([("day", pa.date32()), ("n", pa.int64())])
 MERGED = pa.schema([("id", pa.int64()), ("lsn", pa.int64()), ("v", pa.string())])
+COUNTS = "select id, count(*) as n from db.landed group by id"
 FEED = {"on": "id", "order_by": "lsn", "delete_when": "op = 'd'", "exclude": "op"}
 
 
@@ -108,6 +110,38 @@ def save_merges(catalog):
     table.erase("id = 9")
 
 
+def landed_files():
+    options = {"on_change": "replace", "file_column": "v", "bad_rows": "quarantine", "min_age": timedelta(0)}
+    return NewFiles(f"{WAREHOUSE}/landing/*.csv", **options)
+
+
+def land(name, text):
+    """Always with the same version, which the archive does not keep."""
+    memory = fsspec.filesystem("memory")
+    memory.pipe(f"/stored/landing/{name}", text.encode())
+    memory.store[f"/stored/landing/{name}"].created = datetime(2026, 3, 1, tzinfo=UTC)
+
+
+def tied_rows(count):
+    """A query that needs no database file, whose path would be part of its position."""
+    numbers = (
+        "with recursive n(id) as (select 1 union all select id + 1 from n where id < {}) select id, 7 as lsn from n"
+    )
+    return Query("sqlite://", numbers.format(count), cursor="lsn")
+
+
+def save_loads(catalog, folder):
+    """What format 6 added: a record of files with its logs, queries' positions, added files, and a refresh."""
+    land("a.csv", "id\n1\nbad\n")
+    catalog.create_table("db.landed", MERGED).append(landed_files())
+    for count in (3, 100):  # their fingerprints are in the checkpoint, and in a companion
+        catalog.create_table(f"db.queried_{count}", MERGED).append(tied_rows(count))
+    pq.write_table(pa.table({"id": [1]}), folder / "old.parquet")
+    fsspec.filesystem("memory").pipe("/stored/old.parquet", (folder / "old.parquet").read_bytes())
+    catalog.create_table("db.added", MERGED).add_files([f"{WAREHOUSE}/old.parquet"])
+    catalog.refresh("db.refreshed", COUNTS)
+
+
 def save(archive, folder):
     os.environ["AIRFLOW_HOME"] = str(folder / "airflow")  # importing Airflow writes there
     from tests.compatibility.airflow_state import saved_state
@@ -130,6 +164,7 @@ def save(archive, folder):
     save_steps(catalog)
     save_written_keys(catalog)
     save_merges(catalog)
+    save_loads(catalog, folder)
     with (
         zipfile.ZipFile(archive, "x", zipfile.ZIP_DEFLATED) as out,
         contextlib.closing(sqlite3.connect(folder / "stored.db")) as db,

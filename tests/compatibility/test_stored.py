@@ -2,8 +2,20 @@
 
 import pytest
 
-from iceberg_orchestrate import CommitConflict, HistoryExpired, Run
-from tests.compatibility.stored import FEED, FORMATS, dagster_tick, restored, row, run_of
+from iceberg_orchestrate import AlreadyWritten, CommitConflict, HistoryExpired, Run
+from tests.compatibility.stored import (
+    COUNTS,
+    FEED,
+    FORMATS,
+    WAREHOUSE,
+    dagster_tick,
+    land,
+    landed_files,
+    restored,
+    row,
+    run_of,
+    tied_rows,
+)
 from tests.steps import write
 from tests.support import NOW, rows
 
@@ -88,3 +100,17 @@ def test_sensors_go_on_from_their_cursors(stored, tmp_path):
     assert [request.partition_key for request in dagster_tick(tmp_path, cursors["dagster"]).run_requests] == [
         "2026-03-03"
     ]
+
+
+@pytest.mark.parametrize("archive", FORMATS[5:])
+def test_loads_and_refreshes_go_on_from_what_they_had(archive, tmp_path):
+    with restored(archive, tmp_path) as (catalog, _):
+        land("a.csv", "id\n1\nbad\n"), land("b.csv", "id\n2\nworse\n")
+        assert catalog.table("db.landed").append(landed_files()).added_rows == 1
+        assert rows(catalog.table("db.landed__quarantine"), "text") == ["bad", "worse"]
+        for count in (3, 100):
+            assert catalog.table(f"db.queried_{count}").append(tied_rows(count)).snapshot_id is None
+        with pytest.raises(AlreadyWritten):
+            catalog.table("db.added").add_files([f"{WAREHOUSE}/old.parquet"])
+        assert catalog.refresh("db.refreshed", COUNTS).strategy == "incremental"
+        assert rows(catalog.table("db.refreshed")) == [(1, 1), (2, 1)]

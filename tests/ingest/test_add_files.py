@@ -21,6 +21,7 @@ from iceberg_orchestrate import (
     Run,
     SchemaMismatch,
     UnreadableFile,
+    UnsafeOperation,
 )
 from iceberg_orchestrate.commit.registered import identities
 from tests.core.faults import intercept
@@ -413,3 +414,19 @@ def test_row_ids_and_later_work(catalog, write, mode):
     assert not paths[1].exists()
     assert rows(table.scan(columns=["id", "_row_id"])) == [(n, n) for n in (0, 2, 4, 5, 6)]
     assert agreed(table, "name") == ["b", "d", "new", "own", "own"]
+
+
+def test_a_column_that_is_only_a_pandas_range_is_refused(catalog, tmp_path):
+    import pandas as pd
+
+    table = catalog.create_table("db.ranged", pa.schema({"id": pa.int64(), "v": pa.int64()}))
+    pd.DataFrame({"v": [7, 8]}, pd.RangeIndex(1, 3, name="id")).to_parquet(tmp_path / "a.parquet")
+    with pytest.raises(SchemaMismatch, match="'id' only as a pandas index"):
+        table.add_files([tmp_path / "a.parquet"])
+
+
+def test_another_tables_data_folder_is_refused(catalog):
+    one, other = (catalog.create_table(name, pa.schema({"id": pa.int64()})) for name in ("db.one", "db.other"))
+    one.append([{"id": 1}])
+    with pytest.raises(UnsafeOperation, match="folder of an Iceberg table"):
+        other.add_files([f"{one.location}/data"])

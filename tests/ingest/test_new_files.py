@@ -488,3 +488,13 @@ def test_a_name_that_is_no_text_is_named(target, landing):
     landing.put(os.fsdecode(b"caf\xe9.csv"), 1)
     with pytest.raises(UnreadableFile, match="caf.*is not UTF-8"):
         target.append(NewFiles(landing.pattern))
+
+
+def test_an_overwrite_with_other_data_says_that_the_record_stays(target, landing, caplog):
+    files = NewFiles(landing.put("a.csv", 1))
+    target.append(files), target.overwrite(files, "id < 9"), target.overwrite(files)
+    assert "stays as it was" not in caplog.text
+    target.overwrite([{"id": 2}])
+    assert "its load 'files' has read stays as it was" in caplog.text
+    with pytest.raises(InvalidArgument, match="by itself"):
+        target.append([files])

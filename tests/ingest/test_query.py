@@ -243,7 +243,7 @@ def test_a_lost_column_stops_an_append_but_not_a_merge(table, source):
     source.add((1, 5, "a"))
     table.append(source.query())
     source.run("ALTER TABLE t DROP COLUMN note; INSERT INTO t VALUES (2, 5)")
-    with pytest.raises(UnsafeOperation, match="lost a column.*after at = 5"):
+    with pytest.raises(UnsafeOperation, match="lost a column.*Load the table anew"):
         table.append(source.query())
     table.merge(source.query(), on=["id"])
     assert judged(table) == [(1, 5, "a"), (2, 5, None)]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...catalog.base import Backend, Handle
-from ...commit.checkpoints import REBUILD, companion_states
+from ...commit.checkpoints import companion_states
 from ...errors import NoSuchNamespace, NoSuchTable, UnsafeOperation
 from ...kernels.arrays import repeated, single
 from ...scan.planning import plan_files
@@ -18,6 +18,7 @@ from ...spec.binding import AllOf, Test
 from ...spec.types import Json, Primitive
 from ...storage.state import TableState
 from ...write.companions import companion_name, new_batch_id, open_companion, write_companion
+from ..feeds import LOAD_ANEW
 from .fingerprints import NONE, WIDTH, Fingerprints
 
 _MAX_INLINE = 64
@@ -45,7 +46,7 @@ def recall(backend: Backend, value: Json) -> Fingerprints:
         raise UnsafeOperation(
             f"The table {'.'.join(value['table'])}, which tells the newest loaded rows from new ones, was dropped, "
             "renamed or changed. Rows could be doubled, so nothing was written.",
-            REBUILD,
+            LOAD_ANEW,
         )
     return np.concatenate(parts)
 

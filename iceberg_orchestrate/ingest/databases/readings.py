@@ -17,12 +17,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...commit.checkpoints import REBUILD
 from ...errors import InvalidArgument, InvalidRows, Remedy, Setting, UnsafeOperation
 from ...spec.metadata import now_ms
 from ...spec.types import Json
 from ...storage.state import TableState
-from ..feeds import Destination, Reading, Taken
+from ..feeds import LOAD_ANEW, Destination, Reading, Taken
 from .columns import Column
 from .connecting import Server
 from .database import IN_WINDOW, NO_CURSOR, Chunk, Database, Request, Window
@@ -178,7 +177,7 @@ class NewRows(Reading):
             raise UnsafeOperation(
                 "The query has lost a column since the last run, or one has another kind of type, so the newest loaded "
                 "rows cannot be told from new ones. Nothing was written.",
-                self._way_on(),
+                LOAD_ANEW,
             )
         return compared
 
@@ -203,18 +202,8 @@ class NewRows(Reading):
                 "The position is a value of {!r} ({}), and the cursor is now {!r} ({}). Nothing was written.".format(
                     *self._before["cursor"], self._how.cursor, kind
                 ),
-                self._way_on(),
+                LOAD_ANEW,
             )
-
-    def _way_on(self) -> Remedy:
-        last = f"{self._before['cursor'][0]} = {from_stored_form(self._before['last'])}"
-        return Remedy(
-            "Load the table anew with an overwrite or {}; or limit the query to the rows after {}, and give it a "
-            "new {}.",
-            Setting("full_refresh", True),
-            last,
-            Setting("name"),
-        )
 
     def _check_source_behind(self, database: Database, start: Any) -> None:
         """A clock goes on after a restore. A counter gives out its values again, and those rows would be missed."""
@@ -225,9 +214,14 @@ class NewRows(Reading):
             raise UnsafeOperation(
                 f"{cause} If only the newest rows were deleted, the load goes on once there is a newer one. If the "
                 "source was restored or its counter was reset, new rows would be missed.",
-                REBUILD,
+                LOAD_ANEW,
             )
-        logger.warning("%s The newest rows were deleted, or the source was restored. The table keeps them.", cause)
+        logger.warning(
+            "%s The newest rows were deleted or corrected, or the source was restored. The table keeps them, and rows "
+            "behind the position are not loaded. %s",
+            cause,
+            LOAD_ANEW,
+        )
 
     def _check_changes(self, possible: int, likely: int) -> None:
         """Without a key, a changed row looks like one that was deleted and a new one that ties with it."""
