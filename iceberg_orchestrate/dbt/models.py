@@ -35,24 +35,25 @@ def write_model(catalog: Catalog, views: Views, target: Any) -> None:
     from dbt.adapters.factory import get_adapter_by_type
     from dbt.flags import get_flags
 
-    relation, config, flags = target.relation, target.config, get_flags()
+    relation, model, flags = target.relation, target.config.model, get_flags()
+    config = model.config.to_dict(omit_none=True)  # its own `get` warns of a name that is also in meta
     if (kind := config.get("materialized")) != "table":
         raise UnsupportedFeature(
             f"A model that is materialized as {kind!r} cannot be written to Iceberg. Use materialized='table' with the "
             "post-hook store_relation(...). To add to the Iceberg table, set mode in meta.iceberg."
         )
-    if stray := next((name for name in _MISPLACED if config.get(name) is not None), None):
+    if stray := next((name for name in _MISPLACED if name in config), None):
         raise InvalidArgument(
             f"The config {stray!r} has no effect on the Iceberg table, which might be overwritten against your wish. "
             "Remove it, and give options such as mode and on under meta.iceberg."
         )
-    options = options_in(config.model.config.meta.get("iceberg"), "a model's meta.iceberg", _OPTIONS)
-    table, run = options.pop("table", f"{relation.schema}.{relation.identifier}"), _run_of(config.model)
+    options = options_in(config["meta"].get("iceberg"), "a model's meta.iceberg", _OPTIONS)
+    table, run = options.pop("table", f"{relation.schema}.{relation.identifier}"), _run_of(model)
     to = output_from(catalog, table, run=run, default_action=Overwrite(), **options)
     if getattr(flags, "EMPTY", False) or getattr(flags, "SAMPLE", None) or flags.WHICH == "clone":
         log().warning(f"{table} is left as it is: --empty, --sample and clone do not compute the model's rows.")
         return
-    if config.get("full_refresh") or (config.get("full_refresh") is None and getattr(flags, "FULL_REFRESH", False)):
+    if config.get("full_refresh", getattr(flags, "FULL_REFRESH", False)):
         to = _rebuilt(to)
 
     # Only the model's own cursor sees its table, which DuckDB has not committed yet.

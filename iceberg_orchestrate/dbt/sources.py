@@ -119,14 +119,19 @@ class Cursor:
         self._registered: dict[str, Source] = {}
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("query", "sql", "table", "view"):  # as Python models read. Before a fetch, it would end the result
+            self._register()
         return getattr(self._cursor, name)
 
     def execute(self, sql: str, *bindings: Any) -> Any:
         """Run a statement, as DuckDB's `execute` does."""
+        self._register()
+        return self._cursor if self._views.make(self._cursor, sql) else self._cursor.execute(sql, *bindings)
+
+    def _register(self) -> None:
         with in_dbts_words():
             pinned = self._views.rows(self._cursor)
         for name, rows in pinned.items():
             if self._registered.get(name) is not rows:
                 self._cursor.register(name, rows)
                 self._registered[name] = rows
-        return self._cursor if self._views.make(self._cursor, sql) else self._cursor.execute(sql, *bindings)

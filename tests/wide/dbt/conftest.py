@@ -33,11 +33,13 @@ class Project:
 
     def model(self, name, sql, config="", **options):
         """A model that is written to marts.<name>."""
-        self.write(f"models/marts/{name}.sql", f"{{{{ config(meta={dict(iceberg=options)!r}, {config}) }}}}\n{sql}")
+        meta = {"iceberg": options}
+        self.write(f"models/marts/{name}.sql", f"{{{{ config(meta={meta!r}, {config}) }}}}\n{sql}")
 
     def call(self, program, *arguments, **variables):
         quiet = {"DBT_SEND_ANONYMOUS_USAGE_STATS": "false", "DO_NOT_TRACK": "1", "DBT_VERSION_CHECK": "false"}
         variables = {**os.environ, **quiet, "DBT_USE_COLORS": "false", "PYTHONPATH": str(ROOT), **variables}
+        del variables["PYTEST_CURRENT_TEST"]  # with it, dbt hangs on an event that it would otherwise only warn of
         done = subprocess.run(
             [BIN / program, *arguments], cwd=self.folder, env=variables, capture_output=True, text=True, timeout=300
         )
@@ -60,6 +62,7 @@ def orders(catalog):
         [{"name": "id", "type": "long"}, {"name": "region", "type": "string"}, {"name": "amount", "type": "long"}],
         ["region"],
         properties={"write.delete.mode": "merge-on-read"},
+        format_version=3,
     )
     table.append(data)
     return table

@@ -26,14 +26,14 @@ def summaries(catalog):
 def test_the_manuals_project(project, catalog, orders, stored, summaries):
     project.model("everything", "select * from {{ ref('latest') }}")
     project.dbt("run")
-    assert stored("revenue") == [("north", 30), ("south", 30)]
+    assert stored("revenue") == [("north", 30), ("south", 30)] and "WARNING" not in project.log
     (summary,) = summaries("revenue")
     tags = [summary[f"orchestrate.{key}"] for key in ("orchestrator", "run-id", "job", "step")]
     assert tags == ["dbt", project.invocation_id, "shop", "revenue"]
     assert [field.name for field in pyiceberg_table(catalog.table("marts.revenue")).spec().fields] == ["region"]
 
     orders.delete("id = 1")
-    assert orders.scan().count() == 2 and pyiceberg_table(orders).inspect.delete_files().num_rows == 1
+    assert pyiceberg_table(orders).current_snapshot().summary["total-delete-files"] == "1"
     orders.upsert([{"id": 3, "region": "south", "amount": 33}], on=["id"])
     project.dbt("run")
     assert stored("revenue") == rows(duckdb_query(catalog.table("marts.revenue"))) == [("north", 20), ("south", 33)]
@@ -73,7 +73,8 @@ def test_a_filter_skips_files_and_a_missing_file_fails(project, catalog, orders,
     assert catalog.list_tables("marts") == ["marts.north"]
 
 
-def test_source_options(project, orders, stored):
+def test_source_options(project, catalog, orders, stored):
+    catalog.create_table("more.nanos", [{"name": "id", "type": "timestamptz_ns"}], format_version=3)
     first = orders.scan().snapshot_id
     orders.append(MORE, branch="staging")
     orders.delete("id = 1")
@@ -88,13 +89,15 @@ sources:
       - {{name: staged, config: {{meta: {{iceberg: {{table: raw.orders, branch: staging}}}}}}}}
       - {{name: copied, config: {{meta: {{materialization: table, iceberg: {{table: raw.orders}}}}}}}}
       - {{name: absent}}
+      - {{name: nanos}}
 """,
     )
-    for name in ("old", "staged", "copied", "absent"):
+    for name in ("old", "staged", "copied", "absent", "nanos"):
         project.model(name, f"select id from {{{{ source('more', '{name}') }}}}")
     failures = project.dbt("run", fails=True)
     assert (stored("old"), stored("staged"), stored("copied")) == ([1, 2, 3], [1, 2, 3, 4], [2, 3])
-    assert list(failures) == ["absent"] and "NoSuchTable" in failures["absent"]
+    assert sorted(failures) == ["absent", "nanos"]
+    assert "NoSuchTable" in failures["absent"] and "meta.iceberg.columns" in failures["nanos"]
 
 
 def test_views_of_an_earlier_command_show_the_tables_as_they_are_now(project, catalog, orders, stored):
@@ -264,7 +267,7 @@ def test_refusals_name_the_next_step_and_write_nothing(project, catalog):
     assert failures.keys() == expected.keys()
     for name, parts in expected.items():
         assert all(part in failures[name] for part in parts), failures[name]
-    assert not any(catalog.table(name).scan().count() for name in catalog.list_tables("marts"))
+    assert catalog.list_namespaces() == ["raw"]
 
 
 def test_a_misspelt_key_in_the_profile_does_not_lead_to_the_default_catalog(project, catalog):
