@@ -108,6 +108,9 @@ class Step:
                 raise self._out_of_step(to, f"have not consumed the same part of {polls[0].source.name}")
             kept.batches += [polls[-1].batch] if polls[-1].batch and polls[0].batch else []
         first = polls[0]
+        if first.batch and followed.reads == "partitions":
+            targets = [self._kept_of(to).state for to in self.outputs]
+            first = replace(first, batch=guards.enough_for(targets, first.source, first.batch))
         self._unread.discard(name)
         self._followed.append((followed, first))
         if snapshot_id := first.batch.snapshot_id if first.batch else first.position:
@@ -346,7 +349,7 @@ class Step:
         if changed and not self.full_refresh and self._followed[0][0].source.where is not None:
             guards.require_own_share(to, state, [batch.advance.key for batch in self._kept[to.address].batches])
         if changed:
-            to = guards.within_changed_partitions(to, state, changed)
+            to = guards.within_changed_partitions(to, changed)
         if self.full_refresh and not is_stateful and not to.chosen.replaces_all:
             logger.warning(
                 "A full refresh leaves the rows of %s as they are: its step depends on no earlier run.", to.table

@@ -116,6 +116,27 @@ def test_a_partition_that_the_source_lost_goes_and_the_unchanged_stay(catalog, s
     assert judged(catalog, "k") == [1, 3, 4]
 
 
+@pytest.mark.parametrize(
+    ("column", "options"),
+    [
+        ("all", {}),
+        ("all", {"mode": "overwrite_partitions", "partition_by": ["all"]}),
+        ("all", {"on": "all"}),
+        ("all", {"on": "all", "delete_missing": True}),
+        ("g", {}),  # the name of the source's column, and another type
+    ],
+)
+def test_a_total_over_several_partitions_is_made_from_them_all(catalog, source, caplog, column, options):
+    def total(_, batches):
+        return [[{column: 0, "total": sum(batches["s"].to_arrow()["k"].to_pylist())}]]
+
+    for more in (some(2, g="b"), some(4, g="b")):
+        source.append(more)
+        run_step([output(catalog, **options)], total, {"s": Followed(Input(source), "partitions", "c")})
+    assert judged(catalog) == [(0, 7)]
+    assert "gets all of that table" in caplog.text
+
+
 def test_an_upsert_that_matches_another_partitions_row_warns_or_is_refused(catalog, caplog):
     def upsert(g, choice):
         caplog.clear()
