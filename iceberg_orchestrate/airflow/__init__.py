@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         IcebergRewriteManifestsOperator,
     )
     from .namespace_dag import maintenance_dag
+    from .queries import IcebergSQLOperator, sql_schedule, sql_tasks
     from .refs import IcebergPublishOperator, IcebergRollbackOperator, IcebergTagOperator
     from .rows import IcebergDeleteOperator, IcebergExportOperator, IcebergUpdateOperator
     from .sensor import IcebergSnapshotSensor
@@ -51,6 +52,7 @@ _MODULES = {
     "IcebergRenameTableOperator": "tables",
     "IcebergRewriteManifestsOperator": "maintenance",
     "IcebergRollbackOperator": "refs",
+    "IcebergSQLOperator": "queries",
     "IcebergSnapshotSensor": "sensor",
     "IcebergTagOperator": "refs",
     "IcebergUpdateOperator": "rows",
@@ -58,6 +60,8 @@ _MODULES = {
     "iceberg_asset": "assets",
     "iceberg_catalog": "connections",
     "maintenance_dag": "namespace_dag",
+    "sql_schedule": "queries",
+    "sql_tasks": "queries",
 }
 
 __all__ = [
@@ -75,6 +79,7 @@ __all__ = [
     "IcebergRenameTableOperator",
     "IcebergRewriteManifestsOperator",
     "IcebergRollbackOperator",
+    "IcebergSQLOperator",
     "IcebergSnapshotSensor",
     "IcebergTagOperator",
     "IcebergUpdateOperator",
@@ -82,6 +87,8 @@ __all__ = [
     "iceberg_asset",
     "iceberg_catalog",
     "maintenance_dag",
+    "sql_schedule",
+    "sql_tasks",
 ]
 
 

@@ -27,6 +27,26 @@ def operator_lineage(conn_id: str, results: Sequence[StepResult], exported: Sequ
     return OperatorLineage(inputs=[InputDataset(**_dataset(conn_id, version)) for version in read], outputs=outputs)
 
 
+def query_lineage(conn_id: str, results: Sequence[StepResult], query: str) -> Any:
+    """With the query, and the columns that each of the table's is made from."""
+    from openlineage.client.facet_v2 import column_lineage_dataset as columns
+    from openlineage.client.facet_v2 import sql_job
+
+    from ..sql.lineage import column_sources
+
+    lineage = operator_lineage(conn_id, results)
+    lineage.job_facets["sql"] = sql_job.SQLJobFacet(query=query)
+    for output, done in zip(lineage.outputs, results, strict=False):
+        datasets = dict(zip(done.inputs, lineage.inputs, strict=True))
+        known = {name: [field.name for field in version.fields] for name, version in done.inputs.items()}
+        fields = {
+            name: columns.Fields([columns.InputField(datasets[t].namespace, datasets[t].name, c) for t, c in sources])
+            for name, sources in column_sources(query, known).items()
+        }
+        output.facets["columnLineage"] = columns.ColumnLineageDatasetFacet(fields)
+    return lineage
+
+
 def _dataset(conn_id: str, table: TableVersion) -> dict[str, Any]:
     from openlineage.client.facet_v2 import dataset_version_dataset, schema_dataset, symlinks_dataset
 

@@ -12,6 +12,7 @@ from .maintenance import maintenance_definitions  # noqa: E402
 from .observation import observable_tables  # noqa: E402
 from .resources import IcebergCatalogResource  # noqa: E402
 from .sensor import snapshot_sensor  # noqa: E402
+from .sql_assets import sql_asset, sql_assets  # noqa: E402
 from .steps import iceberg_step  # noqa: E402
 from .together import published_together  # noqa: E402
 
@@ -26,4 +27,6 @@ __all__ = [
     "observable_tables",
     "published_together",
     "snapshot_sensor",
+    "sql_asset",
+    "sql_assets",
 ]

@@ -166,6 +166,16 @@ class Execution:
         for node in (node for node in graph.asset_nodes if node.key != key):
             yield OtherAsset(node.key, node.metadata, node.io_manager_key == manager, node.is_materializable)
 
+    def missing_upstream_partitions(self) -> dict[dg.AssetKey, list[str]]:
+        """Those that this step's partitions depend on, of assets that Dagster makes, and that were never made."""
+        step, found = self._context, {}
+        graph = step.job_def.asset_layer.asset_graph.source_asset_graph
+        for name, key in step.assets_def.node_keys_by_input_name.items():
+            if graph.get(key).is_materializable and step.has_asset_partitions_for_input(name):
+                wanted = step.asset_partitions_subset_for_input(name, require_valid_partitions=False)
+                found[key] = sorted(set(wanted.get_partition_keys()) - step.instance.get_materialized_partitions(key))
+        return {key: missing for key, missing in found.items() if missing}
+
     def materializes(self, key: dg.AssetKey) -> bool:
         return key in self._context.get_output_asset_keys()
 

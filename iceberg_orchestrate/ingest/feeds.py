@@ -7,7 +7,7 @@ import itertools
 import random
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypeVar
 
@@ -98,6 +98,10 @@ class Reading(ABC):
     def inputs(self) -> Mapping[str, str]:
         """The snapshot that it has read of each table."""
         return {}
+
+    def tables(self) -> Sequence[TableState]:
+        """Those that `inputs` names, for the host to describe."""
+        return ()
 
     def notes(self) -> Mapping[str, str]:
         """Text for the host to show."""

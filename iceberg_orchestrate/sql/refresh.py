@@ -290,6 +290,9 @@ class Refreshing(Reading):
     def inputs(self) -> Mapping[str, str]:
         return {source.state.name: source.position for source in self._sources if source.position}
 
+    def tables(self) -> Sequence[TableState]:
+        return [source.state for source in self._sources]
+
     def notes(self) -> Mapping[str, str]:
         return {"strategy": self.choice.strategy, "reason": self.choice.reason}
 

@@ -9,6 +9,7 @@ from ..storage.state import TableState
 from . import guards
 from .actions import Merge
 from .output import Output
+from .versions import TableVersion
 from .writing import expected_schema
 
 
@@ -28,3 +29,9 @@ def opened(
     if reading.start and reading.start.advance.start is None and not (reading.is_empty or reading.knows_table):
         guards.require_known_origin(to, state, [], has_position=False, to_keep=feed._to_keep_rows)
     return reading
+
+
+def versions_read(reading: Reading) -> dict[str, TableVersion]:
+    """For lineage. A table without a snapshot has no version."""
+    read = reading.inputs()
+    return {state.name: TableVersion(state, int(read[state.name])) for state in reading.tables() if state.name in read}

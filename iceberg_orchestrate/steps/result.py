@@ -52,10 +52,11 @@ class StepResult:
         if self.state is None:
             return f"{place}: not created, since the data has no rows."
         counted = "".join(f" {name.replace('_', ' ').capitalize()}: {n:,}." for name, n in self.figures.items() if n)
+        how = " Strategy: {strategy}. {reason}".format(**self.notes) if "strategy" in self.notes else ""
         return (
-            f"{place}: snapshot {result.snapshot_id}. Rows: {rows}.{counted}"
+            f"{place}: snapshot {result.snapshot_id}. Rows: {rows}.{counted}{how}"
             if result.snapshot_id
-            else f"{place}: nothing changed."
+            else f"{place}: nothing changed.{how}"
         )
 
     def to_json(self) -> dict[str, Any]:

@@ -27,7 +27,7 @@ from ..spec.filter_parser import as_expression
 from ..storage.state import TableState
 from ..write.pending import PendingWrite, commit_pending
 from ..write.results import WriteResult, result_of
-from . import feeding, guards, retries, writing
+from . import drafts, feeding, guards, retries, writing
 from .actions import Append, Merge, Overwrite
 from .declarations import declare
 from .inputs import Followed, Input
@@ -250,6 +250,7 @@ class Step:
         if isinstance(data, Feed):
             reading = self._readings[to.address] = feeding.opened(data, to, state, self.full_refresh, cleanup)
             data = reading.rows
+            self._inputs |= feeding.versions_read(reading)
         unread = [polled.source.name for _, polled in self._followed if polled.batch and not polled.start]
         starts = [
             *(polled.start for _, polled in self._followed),
@@ -290,6 +291,8 @@ class Step:
             position = Position.held_by(write, each.reading) if each.reading and is_due else None
             if not (each.reading and each.reading.add_to(write, each.data, to.conversion)):
                 writing.add_rows(to, write, each.data, cleanup, each.reading.replaces if each.reading else None)
+            elif to.is_draft:
+                drafts.note_new_columns(to, write)
             if position:
                 position.finish(write)
             writes.append(write)

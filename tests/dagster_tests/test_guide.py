@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from datetime import date
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -53,6 +54,10 @@ def test_the_python_snippets(catalog, instance, guide, tmp_path):
         (request,) = defs.resolve_schedule_def("iceberg_maintenance_freshness_schedule").evaluate_tick(context)[0]
     checked = defs.resolve_job_def("iceberg_maintenance_freshness").execute_in_process(QUIET, tags=request.tags)
     assert [evaluation.passed for evaluation in checked.get_asset_check_evaluations()] == [True, True]
+
+    run(guide.orders, guide.sales, guide.daily_sales, resources=defs.resources, partition_key="2026-03-29")
+    assert judged(catalog, "shop.sales") == [("north", 1), ("south", 1)]
+    assert judged(catalog, "shop.daily_sales") == [(date(2026, 3, 29), 2)]
 
     run(guide.orders, resources={"io_manager": guide.preview}, partition_key="2026-03-30")
     assert [catalog.table("shop.orders").scan(ref=ref).count() for ref in ("main", "pr-128")] == [2, 4]

@@ -68,6 +68,10 @@ def test_every_block_runs(catalog, tmp_path, monkeypatch, connection):
     succeeds("wait_for_orders")
     assert (rows_of("orders", "id"), rows_of("big_orders", "id")) == ([1, 2], [2])
 
+    succeeds("count_orders")
+    assert rows_of("order_count") == [1]
+    catalog.drop_table("shop.order_count")
+
     with sqlite3.connect("crm.db") as crm:
         crm.execute("CREATE TABLE customers AS SELECT 1 AS id, 'Ltd' AS name")
     connection("crm", "sqlite", host=str(tmp_path / "crm.db"))
