@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import operator
 import os
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -60,7 +60,7 @@ class IcebergSQLOperator(CommitOperator):
         from ..sql.query_files import text_of
 
         super().__init__(**kwargs)
-        dag: Any = self.dag if self.has_dag() else None
+        dag: Any = self.get_dag()
         self.sql = text_of(sql, [Path(dag.fileloc).parent, *(dag.template_searchpath or ())] if dag else ["."])
         self.on, self.parameters, self.full_refresh = on, parameters, full_refresh
         self.branch, self.source_branch, self.audit = branch, source_branch, audit
@@ -167,4 +167,4 @@ def _asset(to: TableAddress) -> Asset:
 
 def _callers_folder() -> Path:
     """Airflow parses a DAG file from any working directory."""
-    return Path(sys._getframe(2).f_code.co_filename).parent
+    return Path(inspect.stack(context=0)[2].filename).parent

@@ -55,7 +55,7 @@ def sql_asset(
     # One in `deps` takes the place of ours, since it may have a partition mapping.
     upstream = {dep.asset_key: dep for dep in (*deps.values(), *map(_as_dep, options.pop("deps", None) or ()))}
     version = repr((statement.text.strip(), sorted((parameters or {}).items()), as_list(on)))
-    defaults = {
+    defaults: dict[str, Any] = {
         "description": f"```sql\n{text.strip()}\n```",
         "kinds": {"iceberg", "duckdb"},
         "code_version": hashlib.sha256(version.encode()).hexdigest()[:16],

@@ -73,11 +73,13 @@ class ReplacePartitions(Action):
     also: Expression = FALSE
 
     def add(self, write: PendingWrite, data: Any, owned: Expression, conversion: Conversion) -> None:
+        only_written = owned is TRUE and (self.also is TRUE or self.also is FALSE)
+
         def replaced(rows: NewRows) -> Expression:
             written = partitions_written(rows)
-            return written if owned is TRUE else owned if self.also is TRUE else owned & (written | self.also)
+            return written if only_written else owned if self.also is TRUE else owned & (written | self.also)
 
-        write.work.files_tell_filter = owned is TRUE
+        write.work.files_tell_filter = only_written
         write.replace_rows(_confined(write, data, owned, conversion), replaced, conversion)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,20 +12,20 @@ import orjson
 from ..commit.checkpoints import mirrored_states
 from ..commit.snapshots import write_base
 from ..consume.consumer import Batch
-from ..errors import CommitConflict, InvalidArgument, Remedy, Setting, UnsafeOperation
+from ..errors import CommitConflict, InvalidArgument, InvalidFilter, Remedy, Setting, UnknownColumn, UnsafeOperation
 from ..ingest.file_record import RECORD_PREFIX
 from ..run import INPUTS, JOB, ORCHESTRATOR, PARTITION, RUN_ID, STEP, WRITE_MODE
 from ..scan.changes import Changes
 from ..scan.planning import plan_files
 from ..scan.table_scan import Scan
 from ..spec.arrow_types import arrow_schema
-from ..spec.binding import bind, columns_of
+from ..spec.binding import bind
 from ..spec.expressions import FALSE, TRUE, Expression, all_of, col
 from ..spec.filter_parser import as_expression
 from ..spec.history import ancestry, changes_rows, last_write_id, snapshots_after
 from ..spec.metadata import Snapshot
 from ..spec.row_counts import rows_changed
-from ..spec.types import Column, Schema
+from ..spec.types import Schema
 from ..storage.state import TableState
 from ..write.merge.rules import CHANGE_TYPE, VALID_TO
 from ..write.pending import REPLACE_SCHEMA, PendingWrite
@@ -103,39 +104,26 @@ def deleted_if_missing(to: Output, schema: Schema) -> Expression | None:
     return None if scope is None else scope & is_current
 
 
-def enough_for(targets: Sequence[TableState | None], source: TableState, batch: Batch) -> Batch:
-    """The changed partitions, or else the whole source if a target's rows do not say which partition they are from.
+def within_changed_partitions(to: Output, state: TableState | None, batch: Batch, *, got_all: bool) -> Output:
+    """A step that is given the changed partitions owns just those, also the ones that have no rows any more.
 
-    Such a row may sum up several partitions, and would come out short if it were made from the changed ones alone.
+    With `got_all`, it was given the whole source instead of the batch.
     """
-
-    def kind(column: Column | None) -> str | None:
-        return column and {"int": "long"}.get(str(column.field.type), str(column.field.type))
-
-    for column in columns_of(bind(batch.where, source.metadata.schema)):
-        for target in filter(None, targets):
-            if kind(target.metadata.schema.by_name.get(column.name)) != kind(column):
-                logger.warning(
-                    "%s has no %s column %r, which %s is partitioned by, so this step gets all of that table. To read "
-                    "less, keep that column in the output, or declare the output in SQL.",
-                    *(target.name, column.field.type, column.name, source.name),
-                )
-                return replace(batch, changes=None)
-    return batch
-
-
-def within_changed_partitions(to: Output, batch: Batch) -> Output:
-    """A step that is given the changed partitions owns just those, also the ones that have no rows any more."""
     if to.chosen.appends:
         raise InvalidArgument("Appending whole partitions again would double their rows. Leave the write mode out.")
-    if isinstance(to.chosen, Merge) and to.chosen.replaces:  # it may delete only what these partitions lack
-        return to if batch.is_full else replace(to, where=all_of([as_expression(to.where), batch.where]))
-    if not to.chosen.replaces and batch.changes and rows_changed(batch.changes.snapshots).deleted:
-        logger.warning("Rows were deleted from %s, and an upsert leaves theirs in %s.", batch.table_name, to.table)
-    if batch.is_full or not to.chosen.replaces:
-        return to
-    narrowed = replace(to, where=all_of([as_expression(to.where), batch.where]))
-    return narrowed if to.chosen.replaces_all else replace(narrowed, action=ReplacePartitions(also=TRUE))
+    narrowed = to if got_all else replace(to, where=all_of([as_expression(to.where), batch.where]))
+    if to.chosen.replaces_all or (isinstance(to.chosen, Merge) and to.chosen.replaces):
+        return narrowed
+    if to.chosen.replaces and not got_all:
+        return replace(narrowed, action=ReplacePartitions(also=TRUE))
+    if to.chosen.replaces and state and batch.changes:
+        with contextlib.suppress(UnknownColumn, InvalidFilter):
+            bind(batch.where, state.metadata.schema)
+            return replace(to, action=ReplacePartitions(also=batch.where))
+    if batch.changes and rows_changed(batch.changes.snapshots).deleted:
+        leaves = "partitions without new rows stay" if to.chosen.replaces else "an upsert leaves theirs"
+        logger.warning("Rows were deleted from %s, and %s in %s.", batch.table_name, leaves, to.table)
+    return to
 
 
 def with_lost_partitions(to: Output, state: TableState) -> Output:

@@ -27,7 +27,7 @@ from ..spec.filter_parser import as_expression
 from ..storage.state import TableState
 from ..write.pending import PendingWrite, commit_pending
 from ..write.results import WriteResult, result_of
-from . import drafts, feeding, guards, retries, writing
+from . import drafts, feeding, guards, retries, rollups, writing
 from .actions import Append, Merge, Overwrite
 from .declarations import declare
 from .inputs import Followed, Input
@@ -109,8 +109,8 @@ class Step:
             kept.batches += [polls[-1].batch] if polls[-1].batch and polls[0].batch else []
         first = polls[0]
         if first.batch and followed.reads == "partitions":
-            targets = [self._kept_of(to).state for to in self.outputs]
-            first = replace(first, batch=guards.enough_for(targets, first.source, first.batch))
+            targets = [(self._kept_of(to).state, to.branch) for to in self.outputs]
+            first = replace(first, batch=rollups.enough_for(targets, first.batch))
         self._unread.discard(name)
         self._followed.append((followed, first))
         if snapshot_id := first.batch.snapshot_id if first.batch else first.position:
@@ -352,7 +352,8 @@ class Step:
         if changed and not self.full_refresh and self._followed[0][0].source.where is not None:
             guards.require_own_share(to, state, [batch.advance.key for batch in self._kept[to.address].batches])
         if changed:
-            to = guards.within_changed_partitions(to, changed)
+            asked = self._kept_of(self.outputs[0]).batches[0]  # as it was before `rollups` saw it
+            to = guards.within_changed_partitions(to, state, asked, got_all=changed.is_full)
         if self.full_refresh and not is_stateful and not to.chosen.replaces_all:
             logger.warning(
                 "A full refresh leaves the rows of %s as they are: its step depends on no earlier run.", to.table

@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from iceberg_orchestrate import (
@@ -134,7 +135,42 @@ def test_a_total_over_several_partitions_is_made_from_them_all(catalog, source, 
         source.append(more)
         run_step([output(catalog, **options)], total, {"s": Followed(Input(source), "partitions", "c")})
     assert judged(catalog) == [(0, 7)]
-    assert "gets all of that table" in caplog.text
+    assert "gets all of the source" in caplog.text
+
+
+@pytest.mark.parametrize(("unit", "totals", "rows_read"), [("month", [7], 3), ("week", [5, 2], 3), ("day", [5, 2], 2)])
+@pytest.mark.parametrize("is_date", [True, False])
+def test_a_rollup_that_truncates_the_partition_column_under_its_own_name(catalog, is_date, unit, totals, rows_read):
+    def sale(day, k):
+        return pa.table({"ts": [date(2026, 3, day) if is_date else datetime(2026, 3, day, 9, tzinfo=UTC)], "k": [k]})
+
+    def total(_, batches):
+        read.append(new := batches["s"].to_arrow())
+        return [
+            new.set_column(0, "ts", pc.floor_temporal(new["ts"], unit=unit)).group_by("ts").aggregate([("k", "sum")])
+        ]
+
+    source, read = catalog.create_table("db.sales", sale(1, 1).schema, ["day(ts)"]), []
+    for more in ([sale(1, 1), sale(3, 2)], [sale(1, 4)]):  # a Sunday and a Tuesday
+        source.append(more)
+        run_step([output(catalog)], total, {"s": Followed(Input(source), "partitions", "c")})
+    found = catalog.table("db.t").scan().to_arrow().sort_by("ts")["k_sum"].to_pylist()
+    assert (found, len(read[-1])) == (totals, rows_read)
+
+
+@pytest.mark.parametrize("mode", [None, "overwrite_partitions"])
+def test_a_copy_that_looks_like_a_rollup_still_loses_the_partitions_that_its_source_lost(catalog, caplog, mode):
+    first = pa.table({"day": [date(2026, 3, 1)]})
+    source, to = (
+        catalog.create_table("db.days", first.schema, ["day"]),
+        output(catalog, mode=mode, partition_by=["day"]),
+    )
+    source.append(first)
+    follow(source, to, reads="partitions")
+    source.overwrite([{"day": date(2026, 3, 3)}])
+    follow(source, to, reads="partitions")
+    assert "gets all of the source" in caplog.text
+    assert judged(catalog) == [date(2026, 3, 3)]
 
 
 def test_an_upsert_that_matches_another_partitions_row_warns_or_is_refused(catalog, caplog):

@@ -105,6 +105,10 @@ def test_a_schedule_has_any_source_that_the_folder_does_not_make(tmp_path):
     assert uris(schedule.objects) == ["db.names", "db.orders"]
     assert sql_schedule(folder / "totals.sql") == sql_schedule(TOTALS) == iceberg_asset("db.orders", watch=AIRFLOW_3)
 
+    beside = {"sql_schedule": sql_schedule}
+    exec(compile("found = sql_schedule('mart')", tmp_path / "dag.py", "exec"), beside)
+    assert uris(beside["found"].objects) == uris(schedule.objects)
+
     with new_dag(template_searchpath=[str(folder)]):
         assert IcebergSQLOperator(task_id="t", table="db.t", sql="totals.sql").sql == TOTALS
         with pytest.raises(InvalidArgument, match="source_branch"):

@@ -7,7 +7,14 @@ import pyarrow as pa
 import pytest
 
 from iceberg_orchestrate import AuditFailed, InvalidArgument, UnsafeOperation
-from iceberg_orchestrate.dagster import IcebergCatalogResource, IcebergIOManager, audit_check, outputs, sql_asset
+from iceberg_orchestrate.dagster import (
+    IcebergCatalogResource,
+    IcebergIOManager,
+    audit_check,
+    observable_tables,
+    outputs,
+    sql_asset,
+)
 from tests.dagster_tests.helpers import judged, metadata_of, resources, run, warnings_of
 from tests.dagster_tests.test_sql import DAILY, TOTALS, by_day, order, seed
 
@@ -62,6 +69,26 @@ def test_automation_runs_an_asset_only_when_rows_of_a_source_changed(catalog, in
     assert auto.tick() == ["counted"]
     auto.run("counted")
     assert (auto.tick(), judged(catalog, "db.counted")) == ([], [3])
+
+
+def test_automation_follows_an_observed_table_and_a_changed_query(catalog, instance):
+    table, orders = seed(catalog), observable_tables(dg.AssetSpec("orders"))
+    auto = Automation(instance, orders, sql_asset("totals", TOTALS))
+
+    def woken():
+        auto.run("orders")
+        if names := auto.tick():
+            auto.run("totals")
+        return names
+
+    assert (woken(), woken()) == (["totals"], [])
+    table.append([order(3, 8)])
+    assert woken() == ["totals"]
+    table.compact()
+    assert table.snapshot().operation == "replace"
+    assert woken() == []
+    auto.assets = orders, sql_asset("totals", f"{TOTALS} having total > 2")
+    assert (woken(), judged(catalog, "db.totals")) == (["totals"], [("north", 13)])
 
 
 def test_a_late_partition_is_waited_for_or_warned_of(catalog, instance):
