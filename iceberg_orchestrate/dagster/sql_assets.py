@@ -83,7 +83,7 @@ def sql_asset(
                 )
             return dg.Output(feed, metadata=_column_lineage(to, statement, deps))
 
-    return dg.asset(key=key, deps=list(upstream.values()), metadata=metadata, **defaults | options)(refresh)
+    return dg.asset(refresh, key=key, deps=list(upstream.values()), metadata=metadata, **defaults | options)
 
 
 def sql_assets(
