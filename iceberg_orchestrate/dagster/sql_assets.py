@@ -74,14 +74,15 @@ def sql_asset(
         with in_the_words_of(keys.spelled, context.log.warning):
             to = output_of(manager, output, {})
             home_branch = to.branch if to.is_draft else MAIN
-            _require_wired(execution, manager, key, {*upstream}, {*deps}, home_branch)
+            wired = set(context.assets_def.dependency_keys)  # a loader may have given all keys a prefix since
+            _require_wired(execution, manager, context.asset_key, wired, {*deps}, home_branch)
             feed = query_feed(to, statement, parameters, as_list(on), home_branch, _windows(output))
             for source, missing in execution.missing_upstream_partitions().items() if to.slices else ():
                 context.log.warning(
                     f"{len(missing)} partition(s) of {source.to_user_string()}, such as {missing[0]}, were never "
                     "materialized, so this run's rows may be incomplete. Materialize them, and then this again."
                 )
-            return dg.Output(feed, metadata=_column_lineage(to, statement, deps))
+            return dg.Output(feed, metadata=_column_lineage(to, statement, deps, wired))
 
     return dg.asset(refresh, key=key, deps=list(upstream.values()), metadata=metadata, **defaults | options)
 
@@ -160,11 +161,18 @@ def _windows(context: dg.OutputContext) -> list[Windows]:
     return [part for part in parts if isinstance(part, Windows)]
 
 
-def _column_lineage(to: Output, statement: Statement, deps: Mapping[str, dg.AssetDep]) -> dict[str, Any]:
+def _column_lineage(
+    to: Output, statement: Statement, deps: Mapping[str, dg.AssetDep], wired: set[dg.AssetKey]
+) -> dict[str, Any]:
+    def key_of(table: str) -> dg.AssetKey:
+        declared = deps[table].asset_key
+        alike = (key for key in wired if key.path[-len(declared.path) :] == declared.path)
+        return min(alike, key=lambda key: len(key.path), default=declared)
+
     pinned = pin_tables(to.handle.backend, statement.tables)
     columns = {".".join(identifier_of(name)).lower(): scan.schema.names for name, scan in pinned.items()}
     found = {
-        name: [dg.TableColumnDep(deps[table].asset_key, column) for table, column in sources]
+        name: [dg.TableColumnDep(key_of(table), column) for table, column in sources]
         for name, sources in column_sources(statement.text, columns).items()
     }
     return {"dagster/column_lineage": dg.TableColumnLineage(found)} if found else {}

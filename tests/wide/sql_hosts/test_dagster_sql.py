@@ -1,6 +1,7 @@
 """Assets in SQL under Dagster's automation, retries, audits and branch deployments."""
 
 from datetime import UTC, date, datetime
+from types import ModuleType
 
 import dagster as dg
 import pyarrow as pa
@@ -187,6 +188,14 @@ def test_a_branch_deployment_reads_its_branch_and_leaves_production_alone(catalo
     with pytest.raises(UnsafeOperation, match="which main shares"):
         run(wider, resources={"io_manager": careful})
     assert judged(catalog, "db.totals") == [("north", 5), ("south", 2)]
+
+
+def test_a_loader_may_give_all_keys_a_prefix(catalog):
+    module = ModuleType("assets")
+    module.orders, module.totals = dg.asset(name="orders")(lambda: [order(1, 1)]), sql_asset("totals", TOTALS)
+    result = run(*dg.load_assets_from_modules([module], key_prefix="lake"))
+    (source,) = metadata_of(result, "totals")["dagster/column_lineage"].deps_by_column["total"]
+    assert (source.asset_key.to_user_string(), judged(catalog, "db.totals")) == ("lake/orders", [("north", 1)])
 
 
 def test_a_write_mode_is_refused(catalog):
