@@ -68,9 +68,11 @@ def test_dependencies_come_from_the_query(name, options, keys):
 
 
 def test_a_source_under_another_key_is_not_silently_unwired(catalog):
-    orders = dg.asset(key=["bronze", "orders"])(lambda: [order(1, 1)])
+    orders = dg.asset(key=["bronze", "orders"], group_name="bronze")(lambda: [order(1, 1)])
     with pytest.raises(ConfigurationError, match=r"sources=\{'db.orders': \['bronze', 'orders'\]\}"):
         run(orders, sql_asset("totals", TOTALS), selection=["totals"])
+    run(orders, sql_asset("totals", TOTALS, group_name="bronze"))  # within a group, Dagster finds a key by its name
+    assert judged(catalog, "db.totals") == [("north", 1)]
 
 
 def test_a_backfill_gives_each_partition_its_own_window_and_keeps_the_others(catalog):
