@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         IcebergRewriteManifestsOperator,
     )
     from .namespace_dag import maintenance_dag
+    from .queries import IcebergSQLOperator, sql_schedule, sql_tasks
     from .refs import IcebergPublishOperator, IcebergRollbackOperator, IcebergTagOperator
     from .rows import IcebergDeleteOperator, IcebergExportOperator, IcebergUpdateOperator
     from .sensor import IcebergSnapshotSensor
@@ -53,6 +54,7 @@ _MODULES = {
     "IcebergRenameTableOperator": "tables",
     "IcebergRewriteManifestsOperator": "maintenance",
     "IcebergRollbackOperator": "refs",
+    "IcebergSQLOperator": "queries",
     "IcebergSnapshotSensor": "sensor",
     "IcebergTagOperator": "refs",
     "IcebergUpdateOperator": "rows",
@@ -61,6 +63,8 @@ _MODULES = {
     "iceberg_catalog": "connections",
     "maintenance_dag": "namespace_dag",
     "new_files_asset": "assets",
+    "sql_schedule": "queries",
+    "sql_tasks": "queries",
 }
 
 __all__ = [
@@ -79,6 +83,7 @@ __all__ = [
     "IcebergRenameTableOperator",
     "IcebergRewriteManifestsOperator",
     "IcebergRollbackOperator",
+    "IcebergSQLOperator",
     "IcebergSnapshotSensor",
     "IcebergTagOperator",
     "IcebergUpdateOperator",
@@ -87,6 +92,8 @@ __all__ = [
     "iceberg_catalog",
     "maintenance_dag",
     "new_files_asset",
+    "sql_schedule",
+    "sql_tasks",
 ]
 
 

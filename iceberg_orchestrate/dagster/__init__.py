@@ -13,6 +13,7 @@ from .new_files import new_files_sensor  # noqa: E402
 from .observation import observable_tables  # noqa: E402
 from .resources import IcebergCatalogResource  # noqa: E402
 from .sensor import snapshot_sensor  # noqa: E402
+from .sql_assets import sql_asset, sql_assets  # noqa: E402
 from .steps import iceberg_step  # noqa: E402
 from .together import published_together  # noqa: E402
 
@@ -28,4 +29,6 @@ __all__ = [
     "observable_tables",
     "published_together",
     "snapshot_sensor",
+    "sql_asset",
+    "sql_assets",
 ]

@@ -11,6 +11,7 @@ from . import guards
 from .actions import Merge, ReplacePartitions
 from .output import Output
 from .retries import done_before
+from .versions import TableVersion
 from .writing import expected_schema
 
 
@@ -45,3 +46,9 @@ def with_untracked(to: Output, reading: Reading) -> Output:
     if not isinstance(action := to.chosen, Merge):
         return to
     return replace(to, action=replace(action, rules=replace(action.rules, untracked=reading.untracked)))
+
+
+def versions_read(reading: Reading) -> dict[str, TableVersion]:
+    """For lineage. A table without a snapshot has no version."""
+    read = reading.inputs()
+    return {state.name: TableVersion(state, int(read[state.name])) for state in reading.tables() if state.name in read}

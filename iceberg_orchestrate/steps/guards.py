@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ import orjson
 from ..commit.checkpoints import carries_checkpoint, mirrored_states
 from ..commit.snapshots import write_base
 from ..consume.consumer import Batch
-from ..errors import CommitConflict, InvalidArgument, Remedy, Setting, UnknownColumn, UnsafeOperation
+from ..errors import CommitConflict, InvalidArgument, InvalidFilter, Remedy, Setting, UnknownColumn, UnsafeOperation
 from ..ingest.file_record import RECORD_PREFIX
 from ..run import INPUTS, JOB, ORCHESTRATOR, PARTITION, RUN_ID, STEP, WRITE_MODE
 from ..scan.changes import Changes
@@ -113,31 +114,26 @@ def deleted_if_missing(to: Output, schema: Schema) -> Expression | None:
     return None if scope is None else scope & is_current
 
 
-def within_changed_partitions(to: Output, state: TableState | None, batch: Batch) -> Output:
-    """A step that is given the changed partitions owns just those, also the ones that have no rows any more."""
+def within_changed_partitions(to: Output, state: TableState | None, batch: Batch, *, got_all: bool) -> Output:
+    """A step that is given the changed partitions owns just those, also the ones that have no rows any more.
+
+    With `got_all`, it was given the whole source instead of the batch.
+    """
     if to.chosen.appends:
         raise InvalidArgument("Appending whole partitions again would double their rows. Leave the write mode out.")
-    if isinstance(to.chosen, Merge) and to.chosen.replaces:  # it may delete only what these partitions lack
-        return to if batch.is_full else replace(to, where=all_of([as_expression(to.where), batch.where]))
-    if not to.chosen.replaces and batch.changes and rows_changed(batch.changes.snapshots).deleted:
-        logger.warning("Rows were deleted from %s, and an upsert leaves theirs in %s.", batch.table_name, to.table)
-    if batch.is_full or not to.chosen.replaces:
-        return to
-    narrowed = replace(to, where=all_of([as_expression(to.where), batch.where]))
-    if to.chosen.replaces_all:
+    narrowed = to if got_all else replace(to, where=all_of([as_expression(to.where), batch.where]))
+    if to.chosen.replaces_all or (isinstance(to.chosen, Merge) and to.chosen.replaces):
         return narrowed
-    try:
-        if state:
+    if to.chosen.replaces and not got_all:
+        return replace(narrowed, action=ReplacePartitions(also=TRUE))
+    if to.chosen.replaces and state and batch.changes:
+        with contextlib.suppress(UnknownColumn, InvalidFilter):
             bind(batch.where, state.metadata.schema)
-    except UnknownColumn:
-        logger.warning(
-            "%s lacks the columns that %s is partitioned by, so only partitions with new rows are replaced, and each "
-            "as a whole. Keep those columns in the output, unless both tables are partitioned alike.",
-            to.table,
-            batch.table_name,
-        )
-        return to
-    return replace(narrowed, action=ReplacePartitions(also=TRUE))
+            return replace(to, action=ReplacePartitions(also=batch.where))
+    if batch.changes and rows_changed(batch.changes.snapshots).deleted:
+        leaves = "partitions without new rows stay" if to.chosen.replaces else "an upsert leaves theirs"
+        logger.warning("Rows were deleted from %s, and %s in %s.", batch.table_name, leaves, to.table)
+    return to
 
 
 def with_lost_partitions(to: Output, state: TableState) -> Output:

@@ -27,7 +27,7 @@ from ..spec.filter_parser import as_expression
 from ..storage.state import TableState
 from ..write.pending import PendingWrite, commit_pending
 from ..write.results import WriteResult, result_of
-from . import feeding, guards, retries, writing
+from . import drafts, feeding, guards, retries, rollups, writing
 from .actions import Append, Merge, Overwrite
 from .declarations import declare
 from .inputs import Followed, Input
@@ -108,6 +108,9 @@ class Step:
                 raise self._out_of_step(to, f"have not consumed the same part of {polls[0].source.name}")
             kept.batches += [polls[-1].batch] if polls[-1].batch and polls[0].batch else []
         first = polls[0]
+        if first.batch and followed.reads == "partitions":
+            targets = [(self._kept_of(to).state, to.branch) for to in self.outputs]
+            first = replace(first, batch=rollups.enough_for(targets, first.batch))
         self._unread.discard(name)
         self._followed.append((followed, first))
         if snapshot_id := first.batch.snapshot_id if first.batch else first.position:
@@ -250,6 +253,7 @@ class Step:
         elif isinstance(data, Feed):
             reading = self._readings[to.address] = feeding.opened(data, to, state, self.full_refresh, cleanup)
             to, data = feeding.with_untracked(to, reading), reading.rows
+            self._inputs |= feeding.versions_read(reading)
         unread = [polled.source.name for _, polled in self._followed if polled.batch and not polled.start]
         starts = [
             *(polled.start for _, polled in self._followed),
@@ -290,6 +294,8 @@ class Step:
             position = Position.held_by(write, each.reading) if each.reading and is_due else None
             if not (each.reading and each.reading.add_to(write, each.data, to.conversion)):
                 writing.add_rows(to, write, each.data, cleanup, each.reading.replaces if each.reading else None)
+            elif to.is_draft:
+                drafts.note_new_columns(to, write)
             if position:
                 position.finish(write)
             writes.append(write)
@@ -349,7 +355,8 @@ class Step:
         if changed and not self.full_refresh and self._followed[0][0].source.where is not None:
             guards.require_own_share(to, state, [batch.advance.key for batch in self._kept[to.address].batches])
         if changed:
-            to = guards.within_changed_partitions(to, state, changed)
+            asked = self._kept_of(self.outputs[0]).batches[0]  # as it was before `rollups` saw it
+            to = guards.within_changed_partitions(to, state, asked, got_all=changed.is_full)
         if self.full_refresh and not is_stateful and not to.chosen.replaces_all:
             logger.warning(
                 "A full refresh leaves the rows of %s as they are: its step depends on no earlier run.", to.table
