@@ -5,7 +5,7 @@ import os
 import statistics
 import subprocess
 import sys
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import fsspec
@@ -81,7 +81,7 @@ def from_postgres(repeats):
 
 
 def poll(repeats):
-    """On local disk only, since MinIO takes many minutes to store the files. Their first load is not timed."""
+    """On local disk only, since MinIO takes many minutes to store the files. They are recorded without being read."""
     filesystem = fsspec.filesystem("file")
     with scratch_folder() as folder, scratch_catalog() as catalog:
         for number in range(FILES):
@@ -95,14 +95,16 @@ def poll(repeats):
 
         def polling():
             clear_caches()  # as in a task's new process
-            return load, lambda result: table.scan().count() if result.snapshot_id is None else result
+            return load, lambda result: known.scan().count() if result.snapshot_id is None else result
 
         def listing():
             return lambda: filesystem.glob(pattern, detail=True), len
 
-        load()
+        table.append(NewFiles(pattern, loaded_until=datetime.now(UTC), min_age=timedelta(0)))
+        known = catalog.table("db.t__files")
         ours, bare = in_turn({"poll": polling, "list": listing}, {"poll": repeats, "list": repeats}).values()
-        assert sorted(duckdb_query(table)["id"].to_pylist()) == list(range(FILES))
+        (folder / "000" / "late.csv").write_text("id\n-1\n")
+        assert (load().added_rows, duckdb_query(table)["id"].to_pylist()) == (1, [-1])
     goal = f"1.5x{'' if ours <= 1.5 * bare else ', missed'}"
     line = ["Local disk", duration(ours), duration(bare), f"{ours / bare:.2f}x", goal]
     print_table([f"A poll of {FILES:,} known files", "Ours", "Listing them", "Ratio", "Goal"], [line])
