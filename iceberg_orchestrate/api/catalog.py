@@ -31,6 +31,7 @@ from ..spec.declared import Declaration, as_schema, key_names, require_nanosecon
 from ..spec.expressions import Expression
 from ..spec.metadata import FORMAT_VERSIONS, MAIN, as_properties, require_types_supported
 from ..spec.partitioning import as_list, build_sort_order, build_spec
+from ..sql.columns import MADE
 from ..sql.result import RefreshResult
 from ..sql.statement import parse_query
 from ..sql.tables import pin_tables
@@ -38,6 +39,7 @@ from ..storage.locations import absolute_location
 from ..storage.redaction import redact
 from ..storage.state import TableState
 from ..write.companions import LOG_OF, STAGED, companion_name, companions_of, log_name, logs_of
+from ..write.merge.rules import Rules
 from .table import Consumed, Table
 from .transaction import Audit, CatalogTransaction
 
@@ -257,8 +259,8 @@ class Catalog:
         from ..sql.refresh import Refresh  # only here, as for `sql`
         from .refreshing import refresh_table
 
-        asked, table = Refresh(parse_query(query), parameters, tuple(as_list(on))), self.table(name)
-        create = partial(self.create_table, name, exist_ok=True)
+        asked, table = Refresh(parse_query(query), parameters, Rules.of(on).on), self.table(name)
+        create = partial(self.create_table, name, properties={MADE: True}, exist_ok=True)
         handle = table._handle if dry_run else table._writable
         return refresh_table(handle, asked, create, run, branch, audit, full_refresh=full_refresh, dry_run=dry_run)
 

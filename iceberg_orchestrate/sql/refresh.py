@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import logging
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from ..ingest.feeds import Destination, Feed, Reading, SourceMoved, Taken
 from ..scan.pushdown.duckdb_filters import UnclearFilter
 from ..scan.rows import NoRows, Rows
 from ..scan.table_scan import Scan
+from ..spec.arrow_types import arrow_schema
 from ..spec.expressions import TRUE, col
 from ..spec.history import last_write_id
 from ..spec.metadata import MAIN
@@ -27,6 +29,7 @@ from ..write.merge.rules import Rules
 from ..write.new_rows import Conversion
 from ..write.pending import PendingWrite
 from . import touched
+from .columns import conversions, wanted_columns
 from .computing import GONE, STORED, Work
 from .running import NO_PUSHDOWN, run_query, session
 from .shapes import Opaque, Shape, shape_of
@@ -35,6 +38,8 @@ from .statement import Statement, TableName
 from .strategy import Choice, Method, choose, converted_column, full, was_written_since
 from .syntax import Node, nodes, tree_of, unstable_part
 from .tables import pin_tables
+
+logger = logging.getLogger("iceberg_orchestrate")
 
 _Opener = Callable[[Mapping[TableName, Rows]], Work]
 _KIND, _NAME = "sql", "refresh"  # of the checkpoint
@@ -87,7 +92,7 @@ class Refreshing(Reading):
         self._tree = tree_of(asked.statement.text)
         self._shape = self._find_shape()
         self.choice = full(cause) if (cause := self._cause_to_start_anew(last)) else self._choose()
-        self._replaces_schema = self._needs_new_schema(last)
+        self._new_columns = self._columns_to_take(last) if self.choice.method is Method.FULL else None
         self.rows, self.is_empty = self.schema.empty_table(), self.choice.method is Method.NOTHING
 
     # Choosing
@@ -129,17 +134,12 @@ class Refreshing(Reading):
             return full(f"The snapshot of {lost.state.name} that was read last is expired.")
         return choice
 
-    def _needs_new_schema(self, last: Json) -> bool:
-        """The table keeps the types that it was made with, until the query's own change."""
-        if self._into.state is None:
-            return False
-        names = self._stored.schema.names
-        if not last and set(names) != set(self.schema.names) and self._into.taken is not Taken.WHOLE:
-            raise SchemaMismatch(
-                f"{self._into.handle.name} has the columns {names}, and the query gives {self.schema.names}. Nothing "
-                "was written. Correct the query or the table's name; or replace the table, with a full refresh."
-            )
-        return set(names) != set(self.schema.names) or last.get("columns", self._result_digest) != self._result_digest
+    def _columns_to_take(self, last: Json) -> pa.Schema | None:
+        """None if the table has the right ones."""
+        if (state := self._into.state) is None:
+            return None
+        wanted = wanted_columns(self.schema, state, last.get("converted"), anew=self._into.taken is Taken.WHOLE)
+        return None if wanted.equals(self._stored.schema) else wanted
 
     @property
     def _stored(self) -> Scan:
@@ -155,10 +155,6 @@ class Refreshing(Reading):
     @property
     def _sources_digest(self) -> str:
         return _digest([(source.state.name, _columns_digest(source.state)) for source in self._sources])
-
-    @property
-    def _result_digest(self) -> str:
-        return _digest(sorted((f.name, str(f.type)) for f in self.schema))
 
     # Computing
 
@@ -194,7 +190,7 @@ class Refreshing(Reading):
         work.compute_all()
         if self._asked.on:
             work.require_unique(self._asked.on)
-        if self._into.state and not self._replaces_schema and self._into.taken is not Taken.WHOLE:
+        if self._into.state and self._new_columns is None and self._into.taken is not Taken.WHOLE:
             is_alike = not converted_column(self.schema, self._stored.schema) and self._stored.count() == work.count()
             self._writes = not (is_alike and work.equals_table())
         self.rows = work.fresh_rows() if self._writes else self.rows
@@ -247,16 +243,18 @@ class Refreshing(Reading):
     def add_to(self, write: PendingWrite, rows: Any, conversion: Conversion) -> bool:
         work, key = write.work, self._shape.key if isinstance(self._shape, Shape) else None
         replaces_all = self._writes and (self.choice.method is Method.FULL or key == ())
+        write.warns = False  # an empty result, or a column of nulls, is what the query gives
         write.consume(source.batch for source in self._sources if source.batch)
         if not self._writes:
             write.note()
         elif replaces_all:
             work.mode = "overwrite"
-            is_wider = self._into.state and set(self._stored.schema.names) < set(self.schema.names)
-            if self._replaces_schema and not (is_wider and (work.branch != MAIN or write.checks)):
-                write.require_schema_replaceable()
-                write.replace_schema(rows, self.schema, is_declared=False)
-            write.overwrite(rows, TRUE, replace(conversion, evolve_schema=self._replaces_schema))
+            if self._new_columns is not None and work.branch == MAIN and not write.checks:
+                write.replace_schema(rows, self._new_columns, is_declared=False)
+            elif self._new_columns is not None:
+                self._require_only_additions(self._new_columns)
+                conversion = replace(conversion, evolve_schema=True)
+            write.overwrite(rows, TRUE, conversion)
         elif self.choice.method is Method.APPEND:
             write.append(rows, conversion)
         else:
@@ -267,6 +265,17 @@ class Refreshing(Reading):
             work.guards.append(self._require_unwritten)
             work.depends_on.append(TRUE)
         return True
+
+    def _require_only_additions(self, wanted: pa.Schema) -> None:
+        """All branches share the schema, so a write that may never reach main only adds to it."""
+        table, name = self._stored.schema, self._into.handle.name
+        if retyped := next(iter(conversions(wanted, table)), None):
+            raise SchemaMismatch(
+                f"The query gives {retyped!r} another type than {name} has, and a type cannot change on a branch or "
+                "behind an audit. Nothing was written. Refresh it once on main without an audit, or cast the column."
+            )
+        if extra := [column for column in table.names if column not in wanted.names]:
+            logger.warning("%s keeps %s as nulls, since a branch or an audit cannot drop a column.", name, extra)
 
     def _require_unwritten(self, state: TableState) -> None:
         read, branch = self._stored._state.metadata, self._into.branch
@@ -282,7 +291,7 @@ class Refreshing(Reading):
             "id": secrets.token_hex(8),
             "query": self._query_digest,
             "read": self._sources_digest,
-            "columns": self._result_digest,
+            "converted": sorted(conversions(self.schema, arrow_schema(state.metadata.schema.fields)).values()),
             "table": _columns_digest(state),
             "sources": {s.state.name: {"uuid": s.state.metadata.uuid, "snapshot": s.position} for s in self._sources},
         }

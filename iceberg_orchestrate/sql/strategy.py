@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from ..spec.arrow_types import arrow_schema, schema_from_arrow
 from ..spec.history import PREVIOUS_WRITE_MS, ancestry, changes_rows, erases_rows, previous_write_tags
 from ..spec.metadata import Snapshot, TableMetadata
+from .columns import natural
 from .shapes import Opaque, Shape, Use
 from .sources import Source
 
@@ -84,12 +84,13 @@ def choose(
 
 def converted_column(result: pa.Schema, table: pa.Schema) -> str | None:
     """One whose stored values may not compare as the query's do. A write never rounds an exact number."""
-    natural = arrow_schema(schema_from_arrow(result, 3).fields)
 
     def kind(field: pa.Field) -> str:
         return "number" if pa.types.is_integer(field.type) or pa.types.is_decimal(field.type) else str(field.type)
 
-    return next((f.name for f in natural if f.name not in table.names or kind(f) != kind(table.field(f.name))), None)
+    return next(
+        (f.name for f in natural(result) if f.name not in table.names or kind(f) != kind(table.field(f.name))), None
+    )
 
 
 def was_written_since(metadata: TableMetadata, head: Snapshot | None, key: str, at: tuple[int, ...]) -> bool:

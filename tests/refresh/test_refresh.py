@@ -204,3 +204,35 @@ def test_mistakes_are_typed_and_make_no_table(catalog, orders):
         catalog.refresh("s.orders", "from s.orders")
     assert catalog.refresh("t.out", SUMS, dry_run=True).strategy == "full"
     assert (catalog.list_tables(), orders.health().consumers) == (["s.orders"], ())
+
+
+@pytest.mark.parametrize("bad", ["amount::double as n, id", "amount::varchar as n, id", "id, amount as n"])
+def test_the_columns_follow_the_query_after_an_undo(catalog, orders, bad):
+    good = "select amount as n, id from s.orders"
+    catalog.refresh("t.out", good)
+    catalog.refresh("t.out", f"select {bad} from s.orders", run=Run("bad"))
+    assert catalog.table("t.out").schema.names == [item.split()[-1] for item in bad.split(", ")]
+    catalog.table("t.out").undo("bad")
+    catalog.refresh("t.out", good)
+    assert pyiceberg_rows(catalog.table("t.out")).schema.equals(pa.schema({"n": pa.int64(), "id": pa.int64()}))
+    assert held(catalog) == [(10, 1), (20, 2)]
+
+
+def test_a_failed_audit_blocks_no_later_query(catalog, orders):
+    with pytest.raises(AuditFailed):
+        catalog.refresh("t.out", "select id::varchar as id from s.orders", audit=lambda _: False)
+    catalog.refresh("t.out", "select id from s.orders")
+    with pytest.raises(AuditFailed):
+        catalog.refresh("t.out", "select id, day from s.orders", audit=lambda _: False)
+    add(orders, (3, 1, 1))
+    catalog.refresh("t.out", "select id from s.orders", audit=lambda _: True)
+    assert rows(catalog.table("t.out"), "id") == [1, 2, 3]
+    with pytest.raises(SchemaMismatch, match="cannot change on a branch"):
+        catalog.refresh("t.out", "select id::varchar as id from s.orders", branch="staged")
+
+
+def test_a_new_column_leaves_the_types_that_were_chosen(catalog, orders):
+    target = catalog.create_table("t.out", pa.schema({"total": pa.int32(), "day": pa.int64()}), ["total"])
+    catalog.refresh("t.out", SUMS)
+    catalog.refresh("t.out", SUMS.replace(" from", ", count(*) as n from"))
+    assert (target.schema.types, held(catalog)) == ([pa.int32(), pa.int64(), pa.int64()], [(10, 1, 1), (20, None, 1)])
