@@ -9,7 +9,8 @@ LONG_SUITES := $(addprefix tests/engines/,airflow_tests/ catalogs/ dagster_tests
 SHORT_SUITES := $(filter-out $(LONG_SUITES) tests/engines/processes/,$(ENGINE_SUITES))
 # These need no engine, but would take `make test` past five minutes.
 SLOW_TESTS := $(addprefix tests/core/,test_state_machine.py test_pruning_property.py test_memory.py) \
-  $(addprefix tests/refresh/,test_property.py test_faults.py)
+  $(addprefix tests/refresh/,test_property.py test_faults.py test_refresh.py) tests/pushdown/test_property.py \
+  $(addprefix tests/dagster_tests/,test_new_files.py test_sql.py)
 
 # Nothing that these targets start reports home or asks a cloud for its metadata.
 export DAGSTER_DISABLE_TELEMETRY := 1
