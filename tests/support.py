@@ -31,7 +31,8 @@ def pyiceberg_table(table):
     from pyiceberg.table import StaticTable
 
     # Without the catalog's endpoint and FileIO, PyIceberg would ask AWS about a table in MinIO.
-    store = {key: value for key, value in table._handle.backend.properties.items() if key.startswith(("s3.", "py-io"))}
+    properties = table._handle.backend.properties if hasattr(table, "_handle") else {}  # or just a local location
+    store = {key: value for key, value in properties.items() if key.startswith(("s3.", "py-io"))}
     return StaticTable.from_metadata(table.metadata_location, store)
 
 

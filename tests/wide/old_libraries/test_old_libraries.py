@@ -10,7 +10,7 @@ from tests.support import ROOT
 
 VERSIONS = sorted(path.stem for path in Path(__file__).parent.glob("arrow-*.txt"))
 EVERYTHING = ["tests/core", "tests/cli", "tests/values", "tests/formats", "tests/files"]
-EVERYTHING += ["tests/ingest/test_add_files.py"]
+EVERYTHING += ["tests/ingest/test_add_files.py", "tests/ingest/test_new_files.py"]
 # What handles rows. The rest depends on SQLAlchemy, fsspec and fastavro, of which the first environment has the oldest.
 ROWS = [f"tests/core/test_{name}.py" for name in ("rows", "scans", "evolution", "streaming", "pruning_property")]
 ROWS += [f"tests/core/test_{name}.py" for name in ("merge", "spill", "changelog")]
