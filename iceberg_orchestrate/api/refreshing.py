@@ -13,7 +13,7 @@ from ..commit.snapshots import require_ref_name, write_base
 from ..errors import NoSuchTable
 from ..ingest.feeds import Destination, Position, Taken, drain
 from ..run import Run
-from ..sql.refresh import Refresh, Refreshing
+from ..sql.refresh import Refresh
 from ..sql.result import RefreshResult
 from ..write.new_rows import Conversion
 from ..write.pending import PendingWrite, commit_pending
@@ -41,7 +41,7 @@ def refresh_table(
         except NoSuchTable:
             state = None
         into = Destination(handle, state, branch, Taken.WHOLE if full_refresh else Taken.ADDED, None, run)
-        with contextlib.closing(Refreshing(asked, into, is_dry=True) if dry_run else asked._open(into)) as reading:
+        with contextlib.closing(asked._begin(into, is_dry=dry_run)) as reading:
             result = result_of([], write_base(state.metadata, branch) if state else None)
             if not (dry_run or reading.is_empty):
                 if state is None:

@@ -52,6 +52,8 @@ class Work:
         if key:
             self.connection.execute(f"CREATE TEMP TABLE {_TOUCHED} AS SELECT {_list(key)} FROM {_FRESH}")
         self._read_stored(*(self._is_touched(key) if key else ("true", {})))
+        if not self.has_stored():
+            return
         items = (f"{combined_by[n]}({_name(n)})" if n in combined_by else _name(n) for n in self.schema.names)
         self.connection.execute(f'CREATE TEMP TABLE "refresh parts" AS FROM {_FRESH} UNION ALL FROM {_STORED}')
         self.connection.execute(f"DELETE FROM {_FRESH}")
@@ -75,10 +77,16 @@ class Work:
                 "that repeats rows, or choose a key that tells them apart."
             )
 
-    def count(self) -> int:
-        return int(self.connection.execute(f"SELECT count(*) FROM {_FRESH}").fetchone()[0])
+    def count(self, table: str = _FRESH) -> int:
+        return int(self.connection.execute(f"SELECT count(*) FROM {table}").fetchone()[0])
+
+    def has_stored(self) -> bool:
+        """Whether the table has a row with a touched key."""
+        return self.count(_STORED) > 0
 
     def differs(self) -> bool:
+        if self.count() != self.count(_STORED):
+            return True
         one, other = f"FROM {_FRESH} EXCEPT ALL FROM {_STORED}", f"FROM {_STORED} EXCEPT ALL FROM {_FRESH}"
         return bool(self.connection.execute(f"SELECT EXISTS ({one}) OR EXISTS ({other})").fetchone()[0])
 

@@ -31,7 +31,7 @@ from ..write.pending import PendingWrite
 from . import touched
 from .columns import conversions, wanted_columns
 from .computing import GONE, STORED, Work
-from .running import NO_PUSHDOWN, run_query, session
+from .running import NO_PUSHDOWN, database, run_query, session
 from .shapes import Opaque, Shape, shape_of
 from .sources import Following, Source
 from .statement import Statement, TableName
@@ -54,10 +54,13 @@ class Refresh(Feed):
     holds_leases: bool = field(default=True, repr=False)
 
     def _open(self, into: Destination) -> Refreshing:
-        refreshing = Refreshing(self, into, is_dry=False)
+        return self._begin(into, is_dry=False)
+
+    def _begin(self, into: Destination, *, is_dry: bool) -> Refreshing:
         with contextlib.ExitStack() as unless_ready:
-            unless_ready.callback(refreshing.close)
-            refreshing.compute()
+            refreshing = Refreshing(self, into, unless_ready.enter_context(contextlib.ExitStack()), is_dry=is_dry)
+            if not is_dry:
+                refreshing.compute()
             unless_ready.pop_all()
         return refreshing
 
@@ -68,10 +71,11 @@ class Refreshing(Reading):
     start: Checkpoint
     knows_table = True
 
-    def __init__(self, asked: Refresh, into: Destination, *, is_dry: bool) -> None:
+    def __init__(self, asked: Refresh, into: Destination, owned: contextlib.ExitStack, *, is_dry: bool) -> None:
         if not into.owns_all:
             raise InvalidArgument("A refresh makes the whole table, so it cannot be limited to some of its rows.")
-        self._asked, self._into, self._open, self._writes = asked, into, contextlib.ExitStack(), True
+        self._asked, self._into, self._open, self._writes = asked, into, owned, True
+        self._only_adds = False
         self._following = Following(into, asked.home_branch, asked.holds_leases, is_dry)
         try:
             self.start = into.checkpoint(_KIND, _NAME, restarts=False)
@@ -79,7 +83,9 @@ class Refreshing(Reading):
             self.start = into.checkpoint(_KIND, _NAME, restarts=True)
         last: Json = self.start.value or {}
         pinned = pin_tables(into.handle.backend, asked.statement.tables)
-        query = run_query(asked.statement, pinned, asked.parameters)  # first, so that a mistake leaves no lease behind
+        self._spare = owned.enter_context(database())  # it checks the query, and then serves the first attempt
+        # First, so that a mistake leaves no lease behind.
+        query = run_query(asked.statement, pinned, asked.parameters, self._spare)
         _require_columns(query.schema, asked.on)
         scans, restarts = {id(scan): scan for scan in pinned.values()}, into.taken is Taken.WHOLE
         found = {n: self._following.source(s._state, last.get("sources"), restarts=restarts) for n, s in scans.items()}
@@ -173,7 +179,8 @@ class Refreshing(Reading):
         def once(**settings: str) -> None:
             def opened(tables: Mapping[TableName, Rows]) -> Work:
                 stored = {STORED: self._stored} if self._into.state else {}
-                connection = attempt.enter_context(session({**tables, **stored}, **settings))
+                spare, self._spare = self._spare and attempt.enter_context(self._spare), None
+                connection = attempt.enter_context(session({**tables, **stored}, spare, **settings))
                 return Work(connection, self._asked.statement, self._parameters, self.schema)
 
             with contextlib.ExitStack() as attempt:
@@ -207,14 +214,15 @@ class Refreshing(Reading):
             work = opened({name: self._gained(source) for name, source in self._by_name.items()})
             if self.choice.method is Method.APPEND:
                 work.compute_all()
-                self.rows = work.fresh_rows()
+                self.rows, self._only_adds = work.fresh_rows(), True
                 return
             assert shape.key is not None and shape.combined_by is not None
             work.combine(shape.key, shape.combined_by)
         if shape.key:
             work.require_unique(shape.key)
         if work.differs():
-            self.rows = work.changes(shape.key) if shape.key else work.fresh_rows()
+            self._only_adds = not work.has_stored()
+            self.rows = work.changes(shape.key) if shape.key and not self._only_adds else work.fresh_rows()
         else:
             self._writes = False
 
@@ -255,7 +263,7 @@ class Refreshing(Reading):
                 self._require_only_additions(self._new_columns)
                 conversion = replace(conversion, evolve_schema=True)
             write.overwrite(rows, TRUE, conversion)
-        elif self.choice.method is Method.APPEND:
+        elif self._only_adds:
             write.append(rows, conversion)
         else:
             work.mode = "merge"

@@ -7,7 +7,7 @@ import copy
 import re
 import tempfile
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
@@ -87,15 +87,18 @@ class QueryRows(Rows):
 
 
 def run_query(
-    statement: Statement, tables: Mapping[TableName, Rows], parameters: Mapping[str, Any] | None = None
+    statement: Statement,
+    tables: Mapping[TableName, Rows],
+    parameters: Mapping[str, Any] | None = None,
+    connection: Any = None,
 ) -> QueryRows:
     """Checks the query's columns and parameters, and reads no row yet. `tables` has rows for `statement.tables`."""
     if missing := [name for name in statement.tables if name not in tables]:
         raise NoSuchTable(f"The query reads {'.'.join(missing[0])}, for which no rows were given. Add them.")
     sources, values = {name: tables[name] for name in statement.tables}, _values(statement, parameters)
     shapes = {id(rows): NoRows(rows.schema) for rows in sources.values()}
-    with session({name: shapes[id(rows)] for name, rows in sources.items()}) as connection:
-        empty = connection.sql(f"FROM ({statement.text}\n) LIMIT 0", params=values)
+    with session({name: shapes[id(rows)] for name, rows in sources.items()}, connection) as checking:
+        empty = checking.sql(f"FROM ({statement.text}\n) LIMIT 0", params=values)
         require_exportable(empty)
         return QueryRows(statement, sources, values, empty.to_arrow_table().schema)
 
@@ -115,14 +118,22 @@ def _values(statement: Statement, parameters: Mapping[str, Any] | None) -> dict[
 
 
 @contextmanager
-def session(tables: Mapping[TableName, Rows], **settings: str) -> Iterator[Any]:
-    duckdb = import_extra("duckdb", "sql")
-    failures: list[Exception] = []
+def database(**settings: str) -> Iterator[Any]:
     # What does not fit in memory would otherwise go to the working directory.
     with (
         tempfile.TemporaryDirectory(prefix="iceberg-sql-") as folder,
         connect(temp_directory=folder, **settings) as connection,
     ):
+        yield connection
+
+
+@contextmanager
+def session(tables: Mapping[TableName, Rows], connection: Any = None, **settings: str) -> Iterator[Any]:
+    """A DuckDB that has the tables, and raises our errors. It is a new one, unless `connection` is given."""
+    duckdb = import_extra("duckdb", "sql")
+    failures: list[Exception] = []
+    with ExitStack() as owned:
+        connection = connection or owned.enter_context(database(**settings))
         try:
             create_views(connection, tables, failures)
             yield connection

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import os
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -26,7 +28,7 @@ def parse_query(text: str) -> Statement:
         raise InvalidArgument(f"{text!r:.80} is not a query. Give its text, such as 'select * from shop.orders'.")
     dialect = sqlglot.Dialect.get_or_raise("duckdb")
     try:
-        with connect() as connection:
+        with parser() as connection:
             statements = connection.extract_statements(text)
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             raise _not_one_query()
@@ -56,6 +58,17 @@ def connect(**settings: Any) -> Any:
     connection.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'; SET enable_progress_bar = false")
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return connection
+
+
+def parser() -> Any:
+    """A connection for reading SQL, not for running it. They share a DuckDB, since one is slow to start."""
+    return _shared_database(os.getpid()).cursor()
+
+
+@functools.cache
+def _shared_database(process_id: int) -> Any:
+    """It has no thread of its own, and a forked process makes another."""
+    return connect(threads=1)
 
 
 def _not_one_query() -> InvalidArgument:

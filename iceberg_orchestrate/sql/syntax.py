@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import orjson
 
 from ..scan.pushdown.duckdb_source import folded
-from .statement import connect
+from .statement import parser
 
 Node: TypeAlias = dict[str, Any]
 
@@ -21,14 +21,9 @@ _CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime"
 
 def tree_of(text: str) -> Node | None:
     """None for a query that DuckDB cannot give as a tree."""
-    answer = orjson.loads(_serialized(text))
+    with parser() as connection:
+        answer = orjson.loads(connection.execute("SELECT json_serialize_sql(?)", [text]).fetchone()[0])
     return None if answer["error"] else dict(answer["statements"][0]["node"])
-
-
-@functools.lru_cache(maxsize=256)
-def _serialized(text: str) -> str:
-    with connect() as connection:
-        return str(connection.execute("SELECT json_serialize_sql(?)", [text]).fetchone()[0])
 
 
 def text_of(connection: Any, node: Node) -> str:
@@ -89,7 +84,7 @@ def _essence(part: Any) -> Any:
 @functools.cache
 def _functions() -> tuple[frozenset[str], frozenset[str]]:
     """The aggregates, and the unstable ones. A macro is what its definition uses."""
-    with connect() as connection:
+    with parser() as connection:
         query = "SELECT DISTINCT function_name, function_type, stability, macro_definition FROM duckdb_functions()"
         listed = connection.execute(query).fetchall()
     uses = [

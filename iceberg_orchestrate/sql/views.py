@@ -34,7 +34,7 @@ class _Table(Source):
 
 
 def create_views(connection: Any, tables: Mapping[TableName, Rows], failures: list[Exception]) -> None:
-    """An error in reading a table is added to `failures`."""
+    """They replace earlier ones of their names. An error in reading a table is added to `failures`."""
     # DuckDB's names are [database.]schema.table. If `a` is a database, `a.t` is in its schema `main`.
     databases = {folded(name[0]) for name in tables if len(name) > 2} | {"memory", "temp"}
     taken: dict[TableName, TableName] = {}
@@ -60,7 +60,7 @@ def create_views(connection: Any, tables: Mapping[TableName, Rows], failures: li
             connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quoted(*name[:-1])}")
         connection.register(source := f"iceberg source {number}", _Table(rows, failures).relation(connection))
         view = f"TEMP VIEW {quoted(*name[1:])}" if first == "temp" else f"VIEW {quoted(*name)}"
-        connection.execute(f'CREATE {view} AS FROM temp.main."{source}"')
+        connection.execute(f'CREATE OR REPLACE {view} AS FROM temp.main."{source}"')
 
 
 def _require_whole_microseconds(column: str, values: pa.Array) -> None:

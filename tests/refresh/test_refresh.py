@@ -2,6 +2,7 @@
 
 from unittest import mock
 
+import duckdb
 import pyarrow as pa
 import pytest
 
@@ -51,6 +52,26 @@ def test_one_snapshot_has_the_rows_and_the_sources_positions(catalog, orders):
     _, last = snapshots_of(catalog.table("t.out"))
     assert last.summary["orchestrate.inputs"] == f'{{"s.orders":"{written.snapshot_id}"}}'
     assert (last.summary["orchestrate.run-id"], result.sources) == ("nightly", {"s.orders": str(written.snapshot_id)})
+
+
+@pytest.mark.parametrize(
+    ("query", "wanted"),
+    [
+        (TOTALS, [(1, 1), (2, 2), (None, 1)]),
+        ("select day, avg(amount) as mean from s.orders group by day", [(1, 10), (2, 6), (None, 20)]),
+    ],
+)
+def test_new_keys_are_appended_once_and_in_one_duckdb(catalog, orders, query, wanted):
+    catalog.refresh("t.out", query, run=Run("nightly"))
+    add(orders, (3, 2, 5), (4, 2, 7))
+    with mock.patch("duckdb.connect", wraps=duckdb.connect) as connect:
+        assert catalog.refresh("t.out", query, run=Run("nightly")).strategy == "incremental"
+    assert (connect.call_count, held(catalog)) == (1, wanted)
+    assert snapshots_of(catalog.table("t.out"))[-1].summary["orchestrate.write-mode"] == "append"
+    assert catalog.refresh("t.out", query, run=Run("nightly")).strategy == "unchanged"
+    add(orders, (5, 3, 1))
+    catalog.refresh("t.out", query, run=Run("nightly"))
+    assert held(catalog) == [*wanted[:2], (3, 1), wanted[2]]
 
 
 def test_maintenance_changes_nothing_and_no_row_is_read(catalog, orders):
