@@ -6,13 +6,15 @@ changes types and can add a row of nulls, and it shows that file to later models
 
 from __future__ import annotations
 
+import contextlib
 import os
 from dataclasses import replace
 from typing import Any
 
 from ..api.catalog import Catalog
-from ..errors import CommitUnknown, InvalidArgument, UnsupportedFeature
+from ..errors import CommitUnknown, InvalidArgument, NoSuchNamespace, NoSuchSnapshot, NoSuchTable, UnsupportedFeature
 from ..run import MERGE_OPTIONS, Run
+from ..scan.table_scan import Scan
 from ..spec.metadata import MAIN
 from ..steps.actions import Overwrite
 from ..steps.options import output_from
@@ -50,14 +52,24 @@ def write_model(catalog: Catalog, views: Views, target: Any) -> None:
     options = options_in(config["meta"].get("iceberg"), "a model's meta.iceberg", _OPTIONS)
     table, run = options.pop("table", f"{relation.schema}.{relation.identifier}"), _run_of(model)
     to = output_from(catalog, table, run=run, default_action=Overwrite(), **options)
-    if getattr(flags, "EMPTY", False) or getattr(flags, "SAMPLE", None) or flags.WHICH == "clone":
+    # Only the model's own cursor sees its table, which DuckDB has not committed yet.
+    cursor = get_adapter_by_type("duckdb").connections.get_thread_connection().handle.cursor()
+
+    def show(scan: Scan) -> None:
+        name = views.add_model(table, to.branch, scan)
+        cursor.execute(f"DROP TABLE {relation}; CREATE VIEW {relation} AS SELECT * FROM {name}")
+
+    if (is_empty := getattr(flags, "EMPTY", False)) or getattr(flags, "SAMPLE", None) or flags.WHICH == "clone":
         log().warning(f"{table} is left as it is: --empty, --sample and clone do not compute the model's rows.")
+        # Or else a later run of only the models after this one would write what they make of no rows.
+        with contextlib.suppress(NoSuchTable, NoSuchNamespace, NoSuchSnapshot):
+            stored = catalog.table(table).scan(ref=None if to.branch == MAIN else to.branch) if is_empty else None
+            if stored and set(cursor.sql(f"FROM {relation}").columns) <= set(stored.schema.names):
+                show(stored)
         return
     if config.get("full_refresh", getattr(flags, "FULL_REFRESH", False)):
         to = _rebuilt(to)
 
-    # Only the model's own cursor sees its table, which DuckDB has not committed yet.
-    cursor = get_adapter_by_type("duckdb").connections.get_thread_connection().handle.cursor()
     try:
         (done,) = Step(lambda: [to]).commit([(to, cursor.sql(f"SELECT * FROM {relation}"))])
     except CommitUnknown as error:  # dbt gives a retry a new invocation id
@@ -65,8 +77,7 @@ def write_model(catalog: Catalog, views: Views, target: Any) -> None:
     (log().warning if done.result.skipped else log().info)(done.summary())
 
     if done.result.skipped or not (isinstance(to.chosen, Overwrite) and to.owns_all):
-        name = views.add_model(table, to.branch, catalog.table(table).scan(snapshot_id=done.result.head_id))
-        cursor.execute(f"DROP TABLE {relation}; CREATE VIEW {relation} AS SELECT * FROM {name}")
+        show(catalog.table(table).scan(snapshot_id=done.result.head_id))
 
 
 def _run_of(model: Any) -> Run:

@@ -176,6 +176,18 @@ def test_commands_that_do_not_compute_the_rows_write_nothing(project, stored, su
     assert stored("log") == [1, 2, 3] and len(summaries("log")) == len(summaries("revenue")) == 1
 
 
+def test_an_empty_run_does_not_empty_a_later_one(project, stored):
+    project.model("log", f"select id from {ORDERS}", mode="append")
+    project.model(
+        "report", "select (select count(*) from {{ ref('log') }}) as n, count(*) as m from {{ ref('latest') }}"
+    )
+    project.dbt("run", "--empty")  # before there is any table
+    project.dbt("run")
+    project.dbt("run", "--empty")
+    project.dbt("run", "--select", "report")
+    assert stored("report") == [(3, 3)]
+
+
 def test_values_arrive_exactly(project, catalog):
     values = {
         f"{10**37 + 1}::hugeint": Decimal(10**37 + 1),
