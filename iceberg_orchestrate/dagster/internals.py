@@ -37,12 +37,17 @@ class Attempt:
     results: dict[str, StepResult] = field(default_factory=dict)  # committed, and not yet reported
 
 
+_STUB = "dagster/auto_created_stub_asset"
+
+
 @dataclass(frozen=True)
 class OtherAsset:
     key: dg.AssetKey
     metadata: Mapping[str, Any]
     has_same_manager: bool
     is_written: bool
+    is_declared: bool  # or else Dagster made it up, for a dependency on a key that nothing defines
+    is_partitioned: bool
 
 
 class Execution:
@@ -164,7 +169,10 @@ class Execution:
         graph = self._context.job_def.asset_layer.asset_graph.source_asset_graph
         manager = graph.get(key).io_manager_key
         for node in (node for node in graph.asset_nodes if node.key != key):
-            yield OtherAsset(node.key, node.metadata, node.io_manager_key == manager, node.is_materializable)
+            is_declared, is_managed = _STUB not in node.metadata, node.io_manager_key == manager
+            yield OtherAsset(
+                node.key, node.metadata, is_managed, node.is_materializable, is_declared, node.is_partitioned
+            )
 
     def missing_upstream_partitions(self) -> dict[dg.AssetKey, list[str]]:
         """Those that this step's partitions depend on, of assets that Dagster makes, and that were never made."""

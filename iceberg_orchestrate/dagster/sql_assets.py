@@ -18,7 +18,7 @@ from ..steps.output import Output
 from ..steps.slices import Windows
 from ..wording import in_the_words_of
 from . import keys, settings
-from .internals import Execution
+from .internals import Execution, OtherAsset
 from .partitions import partitions_of
 from .resources import TableStore
 from .sources import identifier
@@ -63,7 +63,7 @@ def sql_asset(
     }
 
     def refresh(context: dg.AssetExecutionContext) -> dg.Output[Any]:
-        from ..steps.queries import query_feed  # only here, since Arrow's datasets are slow to import
+        from ..steps.queries import query_feed, uses_window  # only here, since Arrow's datasets are slow to import
 
         execution = Execution.behind(context)
         if not (outputs := execution.outputs()):
@@ -75,7 +75,10 @@ def sql_asset(
             to = output_of(manager, output, {})
             home_branch = to.branch if to.is_draft else MAIN
             wired = set(context.assets_def.dependency_keys)  # a loader may have given all keys a prefix since
-            _require_wired(execution, manager, context.asset_key, wired, {*deps}, home_branch)
+            others = _assets_of({*deps}, execution, manager, context.asset_key)
+            _require_wired(others, context.asset_key, wired, {*map(str.lower, sources or ())}, home_branch)
+            if to.slices and not uses_window(statement):
+                _warn_of_other_partitions(context, others)
             feed = query_feed(to, statement, parameters, as_list(on), home_branch, _windows(output))
             for source, missing in execution.missing_upstream_partitions().items() if to.slices else ():
                 context.log.warning(
@@ -133,25 +136,51 @@ def _as_dep(asset: Any) -> dg.AssetDep:
     return asset if isinstance(asset, dg.AssetDep) else dg.AssetDep(asset)
 
 
-def _require_wired(
-    execution: Execution, manager: TableStore, own: dg.AssetKey, deps: set[dg.AssetKey], tables: set[str], branch: str
-) -> None:
-    """Otherwise the query could run before its source is written, and would not run again after that."""
-    for other in (other for other in execution.other_assets(own) if other.is_written and other.has_same_manager):
-        table, metadata, label = "", settings.plain(other.metadata), other.key.to_user_string()
+def _assets_of(
+    tables: set[str], execution: Execution, manager: TableStore, own: dg.AssetKey
+) -> list[tuple[str, OtherAsset]]:
+    """The assets that write or stand for one of the tables, each with that table's name."""
+    found = []
+    for other in (other for other in execution.other_assets(own) if other.is_declared and other.has_same_manager):
         with contextlib.suppress(IcebergError):
-            table = settings.table_name(list(other.key.path), metadata, manager.namespace)
-        if table.lower() not in tables:
+            found.append(
+                (settings.table_name(list(other.key.path), settings.plain(other.metadata), manager.namespace), other)
+            )
+    return [(table, other) for table, other in found if table.lower() in tables]
+
+
+def _require_wired(
+    others: Sequence[tuple[str, OtherAsset]], own: dg.AssetKey, deps: set[dg.AssetKey], chosen: set[str], branch: str
+) -> None:
+    """Otherwise the query could run before its source is written, and would not run again after that.
+
+    Every writer counts. Of the assets that only stand for a table, one is enough, or the user's `chosen` one.
+    """
+    followed = chosen | {table.lower() for table, other in others if other.key in deps}
+    for table, other in others:
+        if not other.is_written and table.lower() in followed:
             continue
+        metadata, label = settings.plain(other.metadata), other.key.to_user_string()
         if other.key not in deps:
             raise ConfigurationError(
-                f"The query reads {table}, which the asset {label} writes, but {own.to_user_string()} does not depend "
-                f"on that. Give sources={{{table!r}: {list(other.key.path)}}}, and any further writer in deps=."
+                f"The query reads {table}, which the asset {label} {'writes' if other.is_written else 'stands for'}, "
+                f"but {own.to_user_string()} does not depend on that. Give "
+                f"sources={{{table!r}: {list(other.key.path)}}}, and any further writer in deps=."
             )
         if branch == MAIN and (written := metadata.get("branch") or MAIN) != MAIN:
             raise ConfigurationError(
                 f"The asset {label} writes to the branch {written!r} of {table}, and the query reads main. Choose the "
                 "branch for all assets, with IcebergCatalogResource(branch=...)."
+            )
+
+
+def _warn_of_other_partitions(context: dg.AssetExecutionContext, others: Sequence[tuple[str, OtherAsset]]) -> None:
+    for table, other in others:
+        if other.is_partitioned and context.assets_def.get_partition_mapping(other.key) is None:
+            context.log.warning(
+                f"The query reads all of {table}, but a change there runs only the partition of the same time again. "
+                "Filter by $start and $end. If rows also come from other partitions, as a running total's do, drop "
+                "partitions_def, or give the source as an AssetDep with a partition_mapping."
             )
 
 
@@ -181,8 +210,10 @@ def _column_lineage(
 def _when_rows_changed() -> dg.AutomationCondition[Any]:
     """Unlike `eager`, it goes by data versions, which follow the rows, and it also mends earlier partitions."""
     when = dg.AutomationCondition
-    is_new = when.in_latest_time_window() & (when.newly_missing() | when.code_version_changed())
-    is_due = is_new | when.any_deps_match(when.data_version_changed())
+    is_new = when.in_latest_time_window() & when.newly_missing()
+    # A table must not hold some partitions of one query and some of another.
+    is_outdated = when.code_version_changed() & (when.in_latest_time_window() | ~when.missing())
+    is_due = is_new | is_outdated | when.any_deps_match(when.data_version_changed())
     # A change that comes just after a request may be too late for that run, so the request does not settle it.
     is_waiting = is_due.since(when.newly_requested() & ~is_due)
     # A table that others write is missing to Dagster for good.

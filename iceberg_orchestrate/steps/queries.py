@@ -58,6 +58,11 @@ def query_feed(
     return _PerWindow(statement, parameters or {}, home_branch, tuple(partitions))
 
 
+def uses_window(statement: Statement) -> bool:
+    """Or else each partition's run reads the whole of its sources."""
+    return any(name.lower() in _WINDOW for name in statement.parameters)
+
+
 def has_changed_rows(to: Output, done: StepResult) -> bool:
     """Earlier tries of the run count too, since one may have ended between its commit and its report."""
     result = done.result
@@ -101,14 +106,13 @@ class _WindowRows(Reading):
 
     def __init__(self, asked: _PerWindow, sources: Mapping[TableName, Scan]) -> None:
         self._asked, self._sources = asked, sources
-        self._is_bounded = any(name.lower() in _WINDOW for name in asked.statement.parameters)
         self.rows = self._rows()
 
     def _rows(self) -> Iterator[pa.Table]:
         partitions = self._asked.partitions
         first = self._query(*partitions[0].windows[0])
         yield first.schema.empty_table()  # no rows still show the types
-        if not self._is_bounded:
+        if not uses_window(self._asked.statement):
             yield from (rows.filter(_within(partitions, rows)) for rows in first._tables(bounded=True))
             return
         self._require_none_from(*_beside(*partitions[0].windows[0])[0])

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from iceberg_orchestrate import ConfigurationError, InvalidArgument, InvalidRows
-from iceberg_orchestrate.dagster import sql_asset, sql_assets
+from iceberg_orchestrate.dagster import observable_tables, sql_asset, sql_assets
 from tests.dagster_tests.helpers import judged, key_range, metadata_of, run, version_of
 
 TOTALS = "select region, sum(amount)::bigint as total from db.orders group by region"
@@ -73,6 +73,17 @@ def test_a_source_under_another_key_is_not_silently_unwired(catalog):
         run(orders, sql_asset("totals", TOTALS), selection=["totals"])
     run(orders, sql_asset("totals", TOTALS, group_name="bronze"))  # within a group, Dagster finds a key by its name
     assert judged(catalog, "db.totals") == [("north", 1)]
+
+
+@pytest.mark.parametrize("declare", [observable_tables, lambda spec: spec])
+@pytest.mark.parametrize(("name", "query"), [("db.totals", TOTALS), ("totals", TOTALS.replace("orders", "ORDERS"))])
+def test_nor_is_a_table_that_others_write(catalog, declare, name, query):
+    seed(catalog)
+    orders = declare(dg.AssetSpec("orders", group_name="outside"))
+    with pytest.raises(ConfigurationError, match=r"stands for.*sources=\{'db.orders': \['orders'\]\}"):
+        run(orders, totals := sql_asset(name, query), selection=[totals])
+    run(orders, totals := sql_asset(name, query, sources={"db.orders": orders}), selection=[totals])
+    assert judged(catalog, "db.totals") == [("north", 5), ("south", 2)]
 
 
 def test_a_backfill_gives_each_partition_its_own_window_and_keeps_the_others(catalog):

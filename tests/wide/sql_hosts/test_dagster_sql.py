@@ -110,6 +110,49 @@ def test_a_late_partition_is_waited_for_or_warned_of(catalog, instance):
     assert auto.tick() == ["daily 2026-03-01"]
 
 
+def daily_orders(partitions):
+    @dg.asset(partitions_def=partitions, metadata={"partition_expr": "day"})
+    def orders(context):
+        return [order(int(context.partition_key[-2:]), int(context.run.tags.get("amount", 1)))]
+
+    return orders
+
+
+def test_a_changed_query_runs_every_partition_that_was_made(catalog, instance):
+    query = DAILY.format("day >= $start_date and day < $end_date")
+    orders = daily_orders(by_day(query).partitions_def)
+    auto = Automation(instance, orders, by_day(query))
+    auto.tick()
+    for day in ("2026-03-01", "2026-03-02"):
+        auto.run("orders", partition_key=day)
+        assert auto.tick() == [f"daily {day}"]
+        auto.run("daily", partition_key=day)
+    assert auto.tick() == []
+    auto.assets = orders, by_day(query.replace("sum(", "-sum("))
+    assert auto.tick() == ["daily 2026-03-01", "daily 2026-03-02"]
+    assert auto.tick() == []
+
+
+def test_a_running_total_is_warned_of_or_follows_earlier_partitions(catalog, instance):
+    query = "select day, sum(amount) over (order by day)::bigint as total from db.orders"
+    orders = daily_orders(by_day(query).partitions_def)
+    auto = Automation(instance, orders, by_day(query))
+    for day in ("2026-03-01", "2026-03-02", "2026-03-03"):
+        auto.run("orders", partition_key=day)
+    (warning,) = warnings_of(instance, auto.run("daily", partition_key="2026-03-02"))
+    assert "running total" in warning
+
+    auto.assets = (
+        orders,
+        by_day(query, sources={"db.orders": dg.AssetDep(orders, partition_mapping=dg.AllPartitionMapping())}),
+    )
+    auto.tick()
+    auto.run("orders", partition_key="2026-03-01", tags={"amount": "10"})
+    for name in auto.tick():
+        assert "running total" not in str(warnings_of(instance, auto.run("daily", partition_key=name.split()[1])))
+    assert judged(catalog, "db.daily", "total") == [10, 11, 12]
+
+
 def test_a_query_without_a_window_keeps_the_partitions_rows_of_its_whole_result(catalog):
     seed(catalog)
     run(
