@@ -158,7 +158,9 @@ def sql_schedule(sql: TextOrPath, *, namespace: str | None = None, iceberg_conn_
         tables = list(table_names(text_of(sql, [beside])))
     if not tables:
         raise InvalidArgument(f"{sql!r:.80} reads no table that could start the DAG. Give it another schedule.")
-    return functools.reduce(operator.or_, (_asset(TableAddress(iceberg_conn_id, table, MAIN)) for table in tables))
+    # SQL ignores the case of a name and an asset does not, and no catalog is asked while a DAG file is parsed.
+    spellings = dict.fromkeys([*tables, *map(str.lower, tables)])
+    return functools.reduce(operator.or_, (_asset(TableAddress(iceberg_conn_id, name, MAIN)) for name in spellings))
 
 
 def _asset(to: TableAddress) -> Asset:

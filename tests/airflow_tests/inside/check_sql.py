@@ -5,7 +5,13 @@ import pyarrow as pa
 import pytest
 
 from iceberg_orchestrate import AuditFailed, ConfigurationError, InvalidArgument
-from iceberg_orchestrate.airflow import IcebergSQLOperator, iceberg_asset, sql_schedule, sql_tasks
+from iceberg_orchestrate.airflow import (
+    IcebergPublishOperator,
+    IcebergSQLOperator,
+    iceberg_asset,
+    sql_schedule,
+    sql_tasks,
+)
 from iceberg_orchestrate.airflow.compat import AIRFLOW_3
 from tests.airflow_tests.inside.harness import dies_on_try, judged, new_dag, run
 
@@ -71,6 +77,16 @@ def test_a_clear_announces_the_commit_of_a_task_that_had_failed_for_good(orders)
     assert [event["strategy"] for event in outcome.clear().events()] == ["unchanged"]
 
 
+def test_a_staged_refresh_is_published_also_if_nothing_was_new(catalog, orders):
+    with new_dag() as dag:
+        staged = IcebergSQLOperator(task_id="t", table="db.t", sql=TOTALS, branch="stage")
+        checked = staged.output["snapshot_id"]
+        IcebergPublishOperator(task_id="p", table="db.t", branch="stage", snapshot_id=checked, drop_branch=True)
+    assert [run(dag).state for _ in range(2)] == ["success"] * 2
+    orders.append([{"region": "north", "amount": 2}])
+    assert (run(dag).state, judged(catalog.table("db.t"))) == ("success", [("north", 3)])
+
+
 def test_parameters_are_rendered_and_bound(catalog, orders):
     text = "x' or true --.sql"
     with new_dag(params={"region": text}) as dag:
@@ -104,6 +120,7 @@ def test_a_schedule_has_any_source_that_the_folder_does_not_make(tmp_path):
     assert type(schedule).__name__.endswith("Any")
     assert uris(schedule.objects) == ["db.names", "db.orders"]
     assert sql_schedule(folder / "totals.sql") == sql_schedule(TOTALS) == iceberg_asset("db.orders", watch=AIRFLOW_3)
+    assert uris(sql_schedule("from DB.Orders").objects) == ["DB.Orders", "db.orders"]
 
     beside = {"sql_schedule": sql_schedule}
     exec(compile("found = sql_schedule('mart')", tmp_path / "dag.py", "exec"), beside)
