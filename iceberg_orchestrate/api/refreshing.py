@@ -55,6 +55,7 @@ def refresh_table(
                     (result,) = commit_pending([write]).result
                 finally:
                     write.discard()
+            if not dry_run:
                 reading.committed()
             how = reading.choice
             return RefreshResult(

@@ -316,6 +316,9 @@ class Refreshing(Reading):
     def committed(self) -> None:
         if not self.is_empty:
             self._following.release_all_but(self._sources)
+        elif self._into.state and self._into.branch not in (MAIN, *self._into.state.metadata.refs):
+            # The branch was not made, so nothing would ever drop it, and end its leases.
+            self._following.release(source.state.identifier for source in self._sources)
 
     def close(self) -> None:
         self._open.close()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -123,10 +123,13 @@ class Following:
     def release_all_but(self, sources: Sequence[Source]) -> None:
         """A table that the query no longer reads must not keep its history for it."""
         into, read = self.into, {source.state.name for source in sources}
-        for mark in mirrored_watermarks(into.state.metadata, into.branch) if into.state else ():
-            if mark.consumer == CONSUMER and mark.source not in read:
-                with contextlib.suppress(IcebergError):
-                    self._consumer(parse_identifier(mark.source), MAIN).release()
+        marks = mirrored_watermarks(into.state.metadata, into.branch) if into.state else ()
+        self.release(parse_identifier(m.source) for m in marks if m.consumer == CONSUMER and m.source not in read)
+
+    def release(self, sources: Iterable[Identifier]) -> None:
+        for source in sources:
+            with contextlib.suppress(IcebergError):
+                self._consumer(source, MAIN).release()
 
     def _consumer(self, identifier: Identifier, branch: str) -> Consumer:
         source, into = Handle(self.into.handle.backend, identifier), self.into

@@ -74,6 +74,15 @@ def test_new_keys_are_appended_once_and_in_one_duckdb(catalog, orders, query, wa
     assert held(catalog) == [*wanted[:2], (3, 1), wanted[2]]
 
 
+def test_nothing_new_on_a_branch_that_is_never_made_leaves_no_lease(catalog, orders):
+    catalog.refresh("t.out", TOTALS)
+    before = orders._handle.load().metadata.refs
+    assert catalog.refresh("t.out", TOTALS, branch="stage").strategy == "unchanged"
+    assert orders._handle.load().metadata.refs == before
+    add(orders, (3, 1, 5))
+    assert catalog.refresh("t.out", TOTALS, branch="stage").strategy == "incremental"
+
+
 def test_maintenance_changes_nothing_and_no_row_is_read(catalog, orders):
     add(orders, (3, 1, 5))
     catalog.refresh("t.out", SUMS)
