@@ -179,8 +179,9 @@ class Refreshing(Reading):
         def once(**settings: str) -> None:
             def opened(tables: Mapping[TableName, Rows]) -> Work:
                 stored = {STORED: self._stored} if self._into.state else {}
-                spare, self._spare = self._spare and attempt.enter_context(self._spare), None
-                connection = attempt.enter_context(session({**tables, **stored}, spare, **settings))
+                connection = attempt.enter_context(self._spare or database(**settings))
+                self._spare = None
+                attempt.enter_context(session(connection, {**tables, **stored}))
                 return Work(connection, self._asked.statement, self._parameters, self.schema)
 
             with contextlib.ExitStack() as attempt:

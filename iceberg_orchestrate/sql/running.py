@@ -7,7 +7,7 @@ import copy
 import re
 import tempfile
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
@@ -76,7 +76,7 @@ class QueryRows(Rows):
             yield from self._run(**NO_PUSHDOWN)
 
     def _run(self, **settings: str) -> Generator[pa.Table, None, None]:
-        with session(self._sources, **settings) as connection:
+        with database(**settings) as connection, session(connection, self._sources):
             result = connection.execute(self._statement.text, self._parameters)
             kinds = [column[1] for column in result.description]
             with result.to_arrow_reader(BATCH_ROWS) as batches:
@@ -97,7 +97,10 @@ def run_query(
         raise NoSuchTable(f"The query reads {'.'.join(missing[0])}, for which no rows were given. Add them.")
     sources, values = {name: tables[name] for name in statement.tables}, _values(statement, parameters)
     shapes = {id(rows): NoRows(rows.schema) for rows in sources.values()}
-    with session({name: shapes[id(rows)] for name, rows in sources.items()}, connection) as checking:
+    with (
+        nullcontext(connection) if connection else database() as checking,
+        session(checking, {name: shapes[id(rows)] for name, rows in sources.items()}),
+    ):
         empty = checking.sql(f"FROM ({statement.text}\n) LIMIT 0", params=values)
         require_exportable(empty)
         return QueryRows(statement, sources, values, empty.to_arrow_table().schema)
@@ -128,20 +131,18 @@ def database(**settings: str) -> Iterator[Any]:
 
 
 @contextmanager
-def session(tables: Mapping[TableName, Rows], connection: Any = None, **settings: str) -> Iterator[Any]:
-    """A DuckDB that has the tables, and raises our errors. It is a new one, unless `connection` is given."""
+def session(connection: Any, tables: Mapping[TableName, Rows]) -> Iterator[Any]:
+    """Inside it the connection has the tables, and its errors become ours."""
     duckdb = import_extra("duckdb", "sql")
     failures: list[Exception] = []
-    with ExitStack() as owned:
-        connection = connection or owned.enter_context(database(**settings))
-        try:
-            create_views(connection, tables, failures)
-            yield connection
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
-            pass_on_if_interrupt(error)
-            if failures:
-                raise failures[0] from failures[0].__cause__
-            raise _refusal(str(error)) from error
+    try:
+        create_views(connection, tables, failures)
+        yield connection
+    except (duckdb.Error, pa.ArrowException, OSError) as error:
+        pass_on_if_interrupt(error)
+        if failures:
+            raise failures[0] from failures[0].__cause__
+        raise _refusal(str(error)) from error
 
 
 def _refusal(message: str) -> IcebergError:

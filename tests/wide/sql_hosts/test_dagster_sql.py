@@ -92,14 +92,17 @@ def test_automation_follows_an_observed_table_and_a_changed_query(catalog, insta
     assert (woken(), judged(catalog, "db.totals")) == (["totals"], [("north", 13)])
 
 
+def daily_orders(partitions):
+    @dg.asset(partitions_def=partitions, metadata={"partition_expr": "day"})
+    def orders(context):
+        return [order(int(context.partition_key[-2:]), int(context.run.tags.get("amount", 1)))]
+
+    return orders
+
+
 def test_a_late_partition_is_waited_for_or_warned_of(catalog, instance):
     daily = by_day(DAILY.format("day >= $start_date and day < $end_date"))
-
-    @dg.asset(partitions_def=daily.partitions_def, metadata={"partition_expr": "day"})
-    def orders(context):
-        return [order(int(context.partition_key[-2:]), 1)]
-
-    auto = Automation(instance, orders, daily)
+    auto = Automation(instance, daily_orders(daily.partitions_def), daily)
     assert auto.tick() == []
     assert warnings_of(instance, auto.run("orders", partition_key="2026-03-02")) == []
     assert auto.tick() == ["daily 2026-03-02"]
@@ -108,14 +111,6 @@ def test_a_late_partition_is_waited_for_or_warned_of(catalog, instance):
     assert "such as 2026-03-01, were never materialized" in warning
     auto.run("orders", partition_key="2026-03-01")
     assert auto.tick() == ["daily 2026-03-01"]
-
-
-def daily_orders(partitions):
-    @dg.asset(partitions_def=partitions, metadata={"partition_expr": "day"})
-    def orders(context):
-        return [order(int(context.partition_key[-2:]), int(context.run.tags.get("amount", 1)))]
-
-    return orders
 
 
 def test_a_changed_query_runs_every_partition_that_was_made(catalog, instance):
