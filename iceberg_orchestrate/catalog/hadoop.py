@@ -29,7 +29,7 @@ from ..spec.updates import Requirement, Update, cannot_land, took_effect
 from ..storage.cache import Cache
 from ..storage.files import no_create_if_absent
 from ..storage.locations import absolute_location, local_path, parse_location
-from ..storage.metadata_files import read_metadata
+from ..storage.metadata_files import parsed_size, read_metadata
 from ..storage.redaction import redact
 from ..storage.state import TableState
 from .base import MAX_REREADS, Backend, Identifier, NewTable, dotted
@@ -41,8 +41,8 @@ _NAMESPACE_MARKER = ".namespace"
 _PROBE = ".create-if-absent"
 _TABLE_FOLDERS = {"data", "metadata"}
 
-# By location and the storage's tag, since the name alone may be used again. Weighed in snapshots.
-_CACHE: Cache[TableMetadata] = Cache(30_000)
+# By location and the storage's tag, since the name alone may be used again.
+_CACHE: Cache[TableMetadata] = Cache(64 << 20)
 
 
 @dataclass(frozen=True, order=True)
@@ -291,7 +291,7 @@ def _has_logged(current: TableMetadata, earlier: TableState) -> bool:
 
 def _remember(version: _Version, metadata: TableMetadata) -> TableMetadata:
     if version.tag:
-        _CACHE.put(version, metadata, len(metadata.entries("snapshots")) + 100)
+        _CACHE.put(version, metadata, parsed_size(metadata))
     return metadata
 
 

@@ -156,7 +156,7 @@ def _scrubbed(metadata: TableMetadata, entries: Sequence[Entry], scrub: Scrub) -
         if entry.status != DELETED:
             kept.append(entry)
         elif file.partition_key in scrub.partitions or metadata.specs[file.spec_id].unpartitioned:
-            kept.append(entry._replace(file=file._replace(lower_bounds={}, upper_bounds={})))
+            kept.append(entry._replace(file=file._replace(statistics=file.statistics.without_bounds())))
     return kept
 
 

@@ -14,7 +14,7 @@ from ..spec.manifests import DATA, Manifest
 from ..spec.metadata import MAIN, Ref, Snapshot, TableMetadata, now_ms
 from ..spec.types import Json
 from ..spec.updates import Update, add_snapshot, remove_ref, set_ref
-from ..storage.manifest_reader import read_manifest_list, remember_entries, remember_manifest_list
+from ..storage.manifest_reader import read_manifest_list, remember_manifest, remember_manifest_list
 from ..storage.manifest_writer import encode_manifest, encode_manifest_list
 from ..storage.metadata_files import metadata_folder
 from ..version import __version__
@@ -75,7 +75,7 @@ def stage_snapshot(
         if (manifest := attempt.manifests.get(content)) is None:
             path = f"{folder}/{commit_id}-m{index}.avro"
             manifest, files[path] = encode_manifest(metadata, path, draft.entries, snapshot_id, sequence_number)
-            remember_entries(path, draft.entries)
+            remember_manifest(path, files[path])
             fresh[content] = manifest
         manifests.append(_numbered(manifest, sequence_number))
     manifests += kept

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import dataclasses
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from ..kernels.arrays import from_stored
-from ..spec.manifests import DATA, DELETES, EQUALITY_DELETES, POSITION_DELETES, DataFile, Entry, Manifest
+from ..kernels.arrays import from_stored, nested, numpy_view
+from ..spec.manifests import DATA, DELETED, DELETES, EQUALITY_DELETES, POSITION_DELETES, Manifest
 from ..spec.metadata import Snapshot, TableMetadata
 from ..spec.partitioning import Partition, PartitionField
 from ..spec.transforms import VOID
 from ..spec.types import OPAQUE, TIMESTAMPS, Primitive
 from ..spec.values import from_bytes
-from ..storage.manifest_reader import live_entries, read_manifest_list
+from ..storage.file_set import FileSet, StatisticsColumns
+from ..storage.manifest_decoding import no_files
+from ..storage.manifest_reader import for_manifests, read_all_entries, read_file_set, read_manifest_list
 from ..storage.state import TableState
 from .columns import INT, LONG, MOMENT, TEXT, Columns, tabulate
 
@@ -30,6 +35,15 @@ _COUNTS = {
     "null_value_count": "null_counts",
     "nan_value_count": "nan_counts",
 }
+_SAME_NAMES = (
+    "key_metadata",
+    "split_offsets",
+    "equality_ids",
+    "sort_order_id",
+    "first_row_id",
+    "referenced_data_file",
+    "content_offset",
+)
 
 
 def manifests(state: TableState, snapshot: Snapshot | None) -> pa.Table:
@@ -53,68 +67,84 @@ def manifests(state: TableState, snapshot: Snapshot | None) -> pa.Table:
 
 
 def files(state: TableState, snapshot: Snapshot | None) -> pa.Table:
-    def statistics(name: str, kind: pa.DataType) -> tuple[pa.DataType, Callable[[DataFile], Any]]:
+    metadata, shape = state.metadata, _PartitionShape.of(state.metadata)
+
+    def describe(manifest: Manifest) -> tuple[pa.Table, list[Partition]]:
+        return _files(metadata, shape, read_file_set(state, manifest))
+
+    listed = (m for m in read_manifest_list(state, snapshot) if m.may_have_live_files)
+    parts = list(for_manifests(state, describe, listed)) or [_files(metadata, shape, no_files(metadata))]
+    table = pa.concat_tables(part for part, _ in parts)
+    partitions = [partition for _, each in parts for partition in each]
+    return table.add_column(4, "partition", shape.column(partitions)) if shape.members else table
+
+
+def _files(metadata: TableMetadata, shape: _PartitionShape, held: FileSet) -> tuple[pa.Table, list[Partition]]:
+    rows, spec_id = held.live_rows(), held.manifest.spec_id
+    statistics = {name: each.take(rows) for name, each in held.statistics().items()}
+    content = held.column("content", rows).fill_null(DATA)
+
+    def as_map(name: str) -> pa.Array:
         # Java leaves out the statistics that a delete file lacks, and gives a data file's as empty.
-        return pa.map_(INT, kind), lambda f: list(getattr(f, name).items()) or ([] if f.content == DATA else None)
+        offsets, keys, values = statistics[name]
+        lacking = pa.array((np.diff(offsets) == 0) & (numpy_view(content) != DATA))
+        return nested(pa.map_(INT, values.type), [keys, values], offsets, lacking)
 
-    columns: Columns[DataFile] = {
-        "content": (INT, lambda f: f.content),
-        "file_path": (TEXT, lambda f: f.path),
-        "file_format": (TEXT, lambda f: f.format),
-        "spec_id": (INT, lambda f: f.spec_id),
-        "record_count": (LONG, lambda f: f.record_count),
-        "file_size_in_bytes": (LONG, lambda f: f.size_bytes),
-        **{f"{theirs}s": statistics(ours, LONG) for theirs, ours in _COUNTS.items()},
-        **{name: statistics(name, pa.binary()) for name in ("lower_bounds", "upper_bounds")},
-        "key_metadata": (pa.binary(), lambda f: f.key_metadata),
-        "split_offsets": (pa.list_(LONG), lambda f: f.split_offsets),
-        "equality_ids": (pa.list_(INT), lambda f: f.equality_ids),
-        "sort_order_id": (INT, lambda f: f.sort_order_id),
-        "first_row_id": (LONG, lambda f: f.first_row_id),
-        "referenced_data_file": (TEXT, lambda f: f.referenced_data_file),
-        "content_offset": (LONG, lambda f: f.content_offset),
-        "content_size_in_bytes": (LONG, lambda f: f.content_size),
+    columns = {
+        "content": content,
+        "file_path": held.column("path", rows),
+        "file_format": pc.ascii_upper(held.column("format", rows)),
+        "spec_id": pa.repeat(pa.scalar(spec_id, INT), len(rows)),
+        "record_count": held.column("record_count", rows),
+        "file_size_in_bytes": held.column("size_bytes", rows),
+        **{f"{theirs}s": as_map(ours) for theirs, ours in _COUNTS.items()},
+        **{name: as_map(name) for name in ("lower_bounds", "upper_bounds")},
+        **{name: held.column(name, rows) for name in _SAME_NAMES},
+        "content_size_in_bytes": held.column("content_size", rows),
+        "readable_metrics": _readable_metrics(metadata, statistics, len(rows)),
     }
-    live = [entry.file for entry in live_entries(state, read_manifest_list(state, snapshot))]
-    table = tabulate(live, columns).append_column("readable_metrics", _readable_metrics(state.metadata, live))
-    shape = _PartitionShape.of(state.metadata)
-    return table.add_column(4, "partition", shape.column(list(map(shape.widen, live)))) if shape.members else table
+    return pa.table(columns), shape.widen(spec_id, held.partitions(rows))
 
 
-class _Group(NamedTuple):
-    entries: list[Entry]
+@dataclasses.dataclass
+class _Group:
+    """The files of one partition, added up by their content."""
+
     spec_id: int
     last_update: Snapshot | None  # among the snapshots that are kept
+    files: Counter[int] = dataclasses.field(default_factory=Counter)
+    records: Counter[int] = dataclasses.field(default_factory=Counter)
+    size_bytes: Counter[int] = dataclasses.field(default_factory=Counter)
 
 
 def partitions(state: TableState, snapshot: Snapshot | None) -> pa.Table:
     kept, shape = state.metadata.snapshots, _PartitionShape.of(state.metadata)
-    by_partition: dict[Partition, list[Entry]] = defaultdict(list)
-    for entry in live_entries(state, read_manifest_list(state, snapshot)):
-        by_partition[shape.widen(entry.file)].append(entry)
-
-    def group(entries: list[Entry]) -> _Group:
-        newest = max(entries, key=lambda e: kept[e.snapshot_id].position if e.snapshot_id in kept else (-1, 0))
-        return _Group(entries, newest.file.spec_id, kept.get(newest.snapshot_id))
-
-    def total(content: int, measure: Callable[[DataFile], int] = lambda _: 1) -> Callable[[_Group], int]:
-        return lambda g: sum(measure(entry.file) for entry in g.entries if entry.file.content == content)
-
-    records = attrgetter("record_count")
+    groups: dict[Partition, _Group] = {}
+    listed = (m for m in read_manifest_list(state, snapshot) if m.may_have_live_files)
+    for manifest, entries in read_all_entries(state, listed):
+        live = [entry for entry in entries if entry.status != DELETED]
+        for entry, key in zip(live, shape.widen(manifest.spec_id, [e.file.partition for e in live]), strict=True):
+            file, update = entry.file, kept.get(entry.snapshot_id)
+            group = groups.get(key) or groups.setdefault(key, _Group(file.spec_id, update))
+            if update and (group.last_update is None or update.position > group.last_update.position):
+                group.spec_id, group.last_update = file.spec_id, update
+            group.files[file.content] += 1
+            group.records[file.content] += file.record_count
+            group.size_bytes[file.content] += file.size_bytes
     columns: Columns[_Group] = {
         **({"spec_id": (INT, lambda g: g.spec_id)} if shape.members else {}),
-        "record_count": (LONG, total(DATA, records)),
-        "file_count": (INT, total(DATA)),
-        "total_data_file_size_in_bytes": (LONG, total(DATA, attrgetter("size_bytes"))),
-        "position_delete_record_count": (LONG, total(POSITION_DELETES, records)),
-        "position_delete_file_count": (INT, total(POSITION_DELETES)),
-        "equality_delete_record_count": (LONG, total(EQUALITY_DELETES, records)),
-        "equality_delete_file_count": (INT, total(EQUALITY_DELETES)),
+        "record_count": (LONG, lambda g: g.records[DATA]),
+        "file_count": (INT, lambda g: g.files[DATA]),
+        "total_data_file_size_in_bytes": (LONG, lambda g: g.size_bytes[DATA]),
+        "position_delete_record_count": (LONG, lambda g: g.records[POSITION_DELETES]),
+        "position_delete_file_count": (INT, lambda g: g.files[POSITION_DELETES]),
+        "equality_delete_record_count": (LONG, lambda g: g.records[EQUALITY_DELETES]),
+        "equality_delete_file_count": (INT, lambda g: g.files[EQUALITY_DELETES]),
         "last_updated_at": (MOMENT, lambda g: g.last_update and g.last_update.committed_at),
         "last_updated_snapshot_id": (LONG, lambda g: g.last_update and g.last_update.id),
     }
-    keys = sorted(by_partition, key=lambda key: [(0,) if v is None else (2,) if v != v else (1, v) for v in key])
-    table = tabulate((group(by_partition[key]) for key in keys), columns)
+    keys = sorted(groups, key=lambda key: [(0,) if v is None else (2,) if v != v else (1, v) for v in key])
+    table = tabulate((groups[key] for key in keys), columns)
     return table.add_column(0, "partition", shape.column(keys)) if shape.members else table
 
 
@@ -139,11 +169,14 @@ class _PartitionShape(NamedTuple):
         positions = {spec_id: [place.get(number) for number in numbers] for spec_id, place in places.items()}
         return _PartitionShape([(names[n], types[n]) for n in numbers], positions)
 
-    def widen(self, file: DataFile) -> Partition:
-        values = (None if index is None else file.partition[index] for index in self.positions[file.spec_id])
-        # The values of an unknown transform may be of any type, and are shown as text.
-        pairs = zip(values, self.members, strict=True)
-        return tuple(str(v) if kind.name == "string" and v is not None else v for v, (_, kind) in pairs)
+    def widen(self, spec_id: int, partitions: Sequence[Partition]) -> list[Partition]:
+        def member(index: int | None, kind: Primitive) -> list[Any]:
+            values = [None if index is None else partition[index] for partition in partitions]
+            # The values of an unknown transform may be of any type, and are shown as text.
+            return [None if value is None else str(value) for value in values] if kind.name == "string" else values
+
+        members = [member(index, kind) for index, (_, kind) in zip(self.positions[spec_id], self.members, strict=True)]
+        return list(zip(*members, strict=True)) if members else [()] * len(partitions)
 
     def column(self, partitions: Sequence[Partition]) -> pa.Array:
         arrays = [
@@ -161,20 +194,23 @@ def _partition_values(values: Sequence[Any], kind: Primitive) -> pa.Array:
     return from_stored(values, kind)
 
 
-def _readable_metrics(metadata: TableMetadata, live: Sequence[DataFile]) -> pa.Array:
+def _readable_metrics(metadata: TableMetadata, statistics: StatisticsColumns, count: int) -> pa.Array:
     def bounds(name: str, number: int, kind: Primitive) -> pa.Array:
-        found = (None if kind.name in OPAQUE else getattr(file, name).get(number) for file in live)
-        return from_stored([None if data is None else from_bytes(kind, data) for data in found], kind)
+        found = pa.nulls(count, pa.binary()) if kind.name in OPAQUE else statistics[name].of_field(number)
+        distinct = found.dictionary_encode()
+        return from_stored([from_bytes(kind, data) for data in distinct.dictionary.to_pylist()], kind).take(
+            distinct.indices
+        )
 
     def metrics(number: int, kind: Primitive) -> pa.Array:
-        counts = [pa.array([getattr(file, name).get(number) for file in live], LONG) for name in _COUNTS.values()]
+        counts = [statistics[name].of_field(number) for name in _COUNTS.values()]
         arrays = [*counts, bounds("lower_bounds", number, kind), bounds("upper_bounds", number, kind)]
         return pa.StructArray.from_arrays(arrays, [*_COUNTS, "lower_bound", "upper_bound"])
 
     columns = [c for c in metadata.schema.by_id.values() if isinstance(c.field.type, Primitive)]
     columns = sorted((c for c in columns if c.primitive.name != "variant"), key=attrgetter("name"))
     if not columns:
-        return pa.nulls(len(live), pa.struct([]))
+        return pa.nulls(count, pa.struct([]))
     return pa.StructArray.from_arrays([metrics(c.id, c.primitive) for c in columns], [c.name for c in columns])
 
 

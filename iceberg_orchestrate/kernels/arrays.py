@@ -70,6 +70,28 @@ def marked(positions: Indices, length: int) -> npt.NDArray[np.bool_]:
     return mask
 
 
+def numpy_view(array: pa.Array) -> npt.NDArray[Any]:
+    """The integers of an array, in place, with any value under a null.
+
+    Arrow's own conversions import pandas where it is installed, which takes longer than most plans do.
+    """
+    kind = np.dtype(f"i{array.type.bit_width // 8}")
+    return np.frombuffer(array.buffers()[1] or b"", kind, array.offset + len(array))[array.offset :]
+
+
+def arrow_view(numbers: Indices, valid: npt.NDArray[np.bool_] | None = None) -> pa.Array:
+    """The reverse of `numpy_view`."""
+    bits = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(
+        pa.int64(), len(numbers), [bits, pa.py_buffer(np.ascontiguousarray(numbers, np.int64))]
+    )
+
+
+def validity(array: pa.Array) -> npt.NDArray[np.bool_]:
+    """A mask that is true where the array is not null."""
+    return numpy_view(array.is_valid().cast(pa.int8())).view(np.bool_)
+
+
 def repeated(one: pa.Array, length: int) -> pa.Array:
     return one.take(np.zeros(length, np.int32))
 

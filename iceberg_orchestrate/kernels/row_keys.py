@@ -76,6 +76,10 @@ class KeyIndex:
             self._steps.append((values.dictionary, pairs.dictionary))
         self._rows = first_rows(codes, len(self._steps[-1][1]))
 
+    @property
+    def nbytes(self) -> int:
+        return int(self._rows.nbytes + sum(array.nbytes for step in self._steps for array in step))
+
     def find(self, keys: Sequence[pa.Array]) -> tuple[Indices, Indices]:
         """The rows of `keys` that match, and the indexed row that each one matches."""
         rows = np.arange(len(keys[0]))

@@ -17,7 +17,7 @@ from ..commit.snapshots import new_snapshot_id, stage_snapshot, write_base
 from ..errors import MissingFile
 from ..run import Run
 from ..scan.changed_files import data_difference
-from ..scan.planning import DeleteIndex, FileTask, holds_any_of, plan_files, plan_partitions, target_of
+from ..scan.planning import DeleteIndex, FileTask, holds_any_of, plan_partitions, target_of
 from ..scan.table_scan import bind_filter
 from ..spec.expressions import Expression
 from ..spec.manifests import ADDED, DATA, EQUALITY_DELETES, DataFile, Entry, Manifest
@@ -26,7 +26,7 @@ from ..storage.files import Storage
 from ..storage.manifest_reader import live_entries, read_manifest_list
 from ..storage.state import TableState
 from ..write.data_files import Layout
-from .compaction_plan import CompactionOptions, CompactionUnit, choose_groups, into_units
+from .compaction_plan import CompactionOptions, CompactionUnit, choose_groups, files_to_consider, into_units
 from .compaction_units import CompactedUnit, RewrittenGroup, delete_name, run_unit
 from .results import Figures, MaintenanceResult, Progress
 from .statistics import carry_statistics
@@ -42,7 +42,9 @@ _MAX_PASSES = 4
 def candidates(state: TableState, where: str | Expression | None, options: CompactionOptions) -> list[FileTask]:
     metadata = state.metadata
     write_base(metadata, options.branch)
-    return plan_files(state, metadata.existing_head(options.branch), bind_filter(where, metadata.schema))
+    return files_to_consider(
+        state, metadata.existing_head(options.branch), options, bind_filter(where, metadata.schema)
+    )
 
 
 def plan(state: TableState, tasks: Sequence[FileTask], options: CompactionOptions) -> list[list[FileTask]]:

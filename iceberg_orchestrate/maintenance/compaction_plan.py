@@ -11,12 +11,15 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ..errors import InvalidArgument, Remedy, Setting, require_choice
-from ..scan.planning import FileTask, target_of
-from ..spec.manifests import PartitionKey
-from ..spec.metadata import TableMetadata
+from ..scan.planning import FileTask, plan_files, target_of
+from ..spec.binding import ALWAYS, Bound
+from ..spec.manifests import DATA, PartitionKey
+from ..spec.metadata import Snapshot, TableMetadata
 from ..spec.partitioning import SortOrder, build_sort_order
 from ..spec.transforms import IDENTITY
 from ..spec.values import NAN, from_bytes, to_bytes
+from ..storage.manifest_reader import read_manifest_list
+from ..storage.state import TableState
 from ..write.data_files import target_file_bytes
 
 STRATEGIES = ("binpack", "sort", "zorder")
@@ -127,6 +130,16 @@ def _as_lists(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _as_lists(item) for key, item in value.items()}
     return [_as_lists(item) for item in value] if isinstance(value, tuple | list) else value
+
+
+def files_to_consider(
+    state: TableState, head: Snapshot | None, options: CompactionOptions, bound: Bound = ALWAYS
+) -> list[FileTask]:
+    """Where only its size could call for a file's rewrite, the files of a good size are left out."""
+    if options.strategy != "binpack" or any(m.content != DATA for m in read_manifest_list(state, head)):
+        return plan_files(state, head, bound)
+    target = options.target_bytes(state.metadata)
+    return plan_files(state, head, bound, range(math.ceil(target * _SMALL), math.floor(target * _LARGE) + 1))
 
 
 def is_small(task: FileTask, target_bytes: int) -> bool:

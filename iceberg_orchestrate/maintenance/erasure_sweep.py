@@ -17,7 +17,7 @@ from ..errors import CorruptFile, MissingFile, UnsafeOperation, UnsupportedFeatu
 from ..spec.manifests import ADDED, DataFile, Entry
 from ..spec.metadata import Snapshot, TableMetadata, now_ms
 from ..spec.stored_filter import FILTER
-from ..storage.avro import decode_container
+from ..storage.avro import open_container
 from ..storage.files import FileInfo
 from ..storage.locations import local_path, parse_location
 from ..storage.manifest_reader import decode_files
@@ -143,7 +143,8 @@ class Sweep:
 
     def _avro_holds(self, state: TableState, file: FileInfo, clean: set[str]) -> bool:
         data, metadata = state.storage.read(file.location), state.metadata
-        header, records = decode_container(data, file.location)
+        container = open_container(data, file.location)
+        header, records = container.header, container.records()
         if "partition-spec" in header:
             return any(self.traces.entry_shows(metadata, listed) for listed in decode_files(metadata, data))
         if records and "500" in records[0] and "501" in records[0]:  # a manifest list has bounds of partition values

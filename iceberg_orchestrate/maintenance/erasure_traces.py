@@ -90,7 +90,7 @@ class Traces:
     def entry_shows(self, metadata: TableMetadata, file: DataFile) -> bool:
         """Any of its bounds may be a value of an erased row, in whichever column. Its file may be gone."""
         spec = metadata.specs[file.spec_id]
-        judge, has_bounds = self._judge(spec), bool(file.lower_bounds or file.upper_bounds)
+        judge, has_bounds = self._judge(spec), bool(file.statistics.lower_bounds or file.statistics.upper_bounds)
         if not spec.unpartitioned and judge(DataFile(*file[:7])) == ALL:
             return True
         return has_bounds and self._verdicts.get(file.path, judge(file) != NONE)

@@ -16,7 +16,7 @@ from datetime import timedelta
 from ..errors import ConfigurationError, CorruptFile, MissingFile
 from ..spec.history import ancestry
 from ..spec.metadata import Snapshot, TableMetadata, from_ms
-from ..storage.avro import decode_container
+from ..storage.avro import open_container
 from ..storage.files import FileInfo
 from ..storage.metadata_files import metadata_folder
 from ..storage.state import TableState
@@ -113,7 +113,7 @@ def uncommitted_files(state: TableState, listing: Sequence[FileInfo], now: int) 
 
     def listed_in(location: str) -> list[str]:
         with contextlib.suppress(MissingFile, CorruptFile):  # half a file is in no completed checkpoint
-            return [entry["2"]["100"] for entry in decode_container(state.storage.read(location), location)[1]]
+            return [entry["2"]["100"] for entry in open_container(state.storage.read(location), location).records()]
         return []
 
     parts = state.storage.overlapped(listed_in, manifests, metadata.location)

@@ -13,7 +13,7 @@ import orjson
 
 from ..commit.manifest_layout import scattered
 from ..errors import UnsupportedFeature
-from ..scan.planning import FileTask, plan_files
+from ..scan.planning import FileTask
 from ..spec.history import changes_rows, clock_problem, snapshots_after
 from ..spec.ignored_properties import ignored_properties, unmet_demands
 from ..spec.java_rules import name_clashes
@@ -23,7 +23,7 @@ from ..spec.row_counts import rows_changed
 from ..storage.manifest_reader import read_manifest_list
 from ..storage.state import TableState
 from .branches import BranchStatus, branch_statuses, stale_after
-from .compaction_plan import _LARGE, _SMALL, CompactionOptions, choose_groups, is_small
+from .compaction_plan import _LARGE, _SMALL, CompactionOptions, choose_groups, files_to_consider, is_small
 from .expiry import Expiry, choose_expired, reclaimable
 from .policy import MaintenancePolicy, property_that_sets
 from .results import Figures, human_bytes
@@ -117,7 +117,8 @@ def compaction_options(policy: MaintenancePolicy) -> CompactionOptions:
 def assess(state: TableState, given: MaintenancePolicy) -> Health:
     metadata = state.metadata
     policy, head, figures = given.for_table(metadata.properties), metadata.head(), Figures.of(state)
-    options, tasks = compaction_options(policy), plan_files(state, head)
+    options = compaction_options(policy)
+    tasks = files_to_consider(state, head, options)
     compactable = [task for group in choose_groups(metadata, tasks, options) for task in group]
     target = options.target_bytes(metadata)
     findings = list(_file_findings(metadata, tasks, compactable, policy, figures))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
@@ -74,30 +74,36 @@ def remove_orphan_files(
 
 
 def unreferenced(state: TableState, listing: Sequence[FileInfo], used: Iterable[str]) -> list[FileInfo]:
-    by_name: dict[str, list[str]] = defaultdict(list)
-    for location in used:
-        by_name[location.rpartition("/")[2]].append(location)
+    folder_identity = functools.cache(_folder_identity)
+
+    def identity(location: str) -> tuple[Location, str]:
+        folder, slash, name = location.rpartition("/")
+        return folder_identity(folder + slash), name
+
+    # Nearly every file is spelt as the metadata spells it, so that only the others need a closer look.
+    in_use = set(used)
     root = state.metadata.location
-    listed = {_identity(file.location) for file in listing}
-    matched = {_identity(location) for locations in by_name.values() for location in locations} & listed
-    strays = [f for f in listing if _identity(f.location) not in matched and not _is_hidden(f.location[len(root) :])]
+    unknown = [f for f in listing if f.location not in in_use and not _is_hidden(f.location[len(root) :])]
+    names = {file.location.rpartition("/")[2] for file in unknown}
+    namesakes = {identity(location): location for location in in_use if location.rpartition("/")[2] in names}
+    strays = [file for file in unknown if identity(file.location) not in namesakes]
+    listed = {identity(file.location) for file in listing if file.location.rpartition("/")[2] in names}
+    # A file in use that was not listed, and an unknown file of the same name: two spellings of one file?
+    unmatched = {key[1]: location for key, location in namesakes.items() if key not in listed}
     for file in strays:
-        # A file in use that was not listed, and an unknown file of the same name: two spellings of one file?
-        for location in by_name.get(file.location.rpartition("/")[2], ()):
-            if _identity(location) not in matched:
-                raise UnsafeOperation(
-                    f"The metadata of {state.name} names {location}, and the listing has {file.location}. They may be "
-                    "the same file, so nothing was deleted. Make the table's paths agree with its location first."
-                )
+        if location := unmatched.get(file.location.rpartition("/")[2]):
+            raise UnsafeOperation(
+                f"The metadata of {state.name} names {location}, and the listing has {file.location}. They may be "
+                "the same file, so nothing was deleted. Make the table's paths agree with its location first."
+            )
     return strays
 
 
-def _identity(location: str) -> Location:
-    parsed = parse_location(location)
+def _folder_identity(folder: str) -> Location:
+    parsed = parse_location(folder)
     if parsed.scheme != "file":
         return parsed._replace(path="/".join(filter(None, parsed.path.split("/"))))
-    folder, name = os.path.split(parsed.path)
-    return parsed._replace(path=os.path.join(os.path.realpath(folder), name))
+    return parsed._replace(path=os.path.realpath(parsed.path))
 
 
 def _is_hidden(relative: str) -> bool:

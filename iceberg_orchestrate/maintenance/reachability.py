@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from ..errors import MissingFile
-from ..spec.manifests import DELETED, Entry, Manifest
+from ..spec.manifests import Manifest
 from ..spec.metadata import Snapshot, TableMetadata
 from ..storage.locations import Location, parse_location
-from ..storage.manifest_reader import read_entries, read_manifest_list
+from ..storage.manifest_reader import for_manifests, live_sizes, read_files, read_manifest_list
 from ..storage.state import TableState
 
 V = TypeVar("V")
@@ -27,14 +28,16 @@ def manifests_of(state: TableState, snapshots: Iterable[Snapshot], missing_ok: b
 
 def content_of(state: TableState, manifests: Iterable[Manifest], missing_ok: bool = False) -> dict[str, int]:
     """The live data and delete files, each with its size."""
+    return dict(_content(state, manifests, missing_ok))
 
-    def read(manifest: Manifest) -> Sequence[Entry]:
+
+def _content(state: TableState, manifests: Iterable[Manifest], missing_ok: bool = False) -> Iterator[tuple[str, int]]:
+    def read(manifest: Manifest) -> Iterable[tuple[str, int]]:
         with contextlib.suppress(MissingFile) if missing_ok else contextlib.nullcontext():
-            return read_entries(state, manifest)
+            return live_sizes(read_files(state, manifest))
         return ()
 
-    parts = state.storage.overlapped(read, (m for m in manifests if m.may_have_live_files), state.metadata.location)
-    return {e.file.path: e.file.size_bytes for entries in parts for e in entries if e.status != DELETED}
+    return itertools.chain.from_iterable(for_manifests(state, read, (m for m in manifests if m.may_have_live_files)))
 
 
 def statistics_of(metadata: TableMetadata) -> dict[str, int]:
@@ -65,7 +68,7 @@ def only_reached_by(state: TableState, expired: Sequence[Snapshot], earlier: Tab
     dead = _unless_in(manifests_of(state, expired, missing_ok=True), retained)
     content = content_of(state, dead.values(), missing_ok=True)
     if content:
-        content = _unless_in(content, content_of(state, retained.values()))
+        content = _unless_in(content, (path for path, _ in _content(state, retained.values())))
     kept_lists = [snapshot.manifest_list or "" for snapshot in state.metadata.snapshots.values()]
     lists = _unless_in({s.manifest_list: 0 for s in expired if s.manifest_list}, kept_lists)
     statistics = _unless_in(statistics_of(earlier), statistics_of(state.metadata))

@@ -22,9 +22,9 @@ from ..storage.state import TableState
 from .file_reader import read_file
 from .planning import FileTask
 
-# One delete file often applies to many data files. Both are weighed in rows.
-_POSITIONS: Cache[Mapping[str, Indices]] = Cache(10_000_000)
-_KEYS: Cache[KeyIndex] = Cache(3_000_000)
+# One delete file often applies to many data files.
+_POSITIONS: Cache[Mapping[str, Indices]] = Cache(96 << 20)
+_KEYS: Cache[KeyIndex] = Cache(96 << 20)
 
 
 class DeletedKeys(NamedTuple):
@@ -65,7 +65,7 @@ def _positions_by_path(state: TableState, delete: Entry) -> Mapping[str, Indices
             zip(paths.dictionary.to_pylist(), np.split(grouped, np.cumsum(np.bincount(codes))), strict=False)
         )
         if is_written_once(delete.file.path):
-            _POSITIONS.put(delete.file.path, positions, rows.num_rows + 100)
+            _POSITIONS.put(delete.file.path, positions, grouped.nbytes + 400 * len(positions))
     return positions
 
 
@@ -77,7 +77,7 @@ def _keys(state: TableState, delete: Entry) -> DeletedKeys:
         rows = _read_whole(state, delete, key_fields(columns))
         index = KeyIndex([values_of(rows, column) for column in columns])
         if is_written_once(delete.file.path):
-            _KEYS.put(cache_key, index, rows.num_rows + 100)
+            _KEYS.put(cache_key, index, index.nbytes)
     return DeletedKeys(columns, index)
 
 

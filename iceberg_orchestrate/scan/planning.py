@@ -5,16 +5,24 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
+from ..kernels.arrays import numpy_view
 from ..spec.binding import ALWAYS, Bound
-from ..spec.manifests import DATA, EQUALITY_DELETES, DataFile, Entry, Manifest, PartitionKey
+from ..spec.manifests import DATA, DELETED, EQUALITY_DELETES, DataFile, Entry, Manifest, PartitionKey
 from ..spec.metadata import Snapshot, TableMetadata
 from ..spec.partitioning import Partition
 from ..spec.pruning import ALL, NONE, judge_files, judge_manifests, may_hold
 from ..spec.types import DELETED_PATH
-from ..storage.manifest_reader import live_entries, read_manifest_list
+from ..storage.collector import collector_paused
+from ..storage.file_set import FileSet
+from ..storage.manifest_reader import for_manifests, live_entries, read_files, read_manifest_list
 from ..storage.state import TableState
+from .file_pruning import judge_file_sets
+
+_Judged: TypeAlias = list[tuple[Entry, int]]  # the live entries of a manifest that may match, each with its verdict
 
 
 class FileTask(NamedTuple):
@@ -44,9 +52,28 @@ class FileTask(NamedTuple):
         return self.path, self.file.first_row_id, frozenset(delete.file.key for delete in self.deletes)
 
 
-def plan_files(state: TableState, snapshot: Snapshot | None, bound: Bound = ALWAYS) -> list[FileTask]:
-    """The files that may hold a matching row, oldest first."""
-    return _tasks(state, manifests_for(state, snapshot, bound), _file_judge(state, bound))
+def plan_files(
+    state: TableState, snapshot: Snapshot | None, bound: Bound = ALWAYS, except_sizes: range = range(0)
+) -> list[FileTask]:
+    """The files that may hold a matching row, oldest first.
+
+    `except_sizes` leaves out the files of the current spec that have such a size in bytes.
+    """
+    by_file = _file_judge(state, bound)
+    by_columns = cache(lambda spec_id: judge_file_sets(bound, state.metadata.specs[spec_id]))
+
+    def survivors(manifest: Manifest) -> _Judged:
+        files = read_files(state, manifest, expect_statistics=bound != ALWAYS)
+        unwanted = except_sizes if manifest.spec_id == state.metadata.spec.id else range(0)
+        if not isinstance(files, FileSet):
+            live = (e for e in files if e.status != DELETED and e.file.size_bytes not in unwanted)
+            return [(entry, verdict) for entry in live if (verdict := by_file(entry.file)) != NONE]
+        verdicts, rows = by_columns(manifest.spec_id)(files), files.live_rows()
+        sizes = numpy_view(files.column("size_bytes", rows))
+        rows = rows[(verdicts[rows] != NONE) & ((sizes < unwanted.start) | (sizes >= unwanted.stop))]
+        return list(zip(files.entries(rows), verdicts[rows].tolist(), strict=True))
+
+    return _tasks(state, manifests_for(state, snapshot, bound), survivors)
 
 
 def manifests_for(state: TableState, snapshot: Snapshot | None, bound: Bound) -> Sequence[Manifest]:
@@ -77,7 +104,16 @@ def plan_partitions(state: TableState, snapshot: Snapshot | None, keys: Iterable
         for m in read_manifest_list(state, snapshot)
         if holds(m) or (m.content != DATA and specs[m.spec_id].unpartitioned)
     ]
-    return _tasks(state, manifests, lambda file: ALL if file.partition_key in wanted else NONE)
+
+    def survivors(manifest: Manifest) -> _Judged:
+        files = read_files(state, manifest)
+        if not isinstance(files, FileSet):
+            return [(e, ALL) for e in files if e.status != DELETED and e.file.partition_key in wanted]
+        rows = files.live_rows()
+        inside = np.array([(manifest.spec_id, partition) in wanted for partition in files.partitions(rows)], np.bool_)
+        return [(entry, ALL) for entry in files.entries(rows[inside])]
+
+    return _tasks(state, manifests, survivors)
 
 
 def holds_any_of(metadata: TableMetadata, keys: Iterable[PartitionKey]) -> Callable[[Manifest], bool]:
@@ -88,21 +124,28 @@ def holds_any_of(metadata: TableMetadata, keys: Iterable[PartitionKey]) -> Calla
     return lambda m: m.spec_id in by_spec and may_hold(m, types[m.spec_id], by_spec[m.spec_id])
 
 
-def _tasks(state: TableState, manifests: Sequence[Manifest], judge: Callable[[DataFile], int]) -> list[FileTask]:
-    data = live_entries(state, (m for m in reversed(manifests) if m.content == DATA))
-    judged = [(entry, verdict) for entry in data if (verdict := judge(entry.file)) != NONE]
-    # Deletes are never pruned by their statistics: a rewrite of a file needs all of them, whatever its filter.
-    deletes = DeleteIndex(state.metadata, live_entries(state, (m for m in manifests if judged and m.content != DATA)))
-    tasks = [FileTask(entry, deletes.applying_to(entry), verdict == ALL) for entry, verdict in judged]
-    return sorted(tasks, key=lambda task: task.entry.sequence_number or 0)
+def _tasks(
+    state: TableState, manifests: Sequence[Manifest], survivors: Callable[[Manifest], _Judged]
+) -> list[FileTask]:
+    data = (m for m in reversed(manifests) if m.content == DATA and m.may_have_live_files)
+    delete_manifests = (m for m in manifests if m.content != DATA)
+    tasks: list[FileTask] = []
+    deletes = None
+    with collector_paused():
+        for judged in filter(None, for_manifests(state, survivors, data)):
+            # Deletes are never pruned by their statistics: a rewrite of a file needs all of them, whatever its filter.
+            deletes = deletes or DeleteIndex(state.metadata, live_entries(state, delete_manifests))
+            tasks += (FileTask(entry, deletes.applying_to(entry), verdict == ALL) for entry, verdict in judged)
+    tasks.sort(key=lambda task: task.entry.sequence_number or 0)
+    return tasks
 
 
 def target_of(delete: DataFile) -> str | None:
     """The one data file that a position delete file or a deletion vector is about, if that is known."""
     if delete.referenced_data_file or delete.content == EQUALITY_DELETES:
         return delete.referenced_data_file
-    lower = delete.lower_bounds.get(DELETED_PATH.id)
-    return lower.decode() if lower and lower == delete.upper_bounds.get(DELETED_PATH.id) else None
+    lower = delete.statistics.lower_bounds.get(DELETED_PATH.id)
+    return lower.decode() if lower and lower == delete.statistics.upper_bounds.get(DELETED_PATH.id) else None
 
 
 class DeleteIndex:

@@ -20,6 +20,7 @@ from ..spec.manifests import EQUALITY_DELETES
 from ..spec.metadata import MAIN, Snapshot
 from ..spec.partitioning import as_list
 from ..spec.types import METADATA_FIELDS, Field, Schema, Struct, children
+from ..storage.collector import collector_paused
 from ..storage.state import TableState
 from .deletes import deleted_positions, key_fields
 from .planning import FileTask, matching, plan_files
@@ -85,7 +86,8 @@ class Scan(Rows):
 
     def plan_files(self) -> list[PlannedFile]:
         """The data files to read."""
-        return [PlannedFile(task.path, task.record_count, task.size_bytes, task) for task in self._tasks()]
+        with collector_paused():
+            return [PlannedFile(task.path, task.record_count, task.size_bytes, task) for task in self._tasks()]
 
     def of_files(self, files: Sequence[PlannedFile]) -> Scan:
         """The same scan of only some planned files. It can be pickled, to be read on another machine."""

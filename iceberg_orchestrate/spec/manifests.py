@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from .partitioning import Partition
 
@@ -14,6 +14,33 @@ EXISTING, ADDED, DELETED = 0, 1, 2  # an entry's status
 
 FileKey: TypeAlias = tuple[str, int | None]
 PartitionKey: TypeAlias = tuple[int, Partition]
+
+STATISTICS = ("column_sizes", "value_counts", "null_counts", "nan_counts", "lower_bounds", "upper_bounds")
+
+
+@dataclass(slots=True, eq=False)
+class Statistics:
+    """What a manifest says of a file's columns, by field id. Nothing changes it once it is made."""
+
+    column_sizes: Mapping[int, int] = field(default_factory=dict)
+    value_counts: Mapping[int, int] = field(default_factory=dict)
+    null_counts: Mapping[int, int] = field(default_factory=dict)
+    nan_counts: Mapping[int, int] = field(default_factory=dict)
+    lower_bounds: Mapping[int, bytes] = field(default_factory=dict)
+    upper_bounds: Mapping[int, bytes] = field(default_factory=dict)
+
+    def maps(self) -> tuple[Mapping[int, Any], ...]:
+        return tuple(getattr(self, name) for name in STATISTICS)
+
+    def without_bounds(self) -> Statistics:
+        return Statistics(self.column_sizes, self.value_counts, self.null_counts, self.nan_counts)
+
+    # A subclass that reads its maps on demand compares, and travels to other processes, as their values.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Statistics) and self.maps() == other.maps()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Statistics, self.maps()
 
 
 class DataFile(NamedTuple):
@@ -26,12 +53,7 @@ class DataFile(NamedTuple):
     record_count: int
     size_bytes: int
     content: int = DATA
-    column_sizes: Mapping[int, int] = {}
-    value_counts: Mapping[int, int] = {}
-    null_counts: Mapping[int, int] = {}
-    nan_counts: Mapping[int, int] = {}
-    lower_bounds: Mapping[int, bytes] = {}
-    upper_bounds: Mapping[int, bytes] = {}
+    statistics: Statistics = Statistics()
     key_metadata: bytes | None = None
     split_offsets: list[int] | None = None
     equality_ids: list[int] | None = None

@@ -38,7 +38,7 @@ def judge_files(bound: Bound, spec: PartitionSpec) -> Judge[DataFile]:
     """A judge for the files of one spec, by partition value and column statistics."""
 
     def leaf(test: Test | PartitionTest) -> Judge[DataFile]:
-        by_partition = _partition_leaf(test, spec)
+        by_partition = judge_partitions(test, spec)
         if isinstance(test, Test):
             by_statistics: Judge[DataFile] = lambda file: verdict(test, file_bounds(file, test.column))  # noqa: E731
         else:
@@ -92,13 +92,13 @@ def may_hold(manifest: Manifest, types: Sequence[Primitive], partitions: Iterabl
 
 
 def file_bounds(file: DataFile, column: Column) -> Bounds:
-    kind, number = column.field.type, column.id
+    kind, number, known = column.field.type, column.id, file.statistics
     if not isinstance(kind, Primitive) or kind.name in OPAQUE:
         return Bounds()
-    nulls = file.null_counts.get(number)
-    nans = file.nan_counts.get(number) if kind.name in FLOATS else 0
-    only_gaps = file.value_counts.get(number) == (nulls or 0) + (nans or 0) == file.record_count
-    least, greatest = _decode(kind, file.lower_bounds.get(number), file.upper_bounds.get(number))
+    nulls = known.null_counts.get(number)
+    nans = known.nan_counts.get(number) if kind.name in FLOATS else 0
+    only_gaps = known.value_counts.get(number) == (nulls or 0) + (nans or 0) == file.record_count
+    least, greatest = decode_bounds(kind, known.lower_bounds.get(number), known.upper_bounds.get(number))
     return Bounds(least, greatest, nulls != 0, nans != 0 and nulls != file.record_count, not only_gaps)
 
 
@@ -170,7 +170,7 @@ def _agree(verdicts: Iterable[int]) -> int:
     return next((outcome for outcome in verdicts if outcome != SOME), SOME)
 
 
-def _partition_leaf(test: Test | PartitionTest, spec: PartitionSpec) -> Judge[Partition]:
+def judge_partitions(test: Test | PartitionTest, spec: PartitionSpec) -> Judge[Partition]:
     if isinstance(test, PartitionTest):
         shared = [(term, index) for term, index in enumerate(_positions(test, spec)) if index is not None]
         wanted = {tuple(partition[term] for term, _ in shared) for partition in test.partitions}
@@ -217,14 +217,14 @@ def _value_bounds(value: Any) -> Bounds:
 
 
 def _summary_bounds(summary: FieldSummary, kind: Primitive) -> Bounds:
-    least, greatest = _decode(kind, summary.lower_bound, summary.upper_bound)
+    least, greatest = decode_bounds(kind, summary.lower_bound, summary.upper_bound)
     nans = kind.name in FLOATS and summary.contains_nan is not False
     # Absent bounds mean "only nulls and NaNs", unless the summary denies having those too.
     values = summary.lower_bound is not None or not (summary.contains_null or summary.contains_nan)
     return Bounds(least, greatest, summary.contains_null, nans, values)
 
 
-def _decode(kind: Primitive, lower: bytes | None, upper: bytes | None) -> tuple[Any, Any]:
+def decode_bounds(kind: Primitive, lower: bytes | None, upper: bytes | None) -> tuple[Any, Any]:
     try:
         least = None if lower is None else from_bytes(kind, lower)
         greatest = None if upper is None else from_bytes(kind, upper)

@@ -10,7 +10,9 @@ import io
 import os
 import re
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -27,23 +29,50 @@ _MAGIC = b"Obj\x01"
 _FIXED = re.compile(r'\{"type":"fixed","name":"fixed_\d+","size":\d+\}|"fixed_\d+"(?=\])')  # defined, or used again
 
 
-def decode_container(data: bytes, location: str) -> tuple[Mapping[str, str], list[Any]]:
-    """The header, and the records as dicts keyed by the text of each field id."""
-    try:
+@dataclass(frozen=True)
+class Container:
+    """An Avro file, inflated and not yet decoded."""
+
+    location: str
+    header: Mapping[str, str]
+    blocks: list[tuple[Any, bytes]]  # how many records each holds, and their bytes
+
+    @property
+    def count(self) -> int:
+        return sum(count for count, _ in self.blocks)
+
+    @property
+    def may_prefix_fixed(self) -> bool:
+        """Recent versions of Java put a length before a partition value of type fixed, which Avro does not."""
+        return "iceberg.schema" in self.header and '"fixed_' in self.header["avro.schema"]  # only Java writes that key
+
+    def records(self) -> list[Any]:
+        """As dicts keyed by the text of each field id."""
+        with _failures(self.location):
+            prefixed = self.may_prefix_fixed and _with_prefixed_fixed(self.header, self.blocks)
+            return prefixed or _decode(self.blocks, _plain_array_schema(self.header["avro.schema"]))
+
+
+def open_container(data: bytes, location: str) -> Container:
+    with _failures(location):
         stream = io.BytesIO(data)
         if stream.read(4) != _MAGIC:
             raise ValueError("it is not an Avro file")
         raw: Any = fastavro.schemaless_reader(stream, _HEADER, None)
         header = {key: value.decode() for key, value in raw.items()}
-        blocks = list(_blocks(data, stream, header.get("avro.codec", "null")))
-        records = _with_prefixed_fixed(header, blocks) or _decode(blocks, _plain_array_schema(header["avro.schema"]))
+        return Container(location, header, list(_blocks(data, stream, header.get("avro.codec", "null"))))
+
+
+@contextmanager
+def _failures(location: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         pass_on_if_interrupt(error)
         raise CorruptFile(
             f"{location} cannot be decoded: {error or type(error).__name__}. "
             "Restore the file, or roll the table back to a snapshot that does not use it."
         ) from None
-    return header, records
 
 
 def _decode(blocks: Iterable[tuple[Any, bytes]], schema: Any) -> list[Any]:
@@ -59,12 +88,7 @@ def _decode(blocks: Iterable[tuple[Any, bytes]], schema: Any) -> list[Any]:
 
 
 def _with_prefixed_fixed(header: Mapping[str, str], blocks: list[tuple[Any, bytes]]) -> list[Any] | None:
-    """Recent versions of Java put a length before a partition value of type fixed, which Avro does not.
-
-    Such a manifest can decode by its schema without an error, to wrong values, so that reading is tried first.
-    """
-    if "iceberg.schema" not in header or '"fixed_' not in header["avro.schema"]:  # only Java writes that key
-        return None
+    """Such a manifest can decode by its schema without an error, to wrong values, so this reading is tried first."""
     try:
         members = orjson.loads(header["partition-spec"])
         columns = Schema.from_json(orjson.loads(header["schema"])).by_id
@@ -92,23 +116,24 @@ def _blocks(data: bytes, stream: io.BytesIO, codec: str) -> Iterable[tuple[Any, 
         yield count, zlib.decompress(body, -15) if codec == "deflate" else body
 
 
+def plain_schema(node: Any) -> Any:
+    if isinstance(node, list):
+        return [plain_schema(branch) for branch in node]
+    if not isinstance(node, dict):
+        return node
+    if node["type"] == "record":
+        fields = [{"name": str(f.get("field-id", f["name"])), "type": plain_schema(f["type"])} for f in node["fields"]]
+        return {"type": "record", "name": node["name"], "fields": fields}
+    if node["type"] == "array":
+        return {"type": "array", "items": plain_schema(node["items"])}
+    if node["type"] == "fixed":
+        return {"type": "fixed", "name": node["name"], "size": node["size"]}
+    return node if node["type"] in ("map", "enum") else plain_schema(node["type"])
+
+
 @lru_cache(maxsize=64)
 def _plain_array_schema(text: str) -> Any:
-    def plain(node: Any) -> Any:
-        if isinstance(node, list):
-            return [plain(branch) for branch in node]
-        if not isinstance(node, dict):
-            return node
-        if node["type"] == "record":
-            fields = [{"name": str(f.get("field-id", f["name"])), "type": plain(f["type"])} for f in node["fields"]]
-            return {"type": "record", "name": node["name"], "fields": fields}
-        if node["type"] == "array":
-            return {"type": "array", "items": plain(node["items"])}
-        if node["type"] == "fixed":
-            return {"type": "fixed", "name": node["name"], "size": node["size"]}
-        return node if node["type"] in ("map", "enum") else plain(node["type"])
-
-    return fastavro.parse_schema({"type": "array", "items": plain(orjson.loads(text))})
+    return fastavro.parse_schema({"type": "array", "items": plain_schema(orjson.loads(text))})
 
 
 def encode(schema: Any, value: Any) -> bytes:
@@ -126,3 +151,11 @@ def encode_container(schema_text: bytes, header: Mapping[str, str], records: lis
         block = records[start : start + 500]
         parts += [encode(_LONG, len(block)), encode(_BYTES, zlib.compress(b"".join(block), wbits=-15)), marker]
     return b"".join(parts)
+
+
+def one_block_container(schema: Any, count: int, bodies: list[bytes]) -> bytes:
+    """Records that are already encoded, uncompressed and under another schema, for another decoder."""
+    marker, header = bytes(16), encode(_HEADER, {"avro.schema": orjson.dumps(schema), "avro.codec": b"null"})
+    return b"".join(
+        [_MAGIC, header, marker, encode(_LONG, count), encode(_LONG, sum(map(len, bodies))), *bodies, marker]
+    )

@@ -3,51 +3,57 @@
 from __future__ import annotations
 
 import os
+import random
 import threading
-from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any, Generic, TypeVar
 
 V = TypeVar("V")
 
+_BYTES_PER_ITEM = 400  # its key, and its place in the cache
 _CACHES: list[Cache[Any]] = []
 
 
 class Cache(Generic[V]):
-    """Drops what was used least recently once the weights add up to more than `capacity`.
+    """Holds at most `capacity_bytes`, and makes room by dropping items at random.
+
+    Plans read a table's manifests in the same order every time. To drop what was used least recently would be to drop
+    each one just before it is needed, as soon as the table is a little larger than the cache.
 
     Each `with` is on one line: a tracer that raises, as a debugger does on quitting, could stop the line that ends it.
     """
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
+    def __init__(self, capacity_bytes: int) -> None:
+        self._capacity = capacity_bytes
+        self._chance = random.Random(0)
         self.clear()
         _CACHES.append(self)
 
     def clear(self) -> None:
         self._lock = threading.Lock()
-        self._items: OrderedDict[Hashable, tuple[V, int]] = OrderedDict()
-        self._weight = 0
+        self._values: dict[Hashable, V] = {}
+        self._sizes: list[tuple[Hashable, int]] = []
+        self._bytes = 0
 
     def get(self, key: Hashable) -> V | None:
-        with self._lock: return self._get(key)  # fmt: skip  # noqa: E701
+        return self._values.get(key)
 
-    def put(self, key: Hashable, value: V, weight: int) -> None:
-        with self._lock: self._put(key, value, weight)  # fmt: skip  # noqa: E701
+    def put(self, key: Hashable, value: V, size_bytes: int) -> None:
+        with self._lock: self._put(key, value, size_bytes + _BYTES_PER_ITEM)  # fmt: skip  # noqa: E701
 
-    def _get(self, key: Hashable) -> V | None:
-        if key not in self._items:
-            return None
-        self._items.move_to_end(key)
-        return self._items[key][0]
-
-    def _put(self, key: Hashable, value: V, weight: int) -> None:
-        if key in self._items or weight > self._capacity:
+    def _put(self, key: Hashable, value: V, size: int) -> None:
+        if key in self._values or size > self._capacity:
             return
-        self._items[key] = value, weight
-        self._weight += weight
-        while self._weight > self._capacity and self._items:
-            self._weight -= self._items.popitem(last=False)[1][1]
+        sizes = self._sizes
+        while sizes and self._bytes + size > self._capacity:
+            index = self._chance.randrange(len(sizes))
+            sizes[index], sizes[-1] = sizes[-1], sizes[index]
+            dropped, freed = sizes.pop()
+            self._bytes -= freed
+            self._values.pop(dropped, None)
+        sizes.append((key, size))
+        self._bytes += size
+        self._values[key] = value
 
 
 def clear_caches() -> None:

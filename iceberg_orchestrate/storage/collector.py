@@ -12,7 +12,8 @@ def collector_paused() -> Iterator[None]:
     """For work that makes many objects and no cycles. The collector would walk them all, again and again."""
     collecting = gc.isenabled()
     try:
-        gc.disable()
+        if collecting:  # or it could be turned off just after another thread has ended its pause, and stay so
+            gc.disable()
         yield
     finally:
         if collecting:

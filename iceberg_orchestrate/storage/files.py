@@ -274,9 +274,11 @@ class Storage:
                 "library does not do. Use an engine that does, or have the catalog allow client-side planning."
             )
 
-    def overlapped(self, function: Callable[[T], R], items: Iterable[T], near: str) -> Iterator[R]:
-        """`map` for small files: on threads where a request means waiting, and in turn on local disk."""
-        return in_parallel(function, items, 1 if local_path(near) is not None else _REMOTE_THREADS)
+    def overlapped(
+        self, function: Callable[[T], R], items: Iterable[T], near: str, local_threads: int = 1
+    ) -> Iterator[R]:
+        """`map` for small files: on threads where a request means waiting, and by default in turn on local disk."""
+        return in_parallel(function, items, local_threads if local_path(near) is not None else _REMOTE_THREADS)
 
     def data_threads(self, near: str) -> int:
         """How many data files to work on at once."""

@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from operator import itemgetter
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 from ..errors import CorruptFile
-from ..spec.manifests import ADDED, DATA, DELETED, DataFile, Entry, FieldSummary, Manifest
+from ..spec.manifests import DATA, DELETED, DataFile, Entry, FieldSummary, Manifest
 from ..spec.metadata import Snapshot, TableMetadata
-from ..spec.types import FLOATS, Primitive
-from ..spec.values import NAN, from_bytes
-from .avro import decode_container
+from .avro import Container, open_container
 from .cache import Cache
-from .collector import collector_paused
+from .file_set import FileSet, StatisticsColumns
 from .locations import is_written_once
+from .manifest_decoding import Decoded, decode_columns, decode_entries, decoding, file_set, no_files
+from .parallel import cpu_count
 from .state import TableState
 
-_LISTS: Cache[Sequence[Manifest]] = Cache(100_000)  # weighed in manifests
-_ENTRIES: Cache[Sequence[Entry]] = Cache(1_500_000)  # weighed in columns with statistics: about 350 bytes each
+R = TypeVar("R")
 
-# The ids of each statistics map, its key and its value, in the order of DataFile's fields.
-_STATISTICS = [
-    (str(number), itemgetter(str(key), str(key + 1)))
-    for number, key in ((108, 117), (109, 119), (110, 121), (137, 138), (125, 126), (128, 129))
-]
-_OPTIONAL_FIELDS = ("131", "132", "135", "140", "142", "143", "144", "145")  # and of the fields after those
+# A manifest's entries. Below this many, what Arrow costs for each call is more than it saves, so they are objects.
+Files: TypeAlias = FileSet | Sequence[Entry]
+FILE_SET_FROM = 64
+
+_LISTS: Cache[Sequence[Manifest]] = Cache(64 << 20)
+_FILES: Cache[Files] = Cache(192 << 20)
+_STATISTICS: Cache[StatisticsColumns] = Cache(128 << 20)
+_WRITTEN: Cache[bytes] = Cache(16 << 20)
+
+# What these take in memory, about.
+_BYTES_PER_MANIFEST, _BYTES_PER_ENTRY, _BYTES_PER_STATISTIC = 1200, 1200, 65
+_FILES_WORTH_THREADS = 4000
 
 
 def read_manifest_list(state: TableState, snapshot: Snapshot | None) -> Sequence[Manifest]:
@@ -37,37 +41,57 @@ def read_manifest_list(state: TableState, snapshot: Snapshot | None) -> Sequence
         return [_describe_inline(state, snapshot, path) for path in snapshot.document["manifests"]]
     manifests = _LISTS.get(location)
     if manifests is None:
-        _, records = decode_container(state.storage.read(location), location)
-        with _decoding(location):
-            manifests = [_manifest(record, snapshot) for record in records]
+        container = open_container(state.storage.read(location), location)
+        with decoding(location):
+            manifests = [_manifest(record, snapshot) for record in container.records()]
         _require_whole_list(location, snapshot, manifests)
         remember_manifest_list(location, manifests)
     return manifests
 
 
+def read_files(state: TableState, manifest: Manifest, expect_statistics: bool = False) -> Files:
+    """`expect_statistics` only saves time: a FileSet can always decode its statistics later."""
+    key = manifest.path, manifest.sequence_number, manifest.snapshot_id, manifest.first_row_id
+    files = _FILES.get(key)
+    if files is None:
+        data, container = _open(state, manifest)
+        if container.count < FILE_SET_FROM:
+            files = decode_entries(state.metadata, manifest, container)
+            size = sum(_BYTES_PER_ENTRY + _BYTES_PER_STATISTIC * sum(map(len, e.file.statistics.maps())) for e in files)
+        else:
+            files = _file_set(state.metadata, manifest, data, _decode(container, expect_statistics))
+            arrays = [*files.columns.values(), *(array for _, array in files.partition_columns)]
+            size = len(data) + sum(array.get_total_buffer_size() + _BYTES_PER_ENTRY for array in arrays)
+        if is_written_once(manifest.path):
+            _FILES.put(key, files, size)
+    return files
+
+
+def read_file_set(state: TableState, manifest: Manifest) -> FileSet:
+    """As columns, however few the entries are."""
+    data, container = _open(state, manifest)
+    return (
+        _file_set(state.metadata, manifest, data, _decode(container, True))
+        if container.count
+        else no_files(state.metadata)
+    )
+
+
 def read_entries(state: TableState, manifest: Manifest) -> Sequence[Entry]:
     """All of a manifest's entries, with inherited numbers filled in."""
-    key = manifest.path, manifest.sequence_number, manifest.snapshot_id, manifest.first_row_id
-    entries = _ENTRIES.get(key)
-    if entries is None:
-        entries = _with_inherited(manifest, _ENTRIES.get(manifest.path) or _decode_entries(state, manifest))
-        _remember(manifest.path, key, entries)
-    return entries
+    files = read_files(state, manifest)
+    return files.entries() if isinstance(files, FileSet) else files
 
 
-def _decode_entries(state: TableState, manifest: Manifest) -> Sequence[Entry]:
-    data = state.storage.read(manifest.path)
-    with _decoding(manifest.path):
-        decode = _entry_decoder(state.metadata, manifest.spec_id)
-        entries = [decode(record) for record in decode_container(data, manifest.path)[1]]
-        counts = (manifest.added_files, manifest.existing_files, manifest.deleted_files)
-        if None not in counts and len(entries) < sum(filter(None, counts)):
-            raise ValueError(f"it has {len(entries)} entries, fewer than its manifest list says")
-    return entries
+def for_manifests(state: TableState, function: Callable[[Manifest], R], manifests: Iterable[Manifest]) -> Iterator[R]:
+    """`map`, on threads where reading means waiting or there is much to decode."""
+    listed = list(manifests)
+    threads = cpu_count() if sum(manifest.live_files for manifest in listed) >= _FILES_WORTH_THREADS else 1
+    return state.storage.overlapped(function, listed, state.metadata.location, threads)
 
 
 def read_all_entries(state: TableState, manifests: Iterable[Manifest]) -> Iterator[tuple[Manifest, Sequence[Entry]]]:
-    return state.storage.overlapped(lambda m: (m, read_entries(state, m)), manifests, state.metadata.location)
+    return for_manifests(state, lambda manifest: (manifest, read_entries(state, manifest)), manifests)
 
 
 def live_entries(state: TableState, manifests: Iterable[Manifest]) -> Iterator[Entry]:
@@ -75,55 +99,57 @@ def live_entries(state: TableState, manifests: Iterable[Manifest]) -> Iterator[E
         yield from (entry for entry in entries if entry.status != DELETED)
 
 
+def live_sizes(files: Files) -> Iterable[tuple[str, int]]:
+    """The path and the size of each live file."""
+    if not isinstance(files, FileSet):
+        return [(entry.file.path, entry.file.size_bytes) for entry in files if entry.status != DELETED]
+    rows = files.live_rows()
+    return zip(files.column("path", rows).to_pylist(), files.column("size_bytes", rows).to_pylist(), strict=True)
+
+
 def decode_files(metadata: TableMetadata, data: bytes) -> tuple[DataFile, ...]:
     """The reverse of `encode_files`."""
     if not data:
         return ()
-    header, records = decode_container(data, "A worker's list of files")
-    decode = _entry_decoder(metadata, int(header["partition-spec-id"]))
-    return tuple(decode(record).file for record in records)
+    container = open_container(data, "A worker's list of files")
+    unlisted = Manifest(container.location, len(data), int(container.header["partition-spec-id"]), DATA, 0, 0, 0)
+    return tuple(entry.file for entry in decode_entries(metadata, unlisted, container))
 
 
 def remember_manifest_list(location: str, manifests: Sequence[Manifest]) -> None:
     if is_written_once(location):
-        _LISTS.put(location, manifests, len(manifests) + 1)
+        _LISTS.put(location, manifests, _BYTES_PER_MANIFEST * len(manifests))
 
 
-def remember_entries(path: str, entries: Sequence[Entry]) -> None:
-    """A new manifest's entries as they were written, whichever manifest list comes to name it."""
-    _remember(path, path, entries)
+def remember_manifest(path: str, data: bytes) -> None:
+    """A new manifest as it was written, whichever manifest list comes to name it."""
+    _WRITTEN.put(path, data, len(data))
 
 
-def _remember(path: str, key: Hashable, entries: Sequence[Entry]) -> None:
-    if is_written_once(path):
-        _ENTRIES.put(key, entries, sum(len(e.file.column_sizes) + 3 for e in entries) + 1)
+def _open(state: TableState, manifest: Manifest) -> tuple[bytes, Container]:
+    data = _WRITTEN.get(manifest.path) or state.storage.read(manifest.path)
+    container = open_container(data, manifest.path)
+    counts = (manifest.added_files, manifest.existing_files, manifest.deleted_files)
+    with decoding(manifest.path):
+        if None not in counts and container.count < sum(filter(None, counts)):
+            raise ValueError(f"it has {container.count} entries, fewer than its manifest list says")
+    return data, container
 
 
-def _with_inherited(manifest: Manifest, entries: Sequence[Entry]) -> Sequence[Entry]:
-    """Fill in what the entries inherit from the manifest's row in the list."""
-    filled = []
-    next_row_id = manifest.first_row_id if manifest.content == DATA else None
-    for status, snapshot_id, sequence_number, file_sequence_number, file in entries:
-        if next_row_id is not None and file.first_row_id is None and status != DELETED:
-            file = file._replace(first_row_id=next_row_id)
-            next_row_id += file.record_count
-        inherits = status == ADDED or manifest.sequence_number == 0
-        if sequence_number is None:
-            sequence_number = manifest.sequence_number if inherits else 0
-        if file_sequence_number is None and inherits:
-            file_sequence_number = manifest.sequence_number
-        filled.append(Entry(status, snapshot_id or manifest.snapshot_id, sequence_number, file_sequence_number, file))
-    return filled
+def _decode(container: Container, with_statistics: bool) -> Decoded:
+    decoded = decode_columns(container, with_statistics)
+    if decoded.statistics and is_written_once(container.location):
+        _STATISTICS.put(container.location, decoded.statistics, sum(m.nbytes for m in decoded.statistics.values()))
+    return decoded
 
 
-@contextmanager
-def _decoding(location: str) -> Iterator[None]:
-    try:
-        with collector_paused():
-            yield
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        problem = f"field {error} is missing" if isinstance(error, KeyError) else error
-        raise CorruptFile(f"{location} is not a valid manifest file: {problem}. Restore it, or roll back.") from None
+def _file_set(metadata: TableMetadata, manifest: Manifest, data: bytes, decoded: Decoded) -> FileSet:
+    """It keeps the manifest's bytes: an expiry may have deleted the file by the time that statistics are needed."""
+    return file_set(metadata, manifest, decoded, partial(_statistics, manifest.path, data))
+
+
+def _statistics(path: str, data: bytes) -> StatisticsColumns:
+    return _STATISTICS.get(path) or _decode(open_container(data, path), True).statistics or {}
 
 
 def _require_whole_list(location: str, snapshot: Snapshot, manifests: Sequence[Manifest]) -> None:
@@ -162,37 +188,7 @@ def _field_summary(record: Any) -> FieldSummary:
 def _describe_inline(state: TableState, snapshot: Snapshot, path: str) -> Manifest:
     """Format v1 may name manifests in the snapshot itself, and say nothing about them."""
     data = state.storage.read(path)
-    header, _ = decode_container(data, path)
+    header = open_container(data, path).header
     return Manifest(
         path, len(data), int(header.get("partition-spec-id", state.metadata.spec.id)), DATA, 0, 0, snapshot.id
     )
-
-
-def _entry_decoder(metadata: TableMetadata, spec_id: int) -> Callable[[Any], Entry]:
-    spec = metadata.specs[spec_id]
-    members = [(str(f.id), kind) for f, kind in zip(spec.fields, metadata.partition_types(spec), strict=True)]
-
-    def decode(record: Any) -> Entry:
-        file = record["2"]
-        get, values = file.get, file["102"]
-        in_order = list(values.values())
-        partition = tuple(
-            _partition_value(kind, values[name] if name in values else in_order[index])
-            for index, (name, kind) in enumerate(members)
-        )
-        head = file["100"], file["101"].upper(), spec_id, partition, file["103"], file["104"], get("134") or DATA
-        statistics = [dict(map(pair, get(name) or ())) for name, pair in _STATISTICS]
-        data_file = DataFile._make((*head, *statistics, *map(get, _OPTIONAL_FIELDS)))
-        return Entry(record["0"], record["1"], record.get("3"), record.get("4"), data_file)
-
-    return decode
-
-
-def _partition_value(kind: Primitive, value: Any) -> Any:
-    if value is None:
-        return None
-    if kind.name == "decimal":
-        return from_bytes(kind, value)
-    if kind.name == "uuid" and isinstance(value, str):
-        return bytes.fromhex(value.replace("-", ""))
-    return NAN if kind.name in FLOATS and value != value else value

@@ -93,7 +93,7 @@ def _pairs(file: DataFile, values: Mapping[int, Any]) -> Any:
 
 
 def _record(entry: Entry, members: list[tuple[str, Primitive]]) -> Json:
-    file = entry.file
+    file, statistics = entry.file, entry.file.statistics
     if file.key_metadata:
         raise UnsupportedFeature(f"{file.path} is encrypted, which this library does not support. Use Spark for it.")
     partition = {name: _partition_value(kind, v) for (name, kind), v in zip(members, file.partition, strict=True)}
@@ -110,12 +110,12 @@ def _record(entry: Entry, members: list[tuple[str, Primitive]]) -> Json:
             "record_count": file.record_count,
             "file_size_in_bytes": file.size_bytes,
             "block_size_in_bytes": _V1_BLOCK_SIZE,
-            "column_sizes": _pairs(file, file.column_sizes),
-            "value_counts": _pairs(file, file.value_counts),
-            "null_value_counts": _pairs(file, file.null_counts),
-            "nan_value_counts": _pairs(file, file.nan_counts),
-            "lower_bounds": _pairs(file, file.lower_bounds),
-            "upper_bounds": _pairs(file, file.upper_bounds),
+            "column_sizes": _pairs(file, statistics.column_sizes),
+            "value_counts": _pairs(file, statistics.value_counts),
+            "null_value_counts": _pairs(file, statistics.null_counts),
+            "nan_value_counts": _pairs(file, statistics.nan_counts),
+            "lower_bounds": _pairs(file, statistics.lower_bounds),
+            "upper_bounds": _pairs(file, statistics.upper_bounds),
             "split_offsets": file.split_offsets,
             "equality_ids": file.equality_ids,
             "sort_order_id": file.sort_order_id,

@@ -13,8 +13,8 @@ from .cache import Cache
 from .files import Storage
 from .locations import is_written_once
 
-# Weighed in bytes of JSON. Versions of a table share little once parsed, and only the newest is asked for again.
-_CACHE: Cache[TableMetadata] = Cache(32 << 20)
+_CACHE: Cache[TableMetadata] = Cache(96 << 20)
+_PARSED_BYTES_PER_BYTE, _PARSED_BYTES_AT_LEAST = 4, 16 << 10
 
 
 def read_metadata(storage: Storage, location: str) -> TableMetadata:
@@ -37,7 +37,12 @@ def read_metadata(storage: Storage, location: str) -> TableMetadata:
 
 def remember_metadata(location: str, metadata: TableMetadata, size_bytes: int) -> None:
     if is_written_once(location):
-        _CACHE.put(location, metadata, size_bytes)
+        _CACHE.put(location, metadata, parsed_size(metadata, size_bytes))
+
+
+def parsed_size(metadata: TableMetadata, json_bytes: int | None = None) -> int:
+    """About what the metadata takes in memory."""
+    return _PARSED_BYTES_AT_LEAST + _PARSED_BYTES_PER_BYTE * (json_bytes or len(orjson.dumps(metadata.document)))
 
 
 def encode_metadata(metadata: TableMetadata) -> tuple[bytes, str]:

@@ -46,7 +46,9 @@ class OrcRows:
         if not pa.types.is_timestamp(field.type) or attributes.get(b"iceberg.timestamp-unit") == b"NANOS":
             return any(map(self._overflows, arrow_children(field.type)))
         number = int(attributes.get(b"iceberg.id", -1))
-        bounds = (side.get(number, b"") for side in (self._file.lower_bounds, self._file.upper_bounds))
+        bounds = (
+            side.get(number, b"") for side in (self._file.statistics.lower_bounds, self._file.statistics.upper_bounds)
+        )
         return any(abs(int.from_bytes(bound, "little", signed=True)) > _GREATEST_MICROS for bound in bounds)
 
     def _out_of_range(self) -> UnsupportedFeature:

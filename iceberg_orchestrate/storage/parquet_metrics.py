@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from ..errors import ConfigurationError
 from ..kernels.arrays import values_of
 from ..spec.column_properties import METRICS, STATISTICS
-from ..spec.manifests import DataFile
+from ..spec.manifests import DataFile, Statistics
 from ..spec.metadata import TableMetadata
 from ..spec.transforms import after_prefix
 from ..spec.types import FLOATS, OPAQUE, Column, Field, Primitive, walk
@@ -117,12 +117,7 @@ class Metrics:
                 upper[number] = to_bytes(kind, greatest)
         firsts = [group.column(0) for group in groups]
         return file._replace(
-            column_sizes=sizes,
-            value_counts=values,
-            null_counts=nulls,
-            nan_counts=dict(self._nans),
-            lower_bounds=lower,
-            upper_bounds=upper,
+            statistics=Statistics(sizes, values, nulls, dict(self._nans), lower, upper),
             split_offsets=[c.dictionary_page_offset if c.has_dictionary_page else c.data_page_offset for c in firsts],
         )
 
@@ -158,7 +153,7 @@ class RowMetrics:
                 least, greatest = _bounds(kind, mode, *ends)
                 lower |= {} if least is None else {number: to_bytes(kind, least)}
                 upper |= {} if greatest is None else {number: to_bytes(kind, greatest)}
-        return file._replace(
+        statistics = Statistics(
             column_sizes={n: sum(group.column(places[n]).total_compressed_size for group in groups) for n in sized},
             value_counts=dict.fromkeys(self._held, file.record_count),
             null_counts={number: chunk.nulls for number, chunk in self._held.items()},
@@ -166,6 +161,7 @@ class RowMetrics:
             lower_bounds=lower,
             upper_bounds=upper,
         )
+        return file._replace(statistics=statistics)
 
 
 def _combined(chunks: list[_Chunk], kind: Primitive) -> _Chunk:

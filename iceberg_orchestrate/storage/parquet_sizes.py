@@ -54,14 +54,14 @@ class GroupSize(NamedTuple):
     opaque: bool  # nothing short of decoding bounds the rows
 
 
-_LEAVES: Cache[list[FileLeaf]] = Cache(20_000)  # the many files of a table have few schemas
+_LEAVES: Cache[list[FileLeaf]] = Cache(8 << 20)  # the many files of a table have few schemas
 
 
 def file_leaves(schema: pa.Schema) -> list[FileLeaf]:
     key = schema.serialize().to_pybytes()
     if (leaves := _LEAVES.get(key)) is None:
         leaves = _find_leaves(schema)
-        _LEAVES.put(key, leaves, len(leaves) + 1)
+        _LEAVES.put(key, leaves, len(key) + 400 * len(leaves))
     return leaves
 
 

@@ -130,7 +130,8 @@ def write_new_rows(
         files = data.write_files(state, scratch, conversion.timezone, within)
         count = sum(file.record_count for file in files)
         nulls = {
-            f.name: sum((file.null_counts or {}).get(f.id, 0) for file in files) for f in state.metadata.schema.fields
+            f.name: sum(file.statistics.null_counts.get(f.id, 0) for file in files)
+            for f in state.metadata.schema.fields
         }
         warn_of_null_columns(state.name, [name for name in nulls if nulls[name] == count], count)
         return NewRows(state, last_shared_id, conversion, tuple(files))

@@ -2,6 +2,7 @@
 
 import math
 import uuid
+from dataclasses import replace
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -54,12 +55,15 @@ def test_a_delete_leaves_nulls(catalog):
 def test_a_missing_null_count_proves_nothing(catalog, monkeypatch):
     from iceberg_orchestrate.write import data_files
 
-    write = data_files.write_parquet
+    def without_null_counts(*arguments, write=data_files.write_parquet):
+        file = write(*arguments)
+        return file._replace(statistics=replace(file.statistics, null_counts={}))
+
     with monkeypatch.context() as patch:
-        patch.setattr(data_files, "write_parquet", lambda *arguments: write(*arguments)._replace(null_counts={}))
+        patch.setattr(data_files, "write_parquet", without_null_counts)
         table = loaded(catalog, {"x": [1, 2, None]})
     (task,) = table.scan()._tasks()
-    assert task.file.lower_bounds and not task.file.null_counts
+    assert task.file.statistics.lower_bounds and not task.file.statistics.null_counts
     table.delete("x > 0")
     assert agreed(table) == [None]
 
