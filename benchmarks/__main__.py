@@ -8,14 +8,15 @@ import sys
 
 import pyarrow as pa
 
-from benchmarks import ingest, lazy, merge, profiles, refresh, scale, services
+from benchmarks import delta, ingest, lazy, merge, million, peers, profiles, refresh, scale, services
 from benchmarks.chart import chart
-from benchmarks.harness import FOLDER, duration, print_table, scratch_folder
-from benchmarks.peers import BARE, OURS, PEER, RACES, Arena
+from benchmarks.harness import FOLDER, OURS, PEER, duration, print_table, scratch_folder
+from benchmarks.peers import BARE, Arena
 from examples.spark_story import our_catalog, start_spark
 
 OTHERS = (BARE, "DuckDB", "Polars", "Spark")
-GROUPS = {"ingest": ["postgres", "poll"]}
+RACES = delta.RACES | peers.RACES
+GROUPS = {"ingest": ["postgres", "poll"], "delta": list(delta.RACES)}
 # The example's Spark is tuned to start quickly. This one gets its optimising compiler, and room.
 SPARK_SETTINGS = {"spark.driver.extraJavaOptions": "", "spark.driver.memory": "8g", "spark.driver.maxResultSize": "0"}
 
@@ -32,13 +33,11 @@ def race(names, repeats, with_spark):
             rows.append(row)
     lines = []
     for row in rows:
-        ratio = row.seconds[PEER] / row.seconds[OURS]
-        verdict = f"{row.reach}x{'' if ratio >= row.reach else ', missed'}"
+        verdict = f"{row.goal}x{'' if row.ratio >= row.goal else ', missed'}" if row.goal else ""
         others = [duration(row.seconds.get(name)) for name in OTHERS]
-        lines.append(
-            [row.work, duration(row.seconds[OURS]), duration(row.seconds[PEER]), f"**{ratio:.1f}x**", verdict, *others]
-        )
-    print_table(["Work", "Ours", "PyIceberg", "Ratio", "Goal", "Bare pyarrow", *OTHERS[1:]], lines)
+        times = [duration(row.seconds[OURS]), row.peer, duration(row.seconds[PEER])]
+        lines.append([row.work, *times, f"**{row.ratio:.1f}x**", verdict, *others])
+    print_table(["Work", "Ours", "Peer", "Its time", "Ratio", "Goal", "Bare pyarrow", *OTHERS[1:]], lines)
     (FOLDER / "performance.svg").write_text(chart(rows))
 
 
@@ -48,6 +47,8 @@ def main():
         "backfill": services.backfill,
         "latency": services.latency,
         "tenfold": scale.tenfold,
+        "million": million.million,
+        "tables": lambda _: million.many_tables(),
         "year": lambda _: scale.year(),
         "memory": lambda _: scale.memory(),
         "merge": lambda _: merge.memory(),

@@ -3,9 +3,7 @@
 import math
 from html import escape
 
-from benchmarks.peers import OURS, PEER
-
-LEFT, WIDTH, STEP, TICKS = 350, 400, 28, (0.5, 1, 2, 5, 10, 20, 50, 100)
+LEFT, WIDTH, STEP, TICKS = 470, 400, 28, (0.5, 1, 2, 5, 10, 20, 50, 100)
 
 
 def place(ratio):
@@ -16,20 +14,21 @@ def place(ratio):
 def chart(rows):
     bottom = 44 + STEP * len(rows)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="810" height="{bottom + 30}"'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="930" height="{bottom + 30}"'
         ' font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="#fff"/>',
-        f'<text x="{LEFT}" y="22" font-weight="bold">Times as fast as the Python peer</text>',
+        f'<text x="{LEFT}" y="22" font-weight="bold">Times as fast as the peer</text>',
     ]
     for tick in TICKS:
         parts.append(f'<path d="M{place(tick)} 36V{bottom}" stroke="{"#333" if tick == 1 else "#ddd"}"/>')
         parts.append(f'<text x="{place(tick)}" y="{bottom + 18}" text-anchor="middle" fill="#555">{tick}x</text>')
     for index, row in enumerate(rows):
-        ratio, top = row.seconds[PEER] / row.seconds[OURS], 44 + STEP * index
+        ratio, top = row.ratio, 44 + STEP * index
         start, end = sorted((place(1), place(ratio)))
         colour = "#2a6fb0" if ratio >= 1 else "#c0622b"
+        label = escape(f"{row.work} ({row.peer})".replace("`", ""))
         parts += [
-            f'<text x="{LEFT - 10}" y="{top + 14}" text-anchor="end">{escape(row.work)}</text>',
+            f'<text x="{LEFT - 10}" y="{top + 14}" text-anchor="end">{label}</text>',
             f'<rect x="{start}" y="{top}" width="{end - start:.1f}" height="19" fill="{colour}"/>',
             f'<text x="{end + 6}" y="{top + 14}">{ratio:.1f}x</text>',
         ]

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
@@ -18,18 +19,36 @@ import pyarrow.parquet as pq
 from examples.spark_story import our_catalog
 
 FOLDER = Path(__file__).parents[1] / ".bench"
+OURS, PEER, WITHOUT_FAST = "ours", "peer", "ours without fast"
+
+
+@dataclass
+class Row:
+    work: str
+    goal: float | None
+    seconds: dict
+    peer: str = "PyIceberg"
+
+    @property
+    def ratio(self):
+        return self.seconds[PEER] / self.seconds[OURS]
 
 
 @functools.cache
-def lineitem():
-    """TPC-H lineitem at scale 0.5: 2,999,671 rows of 16 columns."""
-    path = FOLDER / "lineitem.parquet"
+def tpch(name):
+    """A TPC-H table at scale 0.5."""
+    path = FOLDER / f"{name}.parquet"
     if not path.exists():
         generator = Path(sys.executable).with_name("tpchgen-cli")
-        subprocess.run([generator, "parquet", "-s", "0.5", "--tables", "lineitem", "--output-dir", FOLDER], check=True)
+        subprocess.run([generator, "parquet", "-s", "0.5", "--tables", name, "--output-dir", FOLDER], check=True)
     rows = pq.read_table(path)
     plain = pa.schema((f.name, pa.string() if f.type == pa.string_view() else f.type) for f in rows.schema)
     return rows.cast(plain).combine_chunks()
+
+
+def lineitem():
+    """2,999,671 rows of 16 columns."""
+    return tpch("lineitem")
 
 
 @contextlib.contextmanager

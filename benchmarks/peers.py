@@ -3,7 +3,6 @@
 import itertools
 import statistics
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,21 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from benchmarks.harness import digest, in_turn, lineitem, timed
+from benchmarks.contenders import KEY, in_new_process, our_plan, pyiceberg_plan
+from benchmarks.harness import OURS, PEER, WITHOUT_FAST, Row, digest, in_turn, lineitem, timed
 from iceberg_orchestrate.storage.cache import clear_caches
 from iceberg_orchestrate.storage.locations import local_path
 from tests.engines.spark.judging import java_table
 from tests.support import duckdb_connection, duckdb_query, pyiceberg_catalog
 
-KEY = ["l_orderkey", "l_linenumber"]
-OURS, PEER, BARE = "ours", "peer", "bare pyarrow"
-
-
-@dataclass
-class Row:
-    work: str
-    reach: float
-    seconds: dict
+BARE = "bare pyarrow"
+SELECTIVE = "l_orderkey = 600001"  # statistics alone decide it, so every manifest is read
 
 
 class Arena:
@@ -111,7 +104,7 @@ def large_appends(arena):
     for work, reach, count, unit in (
         ("Append 3M rows", 1.3, None, None),
         ("Append 3M rows into 84 partitions", 1.3, None, "month"),
-        ("Append 1M rows into 2,526 partitions", 5, 1_000_000, "day"),
+        ("Append 1M rows into 2,526 partitions", 6, 1_000_000, "day"),
     ):
         yield Row(work, reach, _append(arena, lineitem().slice(0, count), unit))
 
@@ -241,7 +234,7 @@ def compact(arena):
             ),
         }
     )
-    yield Row("Compact 500 files, 1M rows (peer: iceberg-zamboni)", 1.5, seconds)
+    yield Row("Compact 500 files, 1M rows", 1.5, seconds, "iceberg-zamboni")
 
 
 def plan(arena):
@@ -276,7 +269,15 @@ def plan(arena):
             "Spark": lambda: prepare(in_java, lambda task: task.file().location()),
         }
 
-    yield Row("Plan a scan over 30,000 files, cold", 0.7, arena.race(contenders(cold=True)))
+    arguments, runs = (str(arena.folder), table.name, SELECTIVE), {OURS: [], WITHOUT_FAST: [], PEER: []}
+    for _, name in itertools.product(range(2 * arena.repeats - 1), runs):
+        prepare = pyiceberg_plan if name == PEER else our_plan
+        runs[name].append(in_new_process(prepare, *arguments, without_fast=name == WITHOUT_FAST))
+    assert len({files for each in runs.values() for _, files, _ in each}) == 1
+    seconds = {name: statistics.median(run[0] for run in each) for name, each in runs.items()}
+    yield Row("Plan a selective filter over 30,000 files, in a new process", 4, seconds)
+    yield Row("The same, without `fast`", None, {OURS: seconds[WITHOUT_FAST], PEER: seconds[PEER]})
+    yield Row("Plan nearly all of those files, with nothing cached", 0.7, arena.race(contenders(cold=True)))
     yield Row("The same plan again in that process", 5, arena.race(contenders(cold=False)))
     clear_caches()
 

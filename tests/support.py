@@ -6,12 +6,15 @@ import os
 import re
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import pyarrow as pa
 import pytest
 
 from iceberg_orchestrate.maintenance.reachability import every_file
 from iceberg_orchestrate.spec.arrow_versions import ARROW
+from iceberg_orchestrate.storage import manifest_reader
+from iceberg_orchestrate.storage.cache import clear_caches
 from iceberg_orchestrate.storage.locations import local_path
 
 NOW = timedelta(0)  # as older_than: keep nothing for its age
@@ -113,3 +116,9 @@ def unreferenced_files(table):
 def needs_arrow(version, for_what):
     """For tests/wide/old_libraries, which runs these tests on the versions that managed Airflow pins."""
     return pytest.mark.skipif(version > ARROW, reason=f"Arrow before {version} lacks {for_what}")
+
+
+def manifests_as_columns():
+    """While this is open, even the smallest manifest is read as those of large tables are."""
+    clear_caches()
+    return mock.patch.multiple(manifest_reader, COLUMNS_FROM_ENTRIES=1, COLUMNS_FROM_FILES=1)

@@ -86,9 +86,9 @@ def _files(metadata: TableMetadata, shape: _PartitionShape, held: FileSet) -> tu
 
     def as_map(name: str) -> pa.Array:
         # Java leaves out the statistics that a delete file lacks, and gives a data file's as empty.
-        offsets, keys, values = statistics[name]
-        lacking = pa.array((np.diff(offsets) == 0) & (numpy_view(content) != DATA))
-        return nested(pa.map_(INT, values.type), [keys, values], offsets, lacking)
+        pairs = statistics[name]
+        lacking = pa.array((np.diff(pairs.offsets) == 0) & (numpy_view(content) != DATA))
+        return nested(pa.map_(INT, pairs.values.type), [pairs.keys, pairs.values], pairs.offsets, lacking)
 
     columns = {
         "content": content,

@@ -42,7 +42,7 @@ class CompactionOptions:
         require_choice("compaction strategy", self.strategy, STRATEGIES)
         if self.strategy == "binpack" and self.sort_by:
             raise InvalidArgument(
-                "An order has no effect on bin-packing.",
+                "sort_by has no effect with the strategy binpack.",
                 Remedy(
                     "Give {} or {} with {}.",
                     Setting("strategy", "sort"),
@@ -205,7 +205,7 @@ def into_units(
 ) -> list[CompactionUnit]:
     """Units of about equal size."""
     if max_units < 1:
-        raise InvalidArgument(f"max_units={max_units} leaves nothing to do the work. Give 1 or more.")
+        raise InvalidArgument(f"max_units={max_units} is not a positive number. Give 1 or more.")
     shares: list[tuple[int, int, list[FileGroup]]] = [(0, number, []) for number in range(min(max_units, len(groups)))]
     for group in sorted((FileGroup.of(metadata, tasks) for tasks in groups), key=lambda group: -group.size_bytes):
         size, number, members = shares[0]

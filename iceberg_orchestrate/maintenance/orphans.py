@@ -49,7 +49,7 @@ def remove_orphan_files(
     awaited = uncommitted_files(listed_from, listing, now)
     state, used, figures = handle.read(lambda state: (state, every_file(state), Figures.of(state)))
     if state.metadata.uuid != listed_from.metadata.uuid:
-        raise UnsafeOperation(f"{state.name} was dropped and made anew while its files were listed. Run this again.")
+        raise UnsafeOperation(f"{state.name} was dropped and re-created while its files were listed. Run this again.")
     strays = unreferenced(state, listing, [*used, *awaited, f"{metadata_folder(state.metadata)}/version-hint.text"])
     spared = other_tables_metadata(state, strays)
     orphans = {

@@ -41,14 +41,17 @@ def scaled(number: int, scale: int) -> Decimal:
     return Decimal(number).scaleb(-scale, EXACT)
 
 
+def unscaled_bytes(number: int) -> bytes:
+    return number.to_bytes((number if number >= 0 else ~number).bit_length() // 8 + 1, "big", signed=True)
+
+
 def to_bytes(of: Primitive, value: Any) -> bytes:
     if of.name == "string":
         return str.encode(value)
     if of.name in _BYTES:
         return bytes(value)
     if of.name == "decimal":
-        number = unscaled(value, of.scale)
-        return number.to_bytes((number if number >= 0 else ~number).bit_length() // 8 + 1, "big", signed=True)
+        return unscaled_bytes(unscaled(value, of.scale))
     if of.name in FLOATS:
         return struct.pack("<f" if of.name == "float" else "<d", value)
     if of.name == "boolean":

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import repeat
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,8 @@ from .collector import collector_paused
 _FORMATS = {name: name for name in ("PARQUET", "ORC", "AVRO", "PUFFIN")}  # so that entries share one string
 
 
-class MapColumn(NamedTuple):
+@dataclass(frozen=True)
+class MapColumn:
     """One kind of statistic, for many files. The pairs of file `n` lie from `offsets[n]` up to `offsets[n + 1]`."""
 
     offsets: Indices
@@ -41,9 +42,14 @@ class MapColumn(NamedTuple):
 
     def of_file(self, row: int) -> dict[int, Any]:
         start, end = self.offsets[row : row + 2].tolist()
-        if start == end:
-            return {}
-        return dict(zip(self.keys[start:end].to_pylist(), self.values[start:end].to_pylist(), strict=True))
+        keys, numbers = self._views
+        values = self.values[start:end].to_pylist() if numbers is None else numbers[start:end].tolist()
+        return dict(zip(keys[start:end].tolist(), values, strict=True))
+
+    @cached_property
+    def _views(self) -> tuple[Indices, Indices | None]:
+        are_numbers = self.values.type == pa.int64() and not self.values.null_count
+        return numpy_view(self.keys), numpy_view(self.values) if are_numbers else None
 
     def take(self, rows: Indices) -> MapColumn:
         starts = self.offsets[rows]
@@ -154,7 +160,7 @@ class _Chosen:
 
 
 class _DeferredStatistics(Statistics):
-    """Builds each of its maps when that is first read."""
+    """Builds a map whenever it is read, and keeps none: as objects they take five times the memory."""
 
     __slots__ = ("_chosen", "_row")
 
@@ -164,6 +170,4 @@ class _DeferredStatistics(Statistics):
     def __getattr__(self, name: str) -> Mapping[int, Any]:
         if name not in STATISTICS:
             raise AttributeError(name)
-        found = self._chosen.columns[name].of_file(self._row)
-        setattr(self, name, found)
-        return found
+        return self._chosen.columns[name].of_file(self._row)

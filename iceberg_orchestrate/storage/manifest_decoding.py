@@ -87,10 +87,10 @@ def decode_entries(metadata: TableMetadata, manifest: Manifest, container: Conta
         return entries_from(manifest, lists, partitions, statistics)
 
 
-def decode_columns(container: Container, with_statistics: bool) -> Decoded:
+def decode_columns(container: Container, with_statistics: bool, natively: bool) -> Decoded:
     """Statistics come along, even unasked, where leaving them out would save little."""
     with decoding(container.location):
-        arrays = native_columns(container, lambda name: with_statistics or name not in _MAP_COLUMNS)
+        arrays = native_columns(container, lambda n: with_statistics or n not in _MAP_COLUMNS) if natively else None
         if arrays is None:
             return _from_records(container.records())
         columns = {
@@ -138,8 +138,9 @@ def _from_records(records: Sequence[Any]) -> Decoded:
 
     def map_column(number: str, key: int, kind: pa.DataType) -> MapColumn:
         maps = [record["2"].get(number) or () for record in records]
-        pairs = list(chain.from_iterable(maps))
-        keys, values = (list(map(itemgetter(str(member)), pairs)) for member in (key, key + 1))
+        # One pass over the pairs, which are most of a manifest and far larger than the processor's cache.
+        flat = list(chain.from_iterable(map(itemgetter(str(key), str(key + 1)), chain.from_iterable(maps))))
+        keys, values = flat[::2], flat[1::2]
         return MapColumn(np.cumsum([0, *map(len, maps)]), pa.array(keys, _INT), pa.array(values, kind))
 
     return Decoded(

@@ -14,14 +14,17 @@ from .cache import Cache
 from .file_set import FileSet, StatisticsColumns
 from .locations import is_written_once
 from .manifest_decoding import Decoded, decode_columns, decode_entries, decoding, file_set, no_files
+from .native_avro import can_decode_natively
 from .parallel import cpu_count
 from .state import TableState
 
 R = TypeVar("R")
 
-# A manifest's entries. Below this many, what Arrow costs for each call is more than it saves, so they are objects.
-Files: TypeAlias = FileSet | Sequence[Entry]
-FILE_SET_FROM = 64
+Files: TypeAlias = FileSet | Sequence[Entry]  # a manifest's entries
+
+# Columns pay from this many entries in a manifest, as each call to Arrow has its cost; and from this many files in a
+# table, as the first one imports Polars or pandas.
+COLUMNS_FROM_ENTRIES, COLUMNS_FROM_FILES = 64, 1500
 
 _LISTS: Cache[Sequence[Manifest]] = Cache(64 << 20)
 _FILES: Cache[Files] = Cache(192 << 20)
@@ -55,11 +58,11 @@ def read_files(state: TableState, manifest: Manifest, expect_statistics: bool = 
     files = _FILES.get(key)
     if files is None:
         data, container = _open(state, manifest)
-        if container.count < FILE_SET_FROM:
+        if not _suits_columns(state.metadata, container):
             files = decode_entries(state.metadata, manifest, container)
             size = sum(_BYTES_PER_ENTRY + _BYTES_PER_STATISTIC * sum(map(len, e.file.statistics.maps())) for e in files)
         else:
-            files = _file_set(state.metadata, manifest, data, _decode(container, expect_statistics))
+            files = _file_set(state.metadata, manifest, data, container, expect_statistics)
             arrays = [*files.columns.values(), *(array for _, array in files.partition_columns)]
             size = len(data) + sum(array.get_total_buffer_size() + _BYTES_PER_ENTRY for array in arrays)
         if is_written_once(manifest.path):
@@ -70,11 +73,7 @@ def read_files(state: TableState, manifest: Manifest, expect_statistics: bool = 
 def read_file_set(state: TableState, manifest: Manifest) -> FileSet:
     """As columns, however few the entries are."""
     data, container = _open(state, manifest)
-    return (
-        _file_set(state.metadata, manifest, data, _decode(container, True))
-        if container.count
-        else no_files(state.metadata)
-    )
+    return _file_set(state.metadata, manifest, data, container, True) if container.count else no_files(state.metadata)
 
 
 def read_entries(state: TableState, manifest: Manifest) -> Sequence[Entry]:
@@ -86,7 +85,8 @@ def read_entries(state: TableState, manifest: Manifest) -> Sequence[Entry]:
 def for_manifests(state: TableState, function: Callable[[Manifest], R], manifests: Iterable[Manifest]) -> Iterator[R]:
     """`map`, on threads where reading means waiting or there is much to decode."""
     listed = list(manifests)
-    threads = cpu_count() if sum(manifest.live_files for manifest in listed) >= _FILES_WORTH_THREADS else 1
+    is_much = sum(manifest.live_files for manifest in listed) >= _FILES_WORTH_THREADS
+    threads = cpu_count() if is_much and can_decode_natively() else 1  # fastavro holds Python's lock
     return state.storage.overlapped(function, listed, state.metadata.location, threads)
 
 
@@ -136,20 +136,33 @@ def _open(state: TableState, manifest: Manifest) -> tuple[bytes, Container]:
     return data, container
 
 
-def _decode(container: Container, with_statistics: bool) -> Decoded:
-    decoded = decode_columns(container, with_statistics)
+def _suits_columns(metadata: TableMetadata, container: Container) -> bool:
+    if container.count < COLUMNS_FROM_ENTRIES:
+        return False
+    head = metadata.head()
+    return max(container.count, head.count("total-data-files") if head else 0) >= COLUMNS_FROM_FILES
+
+
+def _file_set(
+    metadata: TableMetadata, manifest: Manifest, data: bytes, container: Container, with_statistics: bool
+) -> FileSet:
+    """It keeps the manifest's bytes: an expiry may have deleted the file by the time that statistics are needed."""
+    natively = _suits_columns(metadata, container)
+    decoded = _decode(container, with_statistics, natively)
+    return file_set(metadata, manifest, decoded, partial(_statistics, manifest.path, data, natively))
+
+
+def _statistics(path: str, data: bytes, natively: bool) -> StatisticsColumns:
+    found = _STATISTICS.get(path) or _decode(open_container(data, path), True, natively).statistics
+    assert found is not None
+    return found
+
+
+def _decode(container: Container, with_statistics: bool, natively: bool) -> Decoded:
+    decoded = decode_columns(container, with_statistics, natively)
     if decoded.statistics and is_written_once(container.location):
         _STATISTICS.put(container.location, decoded.statistics, sum(m.nbytes for m in decoded.statistics.values()))
     return decoded
-
-
-def _file_set(metadata: TableMetadata, manifest: Manifest, data: bytes, decoded: Decoded) -> FileSet:
-    """It keeps the manifest's bytes: an expiry may have deleted the file by the time that statistics are needed."""
-    return file_set(metadata, manifest, decoded, partial(_statistics, manifest.path, data))
-
-
-def _statistics(path: str, data: bytes) -> StatisticsColumns:
-    return _STATISTICS.get(path) or _decode(open_container(data, path), True).statistics or {}
 
 
 def _require_whole_list(location: str, snapshot: Snapshot, manifests: Sequence[Manifest]) -> None:

@@ -17,6 +17,14 @@ class AvroSchema(NamedTuple):
     parsed: Any  # for fastavro
 
 
+class EntrySchema(NamedTuple):
+    """Avro writes a record's fields one after the other, so an entry can be encoded in parts."""
+
+    text: bytes  # of the whole, for the file's header
+    before: Any  # for fastavro: the fields before the statistics
+    after: Any
+
+
 def decimal_size(precision: int) -> int:
     return int(10**precision - 1).bit_length() // 8 + 1
 
@@ -77,7 +85,7 @@ def _prepare(schema: Json) -> AvroSchema:
 
 
 @lru_cache(maxsize=64)
-def entry_schema(version: int, spec: PartitionSpec, types: tuple[Primitive, ...]) -> AvroSchema:
+def entry_schema(version: int, spec: PartitionSpec, types: tuple[Primitive, ...]) -> EntrySchema:
     named: set[str] = set()
     partition = [
         _field(f.id, avro_name(f.name), _primitive(kind, named))
@@ -111,7 +119,17 @@ def entry_schema(version: int, spec: PartitionSpec, types: tuple[Primitive, ...]
     data_file = _record("r2", [field for first, last, field in file_fields if first <= version <= last])
     numbers = [_field(3, "sequence_number", "long"), _field(4, "file_sequence_number", "long")] if version > 1 else []
     head = [_field(0, "status", "int", True), _field(1, "snapshot_id", "long", version == 1)]
-    return _prepare(_record("manifest_entry", [*head, *numbers, _field(2, "data_file", data_file, True)]))
+    whole = _record("manifest_entry", [*head, *numbers, _field(2, "data_file", data_file, True)])
+    ids = [field["field-id"] for field in data_file["fields"]]
+    before, after = [*head, *numbers, *data_file["fields"][: ids.index(108)]], data_file["fields"][ids.index(131) :]
+    return EntrySchema(orjson.dumps(whole), *(fastavro.parse_schema(_record("part", part)) for part in (before, after)))
+
+
+# The schemas of the fields between, in the order of those of Statistics.
+STATISTICS_SCHEMAS = [
+    fastavro.parse_schema(["null", {"type": "array", "items": _map(1, 2, kind)["items"]}])
+    for kind in ("long", "long", "long", "long", "bytes", "bytes")
+]
 
 
 @lru_cache

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import orjson
@@ -14,7 +16,14 @@ from ..spec.metadata import TableMetadata
 from ..spec.types import FLOATS, Json, Primitive
 from ..spec.values import to_bytes, unscaled
 from .avro import encode, encode_container
-from .manifest_schemas import avro_name, decimal_size, entry_schema, manifest_list_schema
+from .manifest_schemas import (
+    STATISTICS_SCHEMAS,
+    EntrySchema,
+    avro_name,
+    decimal_size,
+    entry_schema,
+    manifest_list_schema,
+)
 
 _V1_BLOCK_SIZE = 64 << 20  # required by format v1, and read by nobody
 
@@ -38,7 +47,7 @@ def encode_manifest(
     }
     schema = entry_schema(version, spec, types)
     members = [(avro_name(f.name), kind) for f, kind in zip(spec.fields, types, strict=True)]
-    data = encode_container(schema.text, header, [encode(schema.parsed, _record(e, members)) for e in entries])
+    data = encode_container(schema.text, header, list(map(_entry_encoder(schema, members), entries)))
     by_status = [[e.file.record_count for e in entries if e.status == status] for status in (ADDED, EXISTING, DELETED)]
     live_numbers = [e.sequence_number for e in entries if e.status != DELETED and e.sequence_number is not None]
     counts: list[Any] = [*map(len, by_status), *map(sum, by_status)]
@@ -85,45 +94,46 @@ def _schema_for(metadata: TableMetadata, spec_id: int) -> Json:
     return next((schema for schema in schemas if sources <= schema.by_id.keys()), metadata.schema).to_json()
 
 
-def _pairs(file: DataFile, values: Mapping[int, Any]) -> Any:
-    if not values and file.content != DATA:
-        return None
-    # Naming the union's branch saves fastavro from validating the whole array to find it.
-    return ("array", [{"key": key, "value": value} for key, value in values.items()])
+def _entry_encoder(schema: EntrySchema, members: list[tuple[str, Primitive]]) -> Callable[[Entry], bytes]:
+    @cache  # most files have the same counts as many others
+    def encode_map(index: int, pairs: tuple[tuple[int, Any], ...] | None) -> bytes:
+        # Naming the union's branch saves fastavro from validating the whole array to find it.
+        value = None if pairs is None else ("array", [{"key": key, "value": value} for key, value in pairs])
+        return encode(STATISTICS_SCHEMAS[index], value)
+
+    def encode_entry(entry: Entry) -> bytes:
+        file, record = entry.file, _record(entry, members)
+        maps = (tuple(each.items()) if each or file.content == DATA else None for each in file.statistics.maps())
+        parts = map(encode_map, itertools.count(), maps)
+        return b"".join([encode(schema.before, record), *parts, encode(schema.after, record)])
+
+    return encode_entry
 
 
 def _record(entry: Entry, members: list[tuple[str, Primitive]]) -> Json:
-    file, statistics = entry.file, entry.file.statistics
+    """All but the statistics."""
+    file = entry.file
     if file.key_metadata:
         raise UnsupportedFeature(f"{file.path} is encrypted, which this library does not support. Use Spark for it.")
-    partition = {name: _partition_value(kind, v) for (name, kind), v in zip(members, file.partition, strict=True)}
     return {
         "status": entry.status,
         "snapshot_id": entry.snapshot_id,
         "sequence_number": entry.sequence_number,
         "file_sequence_number": entry.file_sequence_number,
-        "data_file": {
-            "content": file.content,
-            "file_path": file.path,
-            "file_format": file.format,
-            "partition": partition,
-            "record_count": file.record_count,
-            "file_size_in_bytes": file.size_bytes,
-            "block_size_in_bytes": _V1_BLOCK_SIZE,
-            "column_sizes": _pairs(file, statistics.column_sizes),
-            "value_counts": _pairs(file, statistics.value_counts),
-            "null_value_counts": _pairs(file, statistics.null_counts),
-            "nan_value_counts": _pairs(file, statistics.nan_counts),
-            "lower_bounds": _pairs(file, statistics.lower_bounds),
-            "upper_bounds": _pairs(file, statistics.upper_bounds),
-            "split_offsets": file.split_offsets,
-            "equality_ids": file.equality_ids,
-            "sort_order_id": file.sort_order_id,
-            "first_row_id": file.first_row_id,
-            "referenced_data_file": file.referenced_data_file,
-            "content_offset": file.content_offset,
-            "content_size_in_bytes": file.content_size,
-        },
+        "content": file.content,
+        "file_path": file.path,
+        "file_format": file.format,
+        "partition": {name: _partition_value(kind, v) for (name, kind), v in zip(members, file.partition, strict=True)},
+        "record_count": file.record_count,
+        "file_size_in_bytes": file.size_bytes,
+        "block_size_in_bytes": _V1_BLOCK_SIZE,
+        "split_offsets": file.split_offsets,
+        "equality_ids": file.equality_ids,
+        "sort_order_id": file.sort_order_id,
+        "first_row_id": file.first_row_id,
+        "referenced_data_file": file.referenced_data_file,
+        "content_offset": file.content_offset,
+        "content_size_in_bytes": file.content_size,
     }
 
 

@@ -21,21 +21,16 @@ import pyarrow as pa
 from ..errors import pass_on_if_interrupt
 from .avro import Container, encode, one_block_container, plain_schema
 
-# Importing Polars takes as long as fastavro needs for this many records, so a process that reads fewer never does it.
-_RECORDS_WORTH_AN_IMPORT = 1500
 _PRIMITIVES = ("boolean", "int", "long", "float", "double", "bytes", "string")
 _END_MARK = 0x1CEBE26
 
-_records_seen = 0
 _inherited_polars = False
 
 
 def native_columns(container: Container, wanted: Callable[[str], bool]) -> dict[str, pa.Array] | None:
     """The wanted columns, or None if fastavro has to do the work. Field 100 of the record 2 is named "2.100"."""
-    if container.may_prefix_fixed or not _should_use_polars(container.count):
-        return None
     try:
-        return _decode(container, wanted)
+        return _decode(container, wanted) if can_decode_natively() and not container.may_prefix_fixed else None
     except BaseException as error:  # a panic in Rust is no Exception
         if type(error).__name__ != "PanicException" and not isinstance(error, Exception):
             raise
@@ -43,14 +38,8 @@ def native_columns(container: Container, wanted: Callable[[str], bool]) -> dict[
         return None
 
 
-def _should_use_polars(records: int) -> bool:
-    global _records_seen
-    _records_seen += records
-    if _inherited_polars:
-        return False
-    if "polars" in sys.modules:
-        return sys.modules["polars"] is not None
-    return _records_seen >= _RECORDS_WORTH_AN_IMPORT and importlib.util.find_spec("polars") is not None
+def can_decode_natively() -> bool:
+    return not _inherited_polars and importlib.util.find_spec("polars") is not None
 
 
 def _decode(container: Container, wanted: Callable[[str], bool]) -> dict[str, pa.Array] | None:

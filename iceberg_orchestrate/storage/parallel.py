@@ -18,8 +18,11 @@ def cpu_count() -> int:
     return int(pa.cpu_count())
 
 
-def in_parallel(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """Like `map`, with at most one item in hand beyond those being worked on. Nothing runs on after an error."""
+def in_parallel(function: Callable[[T], R], items: Iterable[T], threads: int, ahead: int = 0) -> Iterator[R]:
+    """Like `map`, with at most one item in hand beyond those being worked on. Nothing runs on after an error.
+
+    With `ahead`, that many more may be started while an earlier one is still awaited.
+    """
     remaining = iter(items)
     first = list(itertools.islice(remaining, 2 if threads > 1 else 0))
     if len(first) < 2:
@@ -31,7 +34,7 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T], threads: int) ->
         for item in remaining:
             pending.append(pool.submit(function, item))
             del item
-            if len(pending) > threads:
+            if len(pending) > threads + ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

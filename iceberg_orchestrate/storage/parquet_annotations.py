@@ -14,6 +14,7 @@ from typing import Any
 from ..errors import UnsupportedFeature
 from ..spec.arrow_versions import ARROW
 from ..spec.types import Field
+from .parquet_footer import varint
 
 # In Thrift's compact encoding, each field of a struct starts with a byte for its type and its distance from the last.
 _NAME, _STOP = b"\x18", b"\x00"
@@ -64,14 +65,10 @@ class AnnotatingSink(io.RawIOBase):
 def _annotate(footer: bytes, field: Field) -> bytes:
     """The schema comes first in a footer and ids are unique in it, so the first match is the field's own element."""
     name, kind = field.name.encode(), str(field.type)
-    element = _NAME + _varint(len(name)) + name + _BEFORE_ID[kind] + _varint(field.id * 2)
+    element = _NAME + varint(len(name)) + name + _BEFORE_ID[kind] + varint(field.id * 2)
     if element + _STOP not in footer:
         raise UnsupportedFeature(
             f"Column {field.name!r} is a {kind}, which cannot be written with this version of pyarrow. "
             "Nothing was committed. Write and compact this table with Spark."
         )
     return footer.replace(element + _STOP, element + _ANNOTATIONS[kind] + _STOP, 1)
-
-
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)

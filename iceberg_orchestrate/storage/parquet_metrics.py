@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import struct
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -15,11 +16,17 @@ from ..spec.column_properties import METRICS, STATISTICS
 from ..spec.manifests import DataFile, Statistics
 from ..spec.metadata import TableMetadata
 from ..spec.transforms import after_prefix
-from ..spec.types import FLOATS, OPAQUE, Column, Field, Primitive, walk
-from ..spec.values import to_bytes
+from ..spec.types import FLOATS, OPAQUE, TIMESTAMPS, Column, Field, Primitive, walk
+from ..spec.values import to_bytes, unscaled_bytes
 from .parquet_reader import stored_range
 
 _NONE, _COUNTS, _FULL = -1, 0, 1 << 30  # metrics modes; any other is the length to truncate bounds to
+# From the integer that Parquet stores to a bound.
+_ENCODERS: dict[str, Callable[[int], bytes]] = {
+    **dict.fromkeys(("int", "date"), struct.Struct("<i").pack),
+    **dict.fromkeys(("long", "time", *TIMESTAMPS), struct.Struct("<q").pack),
+    "decimal": unscaled_bytes,
+}
 
 
 class Leaf(NamedTuple):
@@ -96,6 +103,14 @@ class Metrics:
         for _, number, kind, mode, indices, measured in self._leaves:
             if mode == _NONE:
                 continue
+            if len(groups) == 1 and measured and mode != _COUNTS and (encode := _ENCODERS.get(kind.name)):
+                # The usual case, in few steps: this runs for every column of thousands of files.
+                chunk = groups[0].column(indices[0])
+                known = chunk.statistics
+                if known is not None and known.has_min_max and isinstance(least := known.min_raw, int):
+                    sizes[number], values[number] = chunk.total_compressed_size, file.record_count
+                    nulls[number], lower[number], upper[number] = known.null_count, encode(least), encode(known.max_raw)
+                    continue
             size, held = 0, self._uuids.get(number) or []
             for group in groups:
                 for index in indices:

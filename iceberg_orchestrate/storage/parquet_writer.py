@@ -6,13 +6,14 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import ConfigurationError, did_you_mean
-from ..kernels.arrays import nested, unnest, values_of
+from ..kernels.arrays import nested, numpy_view, unnest, values_of
 from ..kernels.sizes import slices
 from ..spec.arrow_types import arrow_children, arrow_schema
 from ..spec.arrow_versions import ARROW, PAGE_ROW_LIMIT_FROM, newer_arrow_needed
@@ -26,6 +27,7 @@ from .files import Storage
 from .parquet_annotations import AnnotatingSink, lacks_annotation
 from .parquet_columns import BloomFilter, bloom_filters, path_in_file, positive_property
 from .parquet_metrics import Leaf, Metrics, leaves_of
+from .parquet_threads import ThreadedWriter, suits_threads
 
 _CODECS = {"zstd": "zstd", "gzip": "gzip", "snappy": "snappy", "brotli": "brotli", "lz4_raw": "lz4", "lz4": "lz4"}
 _CODECS |= {"uncompressed": "none"}
@@ -81,6 +83,14 @@ class ParquetFormat:
             arrow_schema(fields, for_file=True), leaves, options, bloom_filters(metadata, leaves), stated
         )
 
+    @cached_property
+    def has_required_member(self) -> bool:
+        return any(map(_has_required_member, self.schema.types))
+
+    @cached_property
+    def unannotated(self) -> list[Field]:
+        return [leaf.column.field for leaf in self.leaves if lacks_annotation(leaf.column.field)]
+
     def dictionary_columns(self, rows: pa.Table) -> bool | list[str]:
         """Arrow keeps a dictionary even where it only adds time and bytes. A sample decides, once for each size."""
         is_tiny, is_small = rows.num_rows < _TINY_FILE_ROWS, rows.num_rows < _SMALL_FILE_ROWS
@@ -107,6 +117,7 @@ def write_parquet(
     full_at_bytes: int,
     spec_id: int,
     partition: Partition,
+    threads: int = 1,
 ) -> DataFile:
     """Write row groups until they run out or the file is full on disk. There is at least one."""
     footers: list[Any] = []
@@ -118,16 +129,17 @@ def write_parquet(
     }
     if form.bloom_filters:  # no later row group is much longer than the first
         options["bloom_filter_options"] = {each.path: each.option(first[0].num_rows) for each in form.bloom_filters}
-    unannotated = [leaf.column.field for leaf in form.leaves if lacks_annotation(leaf.column.field)]
+    is_threaded = threads > 1 and suits_threads(first[0], options)
+    new_writer: Any = partial(ThreadedWriter, threads=threads) if is_threaded else pq.ParquetWriter
     with storage.open_output(location) as sink:
-        annotated = AnnotatingSink(sink, unannotated) if unannotated else None
+        annotated = AnnotatingSink(sink, form.unannotated) if form.unannotated else None
         with storage.failures("write", location):
-            writer = pq.ParquetWriter(annotated or sink, form.schema, metadata_collector=footers, **options)
+            writer = new_writer(annotated or sink, form.schema, metadata_collector=footers, **options)
         with writer:
             for count, rows in enumerate(itertools.chain(map(list.pop, [first]), row_groups), 1):  # popped, to be freed
                 metrics.add_row_group(rows)
                 with storage.failures("write", location):
-                    writer.write_table(_as_written(rows, form.schema), row_group_size=rows.num_rows)
+                    writer.write_table(_as_written(rows, form), row_group_size=rows.num_rows)
                 del rows
                 if sink.tell() + count * len(form.leaves) * _FOOTER_BYTES_PER_CHUNK >= full_at_bytes:
                     break
@@ -145,11 +157,11 @@ def _suits_dictionary(sample: pa.Array, is_small_file: bool) -> bool:
     if distinct < 0.02 or not pa.types.is_integer(sample.type):
         return True
     # Rising ids and times share their high bytes, which the codec sees only in plain values.
-    numbers = sample.drop_null().to_numpy()
+    numbers = numpy_view(sample.drop_null())
     return bool((numbers[1:] < numbers[:-1]).any())
 
 
-def _as_written(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+def _as_written(rows: pa.Table, form: ParquetFormat) -> pa.Table:
     """Annotate spatial columns, leave out fields of type unknown, and unmark the nulls of required fields.
 
     A required field is null where its struct is. Nothing is stored for it there, but Arrow 22 to 24 refuses the mark.
@@ -169,7 +181,8 @@ def _as_written(rows: pa.Table, schema: pa.Schema) -> pa.Table:
         nulls = pa.repeat(False, len(array)) if unmark else array.is_null()
         return nested(kind, [convert(m, f) for m, f in zip(members, inner, strict=True)], offsets, nulls)
 
-    if rows.schema.equals(schema) and not any(map(_has_required_member, schema.types)):
+    schema = form.schema
+    if not form.has_required_member and rows.schema.equals(schema):
         return rows
     columns = [pa.chunked_array([convert(chunk, f) for chunk in rows.column(f.name).chunks], f.type) for f in schema]
     return pa.Table.from_arrays(columns, schema=schema)

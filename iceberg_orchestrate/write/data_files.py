@@ -40,7 +40,7 @@ logger = logging.getLogger(__name__)
 MEMORY_PROPERTY = "orchestrate.write.memory-bytes"
 TARGET_SIZE_PROPERTY = "write.target-file-size-bytes"
 
-_SPLIT_FROM_BYTES = 96 << 20  # of rows in memory: enough to be worth a file, and a core, of their own
+_CORES_PER_FILE = 2
 _TURNS_PER_THREAD = 32
 _FOLDER_NAME_LIMIT = 200  # file systems allow 255 bytes; readers take partition values from manifests, not paths
 
@@ -69,7 +69,9 @@ def require_writable_spec(metadata: TableMetadata) -> None:
     metadata.spec.require_known_transforms()
     for f in metadata.spec.fields:
         if f.transform != VOID and f.source_id not in metadata.schema.by_id:
-            raise UnsupportedFeature(f"The column of partition field {f.name!r} is gone. Call set_partitioning().")
+            raise UnsupportedFeature(
+                f"The source column of partition field {f.name!r} was dropped. Call set_partitioning()."
+            )
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,8 @@ def _write_unflushed(
     with contextlib.closing(Shuffle(arrow_schema(layout.fields), layout.ordering, layout.memory_bytes)) as shuffle:
         partitions = shuffle.fill(tables, split, hold_all=in_memory)
         threads = max(1, min(layout.threads, len(partitions)))
-        each = layout if in_memory else layout.shared_by(threads)
+        each = layout.shared_by(threads)
+        each = replace(each, memory_bytes=layout.memory_bytes) if in_memory else each
 
         def write(keys: list[Partition]) -> list[DataFile]:
             return [file for key in keys for file in _roll(each, key, shuffle.rows_of(key))]
@@ -149,16 +152,17 @@ def _write_unflushed(
 
 
 def _write_shares(layout: Layout, partition: Partition, tables: list[pa.Table]) -> list[DataFile]:
-    """One Parquet file is encoded on one core, so a large table is cut into a share for each."""
+    """One file keeps only so many cores busy, so rows that are enough for several large files are written as such."""
     size = sum(rows.nbytes for rows in tables)
-    shares = min(cpu_count(), size // _SPLIT_FROM_BYTES)
+    shares = min(cpu_count() // _CORES_PER_FILE, size // layout.target_bytes)
     if shares < 2:
         return _roll(layout, partition, tables)
     whole = pa.concat_tables(tables)
     step = math.ceil(whole.num_rows / shares)
     slices = [whole.slice(start, step) for start in range(0, whole.num_rows, step)]
+    each = replace(layout, threads=max(1, layout.threads // shares))
     return [
-        file for files in in_parallel(lambda rows: _roll(layout, partition, [rows]), slices, shares) for file in files
+        file for files in in_parallel(lambda rows: _roll(each, partition, [rows]), slices, shares) for file in files
     ]
 
 
@@ -192,13 +196,13 @@ def _roll(layout: Layout, partition: Partition, tables: Iterable[pa.Table]) -> l
     groups = pieces(tables, group_bytes, positive_property(metadata, "write.parquet.row-group-limit", 1 << 20))
     values = metadata.describe_partition(metadata.spec.id, partition)
     folders = [f"{quote_plus(name)}={quote_plus(text)}"[:_FOLDER_NAME_LIMIT] for name, text in values.items()]
+    storage, full_at, threads = layout.state.storage, layout.target_bytes * 9 // 10, min(layout.threads, cpu_count())
     files = []
     while first := list(itertools.islice(groups, 1)):
         name = f"00000-0-{layout.write_id}-{next(layout.numbers):05d}.parquet"
         location = layout.scratch.add(data_location(metadata, name, folders))
         rest = itertools.chain(map(list.pop, [first]), groups)  # popped, so that it is freed once written
-        full_at = layout.target_bytes * 9 // 10
-        file = write_parquet(layout.state.storage, location, layout.form, rest, full_at, metadata.spec.id, partition)
+        file = write_parquet(storage, location, layout.form, rest, full_at, metadata.spec.id, partition, threads)
         files.append(file._replace(sort_order_id=layout.sort_order_id))
     return files
 

@@ -34,6 +34,7 @@ class Shuffle:
         self._held: dict[Partition, list[pa.Table]] = defaultdict(list)
         self._runs: dict[Partition, list[list[Block]]] = defaultdict(list)
         self._file = SpillFile()
+        self._may_copy_any = False  # then no partition needs weighing, which takes as long as the copy
         # A merge holds about two blocks of each run.
         self._block_bytes = min(max(memory_bytes // 512, 1 << 14), _STEP_BYTES)
 
@@ -53,12 +54,13 @@ class Shuffle:
                 held_bytes = 0
         if self._runs:
             self._spill()
+        self._may_copy_any = hold_all and held_bytes <= self._memory_bytes * 2
         return list(self._runs or self._held)
 
     def rows_of(self, partition: Partition) -> Iterator[pa.Table]:
         """A partition's rows, once. Different partitions may be read on different threads."""
         if not self._runs:
-            return map(_joined_if_few, self._sorted(drained(self._held[partition])))
+            return map(self._joined_if_few, self._sorted(drained(self._held[partition])))
         runs = self._runs[partition]
         if self._ordering is None or len(runs) == 1:
             return (self._read(block) for run in runs for block in run)
@@ -108,10 +110,10 @@ class Shuffle:
     def _read(self, block: Block) -> pa.Table:
         return self._file.read_rows(block, self._schema)
 
-
-def _joined_if_few(rows: pa.Table) -> pa.Table:
-    is_few = rows.num_rows < _FEW_ROWS and (rows.column(0).num_chunks == 1 or weight(rows) < _FEW_BYTES)
-    return rows.combine_chunks() if is_few else rows
+    def _joined_if_few(self, rows: pa.Table) -> pa.Table:
+        if rows.num_rows >= _FEW_ROWS or rows.column(0).num_chunks == 1:
+            return rows
+        return rows.combine_chunks() if self._may_copy_any or weight(rows) < _FEW_BYTES else rows
 
 
 def _merged(runs: list[Iterator[pa.Table]], ordering: Ordering) -> Iterator[pa.Table]:

@@ -16,9 +16,17 @@ from pyiceberg.types import IcebergType
 from iceberg_orchestrate import col
 from iceberg_orchestrate.kernels.arrays import stored
 from iceberg_orchestrate.kernels.row_keys import transformed
+from iceberg_orchestrate.scan.file_pruning import judge_file_sets
 from iceberg_orchestrate.spec.arrow_types import primitive_from_arrow
 from iceberg_orchestrate.spec.arrow_versions import UUID
+from iceberg_orchestrate.spec.binding import AllOf, PartitionTest, bind
+from iceberg_orchestrate.spec.manifests import ADDED, DataFile, Entry, Statistics
+from iceberg_orchestrate.spec.pruning import judge_files
 from iceberg_orchestrate.spec.transforms import Transform
+from iceberg_orchestrate.spec.values import NAN, to_bytes
+from iceberg_orchestrate.storage.avro import open_container
+from iceberg_orchestrate.storage.manifest_decoding import decode_columns, file_set
+from iceberg_orchestrate.storage.manifest_writer import encode_manifest
 
 pytestmark = pytest.mark.usefixtures("no_garbage")
 
@@ -177,3 +185,61 @@ def test_transforms_of_columns_and_of_single_values_agree_with_pyiceberg(name, t
         wrapped = ours.name == "truncate" and name in ("int", "long") and result > value  # as Java's does
         too_precise = name == "decimal38" and len(value.as_tuple().digits) > 28  # PyIceberg rounds these
         assert wrapped or too_precise or theirs(value) == result
+
+
+def foreign_statistics(source, values):
+    """What any writer may have left: any part missing, bounds reversed or NaN, or of an earlier type's width."""
+    bounds = st.sampled_from([to_bytes(source, value) for value in values])
+    if source.name in ("long", "double", "timestamp", "timestamp_ns"):
+        bounds = (
+            st.just(bounds)
+            | st.just(bounds | st.binary(min_size=4, max_size=4))
+            | st.just(st.binary(min_size=4, max_size=4))
+        )
+    else:
+        bounds = st.just(bounds) | st.just(bounds | st.just(b"\xc3")) if source.name == "string" else st.just(bounds)
+
+    def of_x(values):
+        return st.builds(
+            lambda value, other: other | value,
+            st.fixed_dictionaries({2: values}) | st.fixed_dictionaries({}, optional={2: values}),
+            st.fixed_dictionaries({}, optional={1: values}),
+        )
+
+    counts = of_x(st.sampled_from([0, 0, 1, 2]))
+    return bounds.map(lambda b: st.builds(Statistics, st.just({}), of_x(st.just(2)), counts, counts, of_x(b), of_x(b)))
+
+
+@pytest.mark.parametrize(("name", "transform"), CASES)
+@settings(max_examples=6, **SETTINGS)
+@given(data=st.data())
+def test_columns_get_the_verdicts_that_single_files_get(catalog, name, transform, data):
+    kind, values, others = TYPES[name]
+    source, parsed = primitive_from_arrow(kind, 3), Transform.parse(transform)
+    term = f"{parsed.name}({parsed.size}, x)" if parsed.size else f"{parsed.name}(x)"
+    schema = pa.schema([("id", pa.int64()), ("x", kind)])
+    metadata = catalog.create_table(f"db.t{uuid.uuid4().hex}", schema, [term], format_version=3)._handle.load().metadata
+    pool = [
+        data.draw(values.filter(lambda value: value == value)),
+        *data.draw(st.lists(values, min_size=4, max_size=4)),
+    ]
+    stored_pool = stored(array(pool, kind)).to_pylist()
+
+    def partitions(transform):
+        found = (transform.apply(source, value) for value in [None, *stored_pool])
+        return st.sampled_from([(value if value == value else NAN,) for value in found])
+
+    statistics = data.draw(foreign_statistics(source, stored_pool))
+    described = data.draw(st.lists(st.tuples(partitions(parsed), statistics), min_size=15, max_size=15))
+    files = [DataFile(f"f{n}", "PARQUET", 0, p, 2, 9, statistics=s) for n, (p, s) in enumerate(described)]
+    manifest, encoded = encode_manifest(metadata, "m", [Entry(ADDED, 1, None, None, file) for file in files], 1, 1)
+    decoded = decode_columns(open_container(encoded, "m"), True, natively=data.draw(st.booleans()))
+    columns = file_set(metadata, manifest, decoded, lambda: decoded.statistics)
+    literals = st.sampled_from([value for value in pool if value == value])
+    expressions = data.draw(st.lists(filters(name, literals), min_size=12, max_size=12))
+    bounds = [bind(expression, metadata.schema) for expression, _ in expressions]
+    other = Transform.parse(data.draw(st.sampled_from(["identity", *others])))
+    wanted = PartitionTest(((metadata.schema.column("x"), other),), data.draw(st.frozensets(partitions(other))))
+    for bound in [*bounds, wanted, AllOf((bounds[0], wanted))]:
+        expected = list(map(judge_files(bound, metadata.spec), files))
+        assert judge_file_sets(bound, metadata.spec)(columns).tolist() == expected, bound

@@ -36,6 +36,7 @@ from iceberg_orchestrate import (
 )
 from iceberg_orchestrate.spec.history import ancestry
 from iceberg_orchestrate.steps import step as running
+from iceberg_orchestrate.storage import parquet_threads
 from iceberg_orchestrate.storage.cache import clear_caches
 from tests.core.faults import answer_lost, intercept
 from tests.core.model import (
@@ -51,7 +52,7 @@ from tests.core.model import (
     to_publish,
 )
 from tests.steps import output
-from tests.support import NOW, metadata_of, pyiceberg_rows, unreferenced_files
+from tests.support import NOW, manifests_as_columns, metadata_of, pyiceberg_rows, unreferenced_files
 
 pytestmark = pytest.mark.usefixtures("no_garbage")
 
@@ -124,6 +125,10 @@ class Tables(RuleBasedStateMachine):
     def create(self, version, spec, vectors):
         self.folder, self.no_flush = tempfile.mkdtemp(), mock.patch("os.fsync")
         self.no_flush.start()
+        self.as_large_tables = contextlib.ExitStack()
+        if (version + len(spec)) % 2:  # half of the histories: manifests as columns, and files encoded on threads
+            self.as_large_tables.enter_context(manifests_as_columns())
+            self.as_large_tables.enter_context(mock.patch.object(parquet_threads, "_WORTH_THREADS_BYTES", 0))
         self.catalog = load_catalog("model", uri=f"sqlite:///{self.folder}/c.db", warehouse=self.folder)
         properties = {"commit.manifest.min-count-to-merge": 4}
         properties |= {"commit.retry.min-wait-ms": 0, "commit.status-check.min-wait-ms": 0}
@@ -143,6 +148,7 @@ class Tables(RuleBasedStateMachine):
     def teardown(self):
         if hasattr(self, "folder"):
             self.no_flush.stop()
+            self.as_large_tables.close()
             shutil.rmtree(self.folder, ignore_errors=True)
 
     # Running an operation on the table, and then on the model

@@ -158,8 +158,8 @@ def _check_extract_of_a_partition(shape: Shape, stamp: Order | None) -> None:
     rules = shape.rules
     if rules.reaches_back and stamp is None:
         raise InvalidRows(
-            f"This run has the rows with `{rules.owned}`, and they differ in {rules.order_by[0]!r}, so they are no "
-            "extract as of one time. Nothing was written.",
+            f"This run has the rows with `{rules.owned}`, and they differ in {rules.order_by[0]!r}, so they are not "
+            "one extract with a single time. Nothing was written.",
             Remedy("Give all of them the extract's time there, or drop {}.", Setting("delete_missing")),
         )
     if not rules.reaches_back and stamp is not None:
