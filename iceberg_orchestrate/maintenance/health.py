@@ -45,32 +45,69 @@ _BRANCH_ORIGINS = {
 
 @dataclass(frozen=True)
 class Finding:
-    """What is wrong with a table, against which threshold, and what mends it."""
+    """One problem that `Table.health` found, and what fixes it.
+
+    Attributes:
+        kind: "small_files", "deletes", "layout", "manifests", "snapshots", "metadata_size", "stale_lease",
+            "stale_branch", "ignored_property", "column_name" or "clock".
+        message: What is wrong, and against which threshold.
+        action: The name of the `Table` method that would help. Empty if none would.
+        subject: The consumer, lease or branch to give that method, if it takes one.
+        policy: The policy under which `Table.maintain` fixes it. None if `maintain` does not.
+    """
 
     kind: str
     message: str
-    action: str  # the method of Table that would help, if one would
-    subject: str = ""  # the consumer, lease or branch to give that method, if it takes one
-    policy: MaintenancePolicy | None = None  # under which `maintain` mends it, if it does
+    action: str
+    subject: str = ""
+    policy: MaintenancePolicy | None = None
 
 
 @dataclass(frozen=True)
 class ConsumerLag:
-    """How far a consumer is behind the table that it reads."""
+    """How far a consumer is behind the table that it reads.
+
+    Attributes:
+        consumer: The consumer's name.
+        target: The table that it writes to.
+        lease: The tag that keeps its unread snapshots from expiry.
+        snapshot_id: The snapshot that the lease points to.
+        snapshots_behind: The number of unread snapshots that changed rows. None if the lease is on no branch any more.
+        rows_behind: The number of rows that those snapshots changed.
+        seconds_behind: The age of the oldest unread snapshot.
+        stale: Whether that age has reached the policy's `stale_lease_after`, or the lease is on no branch.
+    """
 
     consumer: str
     target: str
     lease: str
     snapshot_id: int
-    snapshots_behind: int | None  # None if no branch leads back to the lease
+    snapshots_behind: int | None
     rows_behind: int
-    seconds_behind: float  # since the oldest write that it has not read
+    seconds_behind: float
     stale: bool
 
 
 @dataclass(frozen=True)
 class Health:
-    """A table's state under a policy. A consumer or a branch is also a finding once it is stale."""
+    """What `Table.health` reports: the table's figures, and the problems that it has under a policy.
+
+    Attributes:
+        table: The table's name.
+        figures: Its counts of files, rows, manifests and snapshots.
+        small_files: The number of data files under 75% of the target size.
+        compactable_files: The number of data files that `maintain` would rewrite.
+        delete_records: The number of records in the delete files that readers have to apply.
+        metadata_bytes: The size of the table's metadata, uncompressed. Every commit writes it again.
+        expirable_snapshots: The number of snapshots that are past retention.
+        reclaimable_files: The number of files that expiring them would delete.
+        reclaimable_bytes: The size of those files.
+        consumers: The lag of each consumer that holds a lease. A stale one is also a finding.
+        findings: The problems, each with what fixes it.
+        branches: Every branch but main. A stale one is also a finding.
+        ignored_properties: Standard Iceberg properties that the table sets and this library ignores.
+        held_back: A sentence for each lease, tag or Flink job that keeps more history than retention asks for.
+    """
 
     table: str
     figures: Figures
@@ -84,8 +121,8 @@ class Health:
     consumers: tuple[ConsumerLag, ...]
     findings: tuple[Finding, ...]
     branches: tuple[BranchStatus, ...] = ()
-    ignored_properties: tuple[str, ...] = ()  # the standard ones. Those that matter are findings too
-    held_back: tuple[str, ...] = ()  # why expiry would keep more than retention asks for
+    ignored_properties: tuple[str, ...] = ()
+    held_back: tuple[str, ...] = ()
 
     @property
     def healthy(self) -> bool:
@@ -93,11 +130,15 @@ class Health:
         return not self.findings
 
     def calls_for(self, action: str) -> bool:
-        """Whether a finding names this method of Table."""
+        """Whether a finding names this action as its fix.
+
+        Args:
+            action: The name of a `Table` method, such as "compact".
+        """
         return any(finding.action == action for finding in self.findings)
 
     def to_json(self) -> dict[str, Any]:
-        """Plain values, with snapshot ids as text."""
+        """The same as plain JSON values, with snapshot ids as text."""
         consumers, branches = (
             [asdict(each) | {"snapshot_id": str(each.snapshot_id)} for each in group]
             for group in (self.consumers, self.branches)
