@@ -1,5 +1,8 @@
 """Exactly-once Apache Iceberg tables for Dagster and Airflow.
 
+Start with `load_catalog`, which gives a `Catalog`, whose tables are each a `Table`. The examples in this package use
+the `catalog` and the table `orders` that the example of `Table` makes.
+
 Names that need Arrow are imported on first use, so that parsing a DAG or asking for --help stays fast.
 """
 

@@ -13,7 +13,12 @@ from types import ModuleType
 
 @dataclass(frozen=True)
 class Setting:
-    """An argument by its Python name, with the value to give it; or a call, such as "table.undo()"."""
+    """An argument or a call that an error's next step names.
+
+    Attributes:
+        name: The argument's Python name, such as "evolve_schema"; or a call, such as "table.undo()".
+        value: The value to give the argument. None if the next step leaves that to you.
+    """
 
     name: str
     value: object = None
@@ -26,9 +31,11 @@ Spelling = Callable[[Setting], str]  # how a host's users write a setting
 
 
 class Remedy:
-    """The next step as data, so that each host can name its own settings.
+    """An error's next step as data, so that Dagster, Airflow and the command line can each name their own setting.
 
-    `template` is always our own text, with a {} for each part. Users' text goes in as a part, and is never reworded.
+    Args:
+        template: The sentence, with a `{}` for each part. It is always the library's own text.
+        *parts: The settings that it names, and any text from the user, which is never reworded.
     """
 
     def __init__(self, template: str, *parts: Setting | str) -> None:
@@ -40,7 +47,11 @@ class Remedy:
         return tuple(part for part in self.parts if isinstance(part, Setting))
 
     def worded(self, spell: Spelling) -> str:
-        """The sentence, with each setting as `spell` writes it."""
+        """The sentence, with each setting spelt your way.
+
+        Args:
+            spell: A function that turns a `Setting` into text.
+        """
         return self.template.format(*(spell(part) if isinstance(part, Setting) else part for part in self.parts))
 
     def __str__(self) -> str:
@@ -48,14 +59,23 @@ class Remedy:
 
 
 class IcebergError(Exception):
-    """The base of all errors below. `remedy` is set if the next step names an argument or a call."""
+    """The base class of every error that this library raises. A message names the cause, then the next step.
+
+    Attributes:
+        cause: The message without the remedy.
+        remedy: The next step as a `Remedy`, if it names an argument or a call. Otherwise None.
+    """
 
     def __init__(self, cause: str = "", remedy: Remedy | None = None) -> None:
         super().__init__(f"{cause} {remedy}" if remedy else cause)
         self.cause, self.remedy = cause, remedy
 
     def worded(self, spell: Spelling) -> str:
-        """The message, with each setting as `spell` writes it."""
+        """The message, with each setting of the remedy spelt your way.
+
+        Args:
+            spell: A function that turns a `Setting` into text.
+        """
         return f"{self.cause} {self.remedy.worded(spell)}" if self.remedy else str(self)
 
 
@@ -64,7 +84,7 @@ class ConfigurationError(IcebergError):
 
 
 class MissingExtra(ConfigurationError, ImportError):
-    """A feature needs a package that is not installed."""
+    """A feature needs a package that is not installed. The message has the `pip install` command."""
 
 
 class InvalidArgument(IcebergError, ValueError):
@@ -72,7 +92,7 @@ class InvalidArgument(IcebergError, ValueError):
 
 
 class UnsupportedFeature(IcebergError):
-    """The table or the request uses something that this library does not do. Nothing was written."""
+    """The table or the request uses a feature that this library or the catalog lacks. Nothing was written."""
 
 
 class NoSuchNamespace(IcebergError):
@@ -88,11 +108,11 @@ class NoSuchSnapshot(IcebergError):
 
 
 class AlreadyExists(IcebergError):
-    """A table, namespace, branch or tag of that name exists."""
+    """A table, namespace, branch or tag of that name already exists."""
 
 
 class NamespaceNotEmpty(IcebergError):
-    """A namespace that holds tables cannot be dropped."""
+    """The namespace still holds tables or namespaces, so it cannot be dropped."""
 
 
 class InvalidFilter(InvalidArgument):
@@ -100,7 +120,7 @@ class InvalidFilter(InvalidArgument):
 
 
 class UnknownColumn(InvalidArgument):
-    """A name is not in the table's schema."""
+    """A column name is not in the table's schema."""
 
 
 class SchemaMismatch(IcebergError):
@@ -116,7 +136,7 @@ class UnreadableFile(IcebergError):
 
 
 class NoMatchingFiles(UnreadableFile):
-    """A path or glob names no input file."""
+    """A path or glob matches no input file."""
 
 
 class QueryFailed(IcebergError):
@@ -128,7 +148,7 @@ class StorageError(IcebergError):
 
 
 class MissingFile(StorageError):
-    """A file that the table names is not in storage."""
+    """A file that the table's metadata names is not in storage, as when a snapshot is expired while it is read."""
 
 
 class CorruptFile(IcebergError):
@@ -140,23 +160,28 @@ class CatalogError(IcebergError):
 
 
 class CommitConflict(IcebergError):
-    """Another writer got there first. This commit did not happen."""
+    """Another writer's commit conflicts with this one, which did not happen. Read the table again, and retry."""
 
 
 class CommitUnknown(IcebergError):
-    """The commit may or may not have happened. No file was deleted; retry with the same Run."""
+    """The commit may or may not have happened. No file was deleted. A retry with the same `Run` is safe."""
 
 
 class HistoryExpired(IcebergError):
-    """The snapshots that would tell whether this work was done have been expired."""
+    """Snapshots that are needed have been expired, such as those that would show whether a retry has to write."""
 
 
 class AlreadyWritten(IcebergError):
-    """The write key is in the table's history, and this write may not be skipped or repeated; or a file to add is."""
+    """This `Run` has already written to the table, and may not be skipped or repeated; or a file was already added."""
 
 
 class AuditFailed(IcebergError):
-    """A check refused the staged snapshot. The target branch is untouched."""
+    """An audit check refused the staged rows. The branch that was to be written is untouched.
+
+    Attributes:
+        branch: The staging branch that holds the refused rows, for you to look at. Empty if none was kept.
+        snapshot_id: The staged snapshot, or None.
+    """
 
     def __init__(
         self, message: str, branch: str = "", snapshot_id: int | None = None, remedy: Remedy | None = None
@@ -167,15 +192,15 @@ class AuditFailed(IcebergError):
 
 
 class UnsafeOperation(IcebergError):
-    """Going on could lose rows or delete files that are in use."""
+    """The operation was refused, since it could lose or double rows, or delete files that are in use."""
 
 
 class NotAppendOnly(IcebergError):
-    """Appended rows were asked for, but the range also removes rows."""
+    """Only appended rows were asked for, but a snapshot in the range also deletes or overwrites rows."""
 
 
 class ConsumerGap(HistoryExpired):
-    """A consumer cannot tell what is new since its watermark. A full refresh gets it going again."""
+    """A consumer cannot tell what is new, since history was rolled back or expired. A full refresh recovers."""
 
 
 def pass_on_if_interrupt(error: BaseException | None) -> None:

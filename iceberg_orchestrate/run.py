@@ -43,13 +43,34 @@ _RESERVED = ("orchestrate.", "added-", "deleted-", "removed-", "total-", "change
 
 @dataclass(frozen=True)
 class Run:
-    """Tags a snapshot, and makes its write happen once.
+    """Identifies a write, so that it happens once however often it is retried.
 
-    `key` names the unit of work; by default it is made of the orchestrator, job, id, step and partition.
-    `generation` counts a person's deliberate re-runs of it. On a retry, `first_attempt_at` says since when
-    the table's history must be whole for the library to know that the work was not done.
-    `inputs` maps each table that the run read to the id of the snapshot that it read, and `labels` are
-    further keys for the summary.
+    The write's key is stored in its snapshot, and a later write with the same key and generation is skipped. So give
+    each write to a table its own `step` or `key`. The Dagster and Airflow integrations make the Run for you.
+
+    Args:
+        id: The orchestrator's run id. It must be the same in every retry.
+        orchestrator: The scheduler's name, such as "cron".
+        job: The job or DAG.
+        step: The step or task.
+        partition: The partition or data interval that the step works on.
+        key: A write key of your own. By default it is made of the five values above.
+        generation: Counts deliberate re-runs. In a new one an overwrite, merge, update or delete runs again, and an
+            append does what its `on_rerun` says.
+        first_attempt_at: On a retry, when the first attempt began, with a time zone. If newer snapshots have been
+            expired, an append raises `HistoryExpired` rather than risk doubling rows.
+        url: A link to the run, stored in the snapshot.
+        inputs: The snapshot id that the run read of each table, by name, stored for lineage.
+        labels: Further entries for the snapshot's summary.
+
+    Raises:
+        InvalidArgument: `id` or `key` is empty, a label's name is reserved, or `first_attempt_at` has no time zone.
+
+    Example:
+        >>> from iceberg_orchestrate import Run
+        >>> run = Run("2026-03-01", job="nightly", step="load")
+        >>> [orders.append([{"id": 3}], run=run).skipped for attempt in range(2)]
+        [False, True]
     """
 
     id: str
@@ -78,6 +99,7 @@ class Run:
 
     @property
     def write_key(self) -> str:
+        """The text by which a retry finds this write in the table's history."""
         # Each part is escaped, so that two different runs never spell the same key.
         parts = (self.orchestrator, self.job, self.id, self.step, self.partition)
         return str(self.key or "/".join(quote(str("" if part is None else part), safe=":+|@ ") for part in parts))

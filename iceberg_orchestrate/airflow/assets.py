@@ -21,9 +21,26 @@ def iceberg_asset(
     watch: bool = True,
     poll_interval: float | timedelta = 30,
 ) -> Asset:
-    """An asset to use as an outlet or as a schedule. Its watcher runs only while a DAG is scheduled on it.
+    """An Iceberg table as an Airflow asset, to use as a DAG's schedule or a task's outlet.
 
+    While a DAG is scheduled on it, the triggerer watches the table for commits that change rows, whoever makes them.
     Airflow keeps whichever definition of an asset it parsed last, so give the same arguments in every file.
+
+    Args:
+        table: The table, as "namespace.table".
+        branch: The branch to watch.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        watch: Whether the triggerer watches the table. Without that, only outlets update the asset.
+        poll_interval: The time between polls, as seconds or a timedelta.
+
+    Raises:
+        InvalidArgument: The name has no namespace, or an argument is a template.
+        UnsupportedFeature: `watch` is true in Airflow 2.
+
+    Example:
+        >>> from airflow.sdk import DAG
+        >>> from iceberg_orchestrate.airflow import iceberg_asset
+        >>> dag = DAG("after_orders", schedule=iceberg_asset("shop.orders"))
     """
     address, seconds = _address(iceberg_conn_id, table, branch), _seconds(poll_interval)
     if not AIRFLOW_3:
@@ -55,9 +72,27 @@ def new_files_asset(
     iceberg_conn_id: str = DEFAULT_CONN_ID,
     poll_interval: float | timedelta = 30,
 ) -> Asset:
-    """A schedule: it gets an event when `source` has files that `table` has not loaded. It needs Airflow 3.
+    """A schedule that starts a DAG when there are files that a table has not loaded.
 
-    Give it the `source`, `load_name`, `on_change` and `min_age` of the task that loads them.
+    Args:
+        source: The `source` of the task that loads the files. The triggerer has to see them under the same paths.
+        table: The table, as "namespace.table".
+        load_name: The `load_name` of the task that loads the files.
+        on_change: The `on_change` of that task. Unless it is "skip", a loaded file that has changed counts as new.
+        min_age: The `min_age` of that task. Younger files do not count.
+        branch: The branch that the files end up on.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        poll_interval: The time between polls, as seconds or a timedelta.
+
+    Raises:
+        InvalidArgument: An argument is a template, or `source` holds credentials.
+        UnsupportedFeature: This is Airflow 2. Use `IcebergNewFilesSensor` there.
+
+    Example:
+        >>> from airflow.sdk import DAG
+        >>> from iceberg_orchestrate.airflow import IcebergWriteOperator, new_files_asset
+        >>> with DAG("land_orders", schedule=new_files_asset("/landing/*.csv", "shop.orders")):
+        ...     load = IcebergWriteOperator(task_id="load", table="shop.orders", source="/landing/*.csv", new_only=True)
     """
     address, seconds = _address(iceberg_conn_id, table, branch), _seconds(poll_interval)
     landing = Landing.of(source, load_name, on_change, min_age)

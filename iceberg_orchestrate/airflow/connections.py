@@ -21,7 +21,14 @@ _UNSUPPORTED_EXTRAS = ("assume_role_method", "managed_identity_client_id", "work
 
 
 def iceberg_catalog(iceberg_conn_id: str = DEFAULT_CONN_ID) -> Catalog:
-    """The catalog of a connection. Call it inside a task, not while a DAG is parsed."""
+    """Open the `Catalog` of an Airflow connection. Call it inside a task, not while a DAG is parsed.
+
+    Args:
+        iceberg_conn_id: The connection. If it is "iceberg_default" and does not exist, `load_catalog()` is used.
+
+    Raises:
+        ConfigurationError: Any other connection does not exist, or Airflow's secrets backend cannot be reached.
+    """
     return open_catalog(iceberg_conn_id, connection_properties(iceberg_conn_id))
 
 

@@ -38,7 +38,12 @@ class IcebergDecoratedOperator(DecoratedOperator, IcebergWriteOperator):  # type
 
 
 def iceberg_task(python_callable: Callable[..., Any] | None = None, **kwargs: Any) -> Any:
-    """It takes the arguments of IcebergWriteOperator. The XCom is the write's outcome, not the rows."""
+    """`@task.iceberg`, a task whose return value is written to a table. Its XCom is the outcome, not the rows.
+
+    Args:
+        python_callable: A function that returns or yields the rows.
+        **kwargs: The arguments of `IcebergWriteOperator`, such as `table` and `mode`.
+    """
     return task_decorator_factory(
         python_callable=python_callable,
         multiple_outputs=kwargs.pop("multiple_outputs", False),

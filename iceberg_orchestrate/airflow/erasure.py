@@ -16,9 +16,23 @@ if TYPE_CHECKING:
 
 
 class IcebergEraseOperator(BaseOperator):
-    """Erase rows from a table, or from every table in and below a namespace. It fails if the erasure is not complete.
+    """Erase rows for good, as `Table.erase` does. The task fails if the erasure is not complete.
 
-    `where` and `parameters` may hold templates, but are no template fields: Airflow stores and shows those.
+    `where` and `parameters` may hold templates. They are rendered inside the task, so that Airflow neither stores nor
+    shows them as rendered fields.
+
+    Args:
+        where: A filter for the rows to erase.
+        table: The table, as "namespace.table".
+        namespace: In place of `table`, every table in and below this namespace.
+        parameters: The values of the `:names` in `where`.
+        force: Go on although a tag, a lagging consumer or a Flink job needs a snapshot that has the rows.
+        dry_run: Report what would be done, and change nothing.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+
+    Raises:
+        InvalidArgument: Both `table` and `namespace` are given, or neither.
     """
 
     template_fields: Sequence[str] = ("table", "namespace", "force", "iceberg_conn_id")

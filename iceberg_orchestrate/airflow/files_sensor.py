@@ -18,9 +18,23 @@ from .polling import Poller
 
 
 class IcebergNewFilesSensor(BaseSensorOperator):
-    """Wait until `source` has a file that `table` has not loaded. A table that does not exist has loaded none.
+    """Wait until there is a file that a table has not loaded. A table that does not exist has loaded none.
 
-    Give it the `source`, `load_name`, `on_change` and `min_age` of the task that loads them.
+    The XCom has `file_count` and the first 100 `files`.
+
+    Args:
+        source: The `source` of the task that loads the files.
+        table: The table, as "namespace.table".
+        iceberg_conn_id: The Airflow connection of the catalog.
+        branch: The branch that the files end up on.
+        load_name: The `load_name` of the task that loads the files.
+        on_change: The `on_change` of that task. Unless it is "skip", a loaded file that has changed counts as new.
+        min_age: The `min_age` of that task. Younger files do not count.
+        deferrable: Wait in the triggerer. By default, Airflow's `default_deferrable` decides.
+        **kwargs: The arguments of any sensor, such as `task_id`, `mode` and `timeout`.
+
+    Raises:
+        InvalidArgument: `source` holds credentials, which Airflow would store.
     """
 
     template_fields: Sequence[str] = ("source", "table", "iceberg_conn_id", "branch", "load_name")

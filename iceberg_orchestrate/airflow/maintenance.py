@@ -36,7 +36,23 @@ class _ActionOperator(TableOperator):
 
 
 class IcebergCompactOperator(_ActionOperator):
-    """Rewrite small files as one `replace` snapshot, which no sensor or watcher takes for new data."""
+    """Rewrite small data files into larger ones, as `Table.compact` does. No sensor or asset takes that for new data.
+
+    Args:
+        table: The table, as "namespace.table".
+        where: Compact only files that may hold rows that pass this filter.
+        parameters: The values of the `:names` in `where`.
+        strategy: "binpack" combines files. "sort" and "zorder" also reorder whole partitions.
+        sort_by: The columns for "sort" or "zorder". By default, the table's sort order.
+        target_file_size_bytes: The size of the new files. By default, the table's `write.target-file-size-bytes`.
+        min_input_files: How many small files a partition needs before they are combined.
+        partial_progress: Commit in up to ten steps, so that a failure keeps what was done.
+        branch: The branch to compact.
+        run_on: "local" compacts in the task, and "ray" in Ray tasks.
+        dry_run: Report what would be done, and change nothing.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+    """
 
     template_fields: Sequence[str] = (*TableOperator.template_fields, "where", "parameters", "branch")
 
@@ -74,7 +90,17 @@ class IcebergCompactOperator(_ActionOperator):
 
 
 class IcebergExpireSnapshotsOperator(_ActionOperator):
-    """Drop old snapshots and delete the files that only they reach. By default the table's properties decide."""
+    """Remove old snapshots and delete the files that only they use, as `Table.expire_snapshots` does.
+
+    Args:
+        table: The table, as "namespace.table".
+        older_than: An age, or a time, which may be a template. By default the table's own setting, or five days. Keep
+            history for longer than you go on clearing tasks.
+        retain_last: The fewest snapshots to keep. By default the table's own setting, or one.
+        dry_run: Report what would be done, and change nothing.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+    """
 
     template_fields: Sequence[str] = (*TableOperator.template_fields, "older_than")
 
@@ -90,7 +116,16 @@ class IcebergExpireSnapshotsOperator(_ActionOperator):
 
 
 class IcebergRemoveOrphanFilesOperator(_ActionOperator):
-    """Delete files in the table's folder that its metadata does not name."""
+    """Delete files in the table's folder that its metadata does not name, as `Table.remove_orphan_files` does.
+
+    Args:
+        table: The table, as "namespace.table".
+        older_than: Delete only files older than this age, or this time. It must outlast your longest write.
+        allow_recent: Allow an age under a day, which can delete the files of a write that is under way.
+        dry_run: Report what would be done, and change nothing.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+    """
 
     template_fields: Sequence[str] = (*TableOperator.template_fields, "older_than")
 
@@ -105,7 +140,15 @@ class IcebergRemoveOrphanFilesOperator(_ActionOperator):
 
 
 class IcebergRewriteManifestsOperator(_ActionOperator):
-    """Merge a table's manifests, so that planning a scan reads fewer files."""
+    """Merge a table's manifests, so that planning a scan reads fewer files.
+
+    Args:
+        table: The table, as "namespace.table".
+        branch: The branch whose manifests to rewrite.
+        dry_run: Report what would be done, and change nothing.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+    """
 
     template_fields: Sequence[str] = (*TableOperator.template_fields, "branch")
 
@@ -118,7 +161,25 @@ class IcebergRewriteManifestsOperator(_ActionOperator):
 
 
 class IcebergMaintenanceOperator(BaseOperator):
-    """Do what a table's health calls for under a policy; or that of every table in and below a namespace."""
+    """Do the maintenance that a table needs, as `Table.maintain` does. The XCom is the report.
+
+    Args:
+        table: The table, as "namespace.table".
+        namespace: In place of `table`, every table in and below this namespace. One that fails stops no other, and
+            fails the task at the end.
+        policy: Thresholds and retention. By default, `MaintenancePolicy()`.
+        run_on: "local" compacts in the task, and "ray" in Ray tasks.
+        dry_run: Report what would be done, and change nothing.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+
+    Raises:
+        InvalidArgument: Both `table` and `namespace` are given, or neither.
+
+    Example:
+        >>> from iceberg_orchestrate.airflow import IcebergMaintenanceOperator
+        >>> maintain = IcebergMaintenanceOperator(task_id="maintain", namespace="shop")
+    """
 
     template_fields: Sequence[str] = ("table", "namespace", "iceberg_conn_id")
     ui_color = UI_COLOR

@@ -30,9 +30,22 @@ def maintenance_dag(
     iceberg_conn_id: str = DEFAULT_CONN_ID,
     **dag_arguments: Any,
 ) -> DAG:
-    """Each table's compaction becomes at most `max_units` tasks, and one commit. Further arguments go to the DAG.
+    """A DAG that maintains every table in and below a namespace, and shares each compaction between mapped tasks.
 
     The tables are listed when it runs. One that fails stops no other, and fails the run.
+
+    Args:
+        namespace: The namespace.
+        dag_id: The DAG's id. By default, `maintain_<namespace>`.
+        schedule: The DAG's schedule.
+        policy: Thresholds and retention. By default, `MaintenancePolicy()`.
+        max_units: The most compaction tasks for one table. Their files are committed as one snapshot.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **dag_arguments: Further arguments of the `DAG`.
+
+    Example:
+        >>> from iceberg_orchestrate.airflow import maintenance_dag
+        >>> dag = maintenance_dag("shop", schedule="0 3 * * *")
     """
     if not isinstance(max_units, int) or max_units < 1:
         raise InvalidArgument(f"max_units={max_units!r} leaves no task to compact. Give 1 or more.")

@@ -27,11 +27,31 @@ if TYPE_CHECKING:
 
 
 class IcebergSQLOperator(CommitOperator):
-    """Keep a table equal to a query over other Iceberg tables, at a cost that follows what has changed in them.
+    """Keep a table equal to a query over other Iceberg tables, as `Catalog.refresh` does. It needs the `sql` extra.
 
-    `sql` is the query, or the path of a .sql file. It is no template: `parameters` is, and gives the values of its
-    `$names`. The tables that it reads are the task's inlets, and its own is an outlet. If no row changes, the task
-    succeeds without an asset event. docs/airflow.md describes the other arguments.
+    The tables that it reads are the task's inlets, and its own is an outlet. If no row changes, the task succeeds
+    without an asset event. A retry or a clear just refreshes again.
+
+    Args:
+        table: The table, as "namespace.table".
+        sql: The query, or a `.sql` file beside the DAG file or in `template_searchpath`. It is not templated.
+        on: The columns that identify a row of the result. By default, those of the `group by`.
+        parameters: The value of each `$name` in the query. They are templated.
+        full_refresh: Compute everything, and overwrite the table.
+        branch: The branch to write to. A new one starts from main.
+        source_branch: Read this branch of each source that has it.
+        audit: Checks that each get a `Scan` of the staged table. If one fails, nothing is published.
+        partition_by: The partitioning of a new table, such as `["day(at)"]`.
+        sort_by: The sort order of a new table.
+        table_properties: The properties of a new table.
+        alter_table: Also apply those three to an existing table that differs.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+
+    Example:
+        >>> from iceberg_orchestrate.airflow import IcebergSQLOperator
+        >>> query = "select region, sum(amount) as total from shop.orders group by region"
+        >>> revenue = IcebergSQLOperator(task_id="revenue", table="shop.revenue", sql=query)
     """
 
     template_fields: Sequence[str] = (
@@ -121,10 +141,21 @@ def sql_tasks(
     per_table: Mapping[str, Mapping[str, Any]] | None = None,
     **arguments: Any,
 ) -> dict[str, IcebergSQLOperator]:
-    """One IcebergSQLOperator for each .sql file in a folder or below it, each after those whose tables it reads.
+    """One `IcebergSQLOperator` for each `.sql` file in and below a folder, each after those whose tables it reads.
 
-    `shop/revenue.sql` makes `shop.revenue`, unless `namespace` gives one for all; that is also its task's id, and its
-    key in the result and in `per_table`. A relative path starts at the calling file. A cycle is a ConfigurationError.
+    Call it inside a DAG. `shop/revenue.sql` makes the table `shop.revenue`, which is also its task's id.
+
+    Args:
+        folder: The folder of queries. A relative path starts at the calling file.
+        namespace: Put all tables in this namespace.
+        per_table: Further arguments of the operator for single tables, by table name.
+        **arguments: Arguments of the operator for all of them.
+
+    Returns:
+        The tasks, by table name.
+
+    Raises:
+        ConfigurationError: The queries form a cycle.
     """
     from ..sql.query_files import read_folder, with_options
 
@@ -143,9 +174,20 @@ def sql_tasks(
 
 
 def sql_schedule(sql: TextOrPath, *, namespace: str | None = None, iceberg_conn_id: str = DEFAULT_CONN_ID) -> Any:
-    """A DAG's schedule: whenever rows change in any table that a query, a .sql file or a folder of them reads.
+    """A schedule that starts a DAG whenever rows change in any table that some queries read.
 
-    The tables that a folder makes itself do not count, so give the `namespace` that `sql_tasks` gets.
+    Args:
+        sql: A query, a `.sql` file, or a folder of them. The tables that a folder makes itself do not count.
+        namespace: The `namespace` that `sql_tasks` gets for the same folder.
+        iceberg_conn_id: The Airflow connection of the catalog.
+
+    Raises:
+        InvalidArgument: The queries read no table.
+
+    Example:
+        >>> from airflow.sdk import DAG
+        >>> from iceberg_orchestrate.airflow import sql_schedule
+        >>> dag = DAG("count_orders", schedule=sql_schedule("select count(*) as orders from shop.orders"))
     """
     from ..sql.lineage import table_names
     from ..sql.query_files import read_folder, text_of

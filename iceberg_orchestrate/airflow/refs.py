@@ -13,7 +13,17 @@ from .runs import tries_of
 
 
 class IcebergTagOperator(TableOperator):
-    """Name a snapshot, by default the head of main, so that it can be read by that name and expiry keeps it."""
+    """Name a snapshot, so that it can be read by that name and expiry keeps it.
+
+    Args:
+        table: The table, as "namespace.table".
+        tag: The tag's name.
+        snapshot_id: The snapshot, by default the current one on main. Give it, so that a retry means the same one.
+        max_age: Expiry drops the tag once its snapshot is older than this.
+        replace: Move the tag if it points to another snapshot. Otherwise the task fails.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+    """
 
     template_fields: Sequence[str] = (*TableOperator.template_fields, "tag", "snapshot_id")
 
@@ -36,9 +46,17 @@ class IcebergTagOperator(TableOperator):
 
 
 class IcebergPublishOperator(CommitOperator):
-    """Bring a branch's new snapshots to `into`. With `snapshot_id`, only if the branch still points to that one.
+    """Apply a branch's new writes to another branch, as `Table.publish` does. It ends a write-audit-publish.
 
-    `table` may be a list, and `snapshot_id` a list in the same order: then all tables are published, or none.
+    Args:
+        table: The table, as "namespace.table". With a list, all are published or none.
+        branch: The branch that has the writes.
+        into: The branch that gets them.
+        snapshot_id: Publish only if `branch` still points to this snapshot, such as `stage.output["snapshot_id"]`. For
+            a list of tables, a list in the same order.
+        drop_branch: Drop `branch` afterwards.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
     """
 
     template_fields: Sequence[str] = (*TableOperator.template_fields, "branch", "into", "snapshot_id")
@@ -63,9 +81,19 @@ class IcebergPublishOperator(CommitOperator):
 
 
 class IcebergRollbackOperator(TableOperator):
-    """Move a branch back to `snapshot_id`, or to just before the writes of `run_id`.
+    """Move a branch back to a snapshot, or to just before a run. A retry never drops what was committed since.
 
-    If several DAGs have written under that id, `job` has to name the one that is meant.
+    Args:
+        table: The table, as "namespace.table".
+        snapshot_id: The snapshot to go back to.
+        run_id: In place of `snapshot_id`, undo the writes of this run. It fails if a later write would be lost.
+        branch: The branch to move.
+        job: The DAG that is meant, if several have written under that run id.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+
+    Raises:
+        InvalidArgument: Both `snapshot_id` and `run_id` are given, or neither; or `job` without `run_id`.
     """
 
     template_fields: Sequence[str] = (*TableOperator.template_fields, "snapshot_id", "run_id", "branch", "job")

@@ -23,7 +23,17 @@ if TYPE_CHECKING:
 
 
 class IcebergDeleteOperator(CommitOperator):
-    """Delete the rows that pass `where` as one snapshot, exactly once. `parameters` are the values of its :names."""
+    """Delete the rows that pass a filter, in one snapshot. A retry deletes nothing more.
+
+    Args:
+        table: The table, as "namespace.table".
+        where: The rows to delete. The filter "true" deletes all.
+        parameters: The values of the `:names` in `where`.
+        branch: The branch to write to. A new one starts from main.
+        audit: Checks that each get a `Scan` of the staged table. If one fails, nothing is published.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+    """
 
     template_fields: Sequence[str] = (*TableOperator.template_fields, "where", "parameters", "branch")
     template_fields_renderers = {"where": "sql"}  # noqa: RUF012
@@ -52,9 +62,17 @@ class IcebergDeleteOperator(CommitOperator):
 
 
 class IcebergUpdateOperator(CommitOperator):
-    """Set columns to `values` in the rows that pass `where`, as one snapshot, exactly once.
+    """Set columns to constant values in the rows that pass a filter, in one snapshot. A retry updates nothing more.
 
-    Text, such as a rendered template, is read as its column's type. `parameters` are the values of the filter's :names.
+    Args:
+        table: The table, as "namespace.table".
+        values: The new value of each column. Text, such as a rendered template, is read as the column's type.
+        where: The rows to update.
+        parameters: The values of the `:names` in `where`.
+        branch: The branch to write to. A new one starts from main.
+        audit: Checks that each get a `Scan` of the staged table. If one fails, nothing is published.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
     """
 
     template_fields: Sequence[str] = (*TableOperator.template_fields, "values", "where", "parameters", "branch")
@@ -87,9 +105,23 @@ class IcebergUpdateOperator(CommitOperator):
 
 
 class IcebergExportOperator(TableOperator):
-    """Write rows to one Parquet or CSV file at `path`: a local path, a URL or an ObjectStoragePath.
+    """Write a table's rows to one Parquet or CSV file, which appears only once it is complete.
 
-    The file appears only once it is whole. The outcome names the snapshot that was exported.
+    The XCom names the snapshot that was exported.
+
+    Args:
+        table: The table, as "namespace.table".
+        path: A local path, a URL or an `ObjectStoragePath`.
+        format: "parquet" or "csv". By default, the path's suffix decides.
+        where: A filter on the rows.
+        parameters: The values of the `:names` in `where`.
+        columns: The columns to export.
+        snapshot_id: Export this snapshot.
+        ref: Export this branch or tag.
+        as_of: Export the table as it was at this time.
+        overwrite: Replace an existing file. Otherwise the task fails, unless its own earlier try wrote that file.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
     """
 
     template_fields: Sequence[str] = (

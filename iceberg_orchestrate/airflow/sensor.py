@@ -26,8 +26,25 @@ Json = dict[str, Any]
 class IcebergSnapshotSensor(BaseSensorOperator):
     """Wait for a commit that changes rows. Maintenance never counts, and a table that does not exist is waited for.
 
-    `after` is a snapshot id or a time. `run_id`, `job` and `step` name the writer. `where` and `time_column` ask for
-    rows. All that are given must hold; with none, it waits for a commit after the start of this DAG run.
+    All the conditions that you give must hold. With none, it waits for a commit after the start of this DAG run.
+
+    Args:
+        table: The table, as "namespace.table".
+        iceberg_conn_id: The Airflow connection of the catalog.
+        branch: The branch to watch.
+        after: Wait for a commit after this snapshot id or time.
+        run_id: Wait for a commit by this run. Scheduled runs of different DAGs share ids, so give `job` too.
+        job: Wait for a commit by this DAG.
+        step: Wait for a commit by this task.
+        where: Wait for rows that pass this filter, given as text.
+        parameters: The values of the `:names` in `where`.
+        time_column: Wait for rows whose value in this column lies in this run's data interval.
+        deferrable: Wait in the triggerer. By default, Airflow's `default_deferrable` decides.
+        **kwargs: The arguments of any sensor, such as `task_id`, `mode` and `timeout`.
+
+    Example:
+        >>> from iceberg_orchestrate.airflow import IcebergSnapshotSensor
+        >>> wait = IcebergSnapshotSensor(task_id="wait", table="shop.orders", time_column="at", deferrable=True)
     """
 
     template_fields: Sequence[str] = (

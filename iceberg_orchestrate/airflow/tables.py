@@ -27,7 +27,19 @@ def _summary(outcome: Mapping[str, Any], done: str, otherwise: str = "") -> str:
 
 
 class IcebergCreateTableOperator(TableOperator):
-    """Create an empty table. `schema` is a list of columns, an Arrow schema, or a function that returns either."""
+    """Create an empty table. A retry recognises the table that it made.
+
+    Args:
+        table: The table, as "namespace.table".
+        schema: A list of dicts with `name` and `type`, a `pyarrow.Schema`, or a function that returns either.
+        partition_by: Columns or transforms, such as `["day(at)"]`.
+        sort_by: The order of the rows in each file.
+        table_properties: Iceberg table properties.
+        format_version: The Iceberg format version: 1, 2 or 3.
+        if_not_exists: Leave an existing table as it is. Otherwise the task fails.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+    """
 
     template_fields: Sequence[str] = (*TableOperator.template_fields, "table_properties", "if_not_exists")
 
@@ -66,7 +78,25 @@ class IcebergCreateTableOperator(TableOperator):
 
 
 class IcebergAlterTableOperator(TableOperator):
-    """Change a table's columns, layout, properties and format version, in one commit. Renames come first."""
+    """Change a table's columns, partitioning, sort order, properties and format version, in one commit.
+
+    Columns are renamed before the other changes to them, so name them there by their new names.
+
+    Args:
+        table: The table, as "namespace.table".
+        rename_columns: The new name of each column, by its old one.
+        add_columns: A dict for each new column, with `name`, `type` and optionally `doc` and `default`.
+        widen_columns: The wider type of each column, by its name.
+        make_optional: Required columns that are to allow nulls.
+        drop_columns: Columns to remove.
+        partition_by: The partitioning of new files. An empty list removes it.
+        sort_by: The sort order of new files. An empty list removes it.
+        set_properties: Table properties to set.
+        unset_properties: Table properties to remove.
+        format_version: A higher Iceberg format version. There is no way back.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+    """
 
     template_fields: Sequence[str] = (
         *TableOperator.template_fields,
@@ -117,7 +147,14 @@ class IcebergAlterTableOperator(TableOperator):
 
 
 class IcebergRenameTableOperator(TableOperator):
-    """Give a table the name `new_name`, which may be in another namespace. Its files stay where they are."""
+    """Rename a table. Its files stay where they are.
+
+    Args:
+        table: The table, as "namespace.table".
+        new_name: Its new name, which may be in another namespace.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+    """
 
     template_fields: Sequence[str] = (*TableOperator.template_fields, "new_name")
 
@@ -136,7 +173,16 @@ class IcebergRenameTableOperator(TableOperator):
 
 
 class IcebergDropTableOperator(TableOperator):
-    """Remove a table from the catalog or, with `branch`, a branch from the table. Only `purge` deletes data files."""
+    """Remove a table from the catalog, or a branch from a table. A retry leaves alone what has taken the name since.
+
+    Args:
+        table: The table, as "namespace.table".
+        branch: Drop only this branch.
+        purge: Also delete the table's files. Without it no data file is deleted.
+        if_exists: Succeed if there is nothing to drop.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+    """
 
     template_fields: Sequence[str] = (*TableOperator.template_fields, "branch", "purge", "if_exists")
 

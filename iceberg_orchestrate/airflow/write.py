@@ -45,12 +45,85 @@ _FLAGS = ("evolve_schema", "replace_schema", "alter_table", "history")
 
 
 class IcebergWriteOperator(CommitOperator):
-    """Write rows to a table as one snapshot, exactly once. docs/airflow.md describes each argument.
+    """Write files, a database query or a function's rows to a table, exactly once. The first write creates the table.
 
-    The rows come from `source` (files), `sql` or `python_callable`. With `new_only`, each file is loaded once. With
-    `consumes`, the function gets what is new in that table as `batch`. With `time_column`, the run's data interval is
-    replaced. With `on`, the rows are merged by that key. With `other_tables`, the function returns rows for each table
-    by name, and all are one commit.
+    Give one of `source`, `sql` and `python_callable`, or only `consumes` to copy what is new in another table. A retry
+    after the commit writes nothing. The XCom has the `snapshot_id` and the row counts. `@task.iceberg` takes the same
+    arguments.
+
+    Args:
+        table: The table, as "namespace.table".
+        source: Files, as a path, folder, glob, URL or `ObjectStoragePath`, or a list of them.
+        read_options: A dict of the options of `files.ReadOptions`.
+        if_no_files: Whether to "fail" or "skip" the task when a source matches no file.
+        new_only: Load only the files that the table has not loaded, as `NewFiles` does, and skip if there are none.
+        load_name: The name under which the table stores the loaded files, or the position of `cursor`.
+        on_change: With `new_only`, for a loaded file that has changed: "error" (the default), "skip" or "replace".
+        bad_rows: With `new_only`, for unreadable rows: "fail" (the default) or "quarantine".
+        max_bad_share: With a quarantine, the share of a file's rows, from 0 to 1, above which the task still fails.
+        file_column: With `new_only`, a text column that gets the path of each row's file. "replace" needs it.
+        max_files: With `new_only`, the most files for one commit. The task goes on until none is left.
+        min_age: With `new_only`, younger files are left for a later run.
+        loaded_until: With `new_only` on a table that has rows, files last modified up to this time count as loaded.
+        sql: A query on another database, or a `.sql` file.
+        sql_conn_id: The Airflow connection of that database.
+        sql_parameters: The query's values, in its driver's style.
+        chunk_rows: How many rows the driver fetches at a time.
+        cursor: A column of the query that only grows. Each run then loads only the new rows, as `Query` does.
+        lookback: How far behind the cursor's newest value a transaction may still commit.
+        continues: Lets an edited query keep its position. The error that refuses the edit gives the value.
+        python_callable: A function that returns or yields the rows. An argument named `iceberg_step` gets its
+            `StepContext`.
+        op_args: The function's positional arguments.
+        op_kwargs: Its keyword arguments.
+        consumes: A table to read incrementally. The function gets what is new as `batch`, or with a list of tables as
+            `batches`. In place of a name, a dict has `table` and any of `where`, `parameters`, `columns`, `branch` and
+            `reads`.
+        consumer: The name under which the target stores how far it has read. A new name reads everything again.
+        reads: What a batch holds: the appended "rows", the "changelog", or all rows of the changed "partitions".
+        max_rows: Cut a backlog into batches of about this size, each a call and a commit.
+        full_refresh: Read all of the consumed tables, files or query again, and overwrite the task's rows.
+        mode: "append", "overwrite", "overwrite_partitions", "upsert" or "merge". By default "merge" with one of its
+            options, "upsert" with only `on`, "overwrite" with `time_column` or `reads="partitions"`, else "append".
+        time_column: Replace the rows whose value in this column lies in the run's data interval, and refuse others.
+        where: The rows that the task replaces. Data outside them is refused.
+        parameters: The values of the `:names` in `where`, `delete_when` and `delete_missing`.
+        on: The key columns of an upsert or a merge.
+        order_by: Stored columns that order the changes of one key. The greatest wins.
+        delete_when: A filter on the data. Rows that pass it delete their key.
+        exclude: Columns of the data that a merge does not store.
+        delete_missing: Delete the task's rows whose key is not in the data: all of them, or those that pass a filter.
+        history: Keep every version of a row, between `valid_from` and `valid_to`.
+        track: The columns whose change opens a new version.
+        branch: The branch to write to. A new one starts from main.
+        audit: Checks that each get a `Scan` of the staged table. If one fails, nothing is published.
+        evolve_schema: Add new columns and widen types as the data needs, in the same commit.
+        timezone: The zone of timestamps that have none, such as "Europe/Berlin".
+        on_rerun: What a cleared append does if it had committed: "skip", "append" again, or "error".
+        write_key: Identifies the write, in place of the DAG, run, task and map index.
+        schema: A new table's columns: a list of dicts, a `pyarrow.Schema`, or a function that returns either.
+        partition_by: The partitioning of a new table. By default it follows `time_column`.
+        sort_by: The sort order of a new table.
+        table_properties: The properties of a new table.
+        alter_table: Also apply those four to an existing table that differs.
+        replace_schema: With an overwrite of the whole table, give it the declared columns, or else the data's.
+        match_outside: When a key matches a row outside `where` or the data interval: "warn", "allow" or "error".
+        other_tables: Further tables of the same commit, each with its own options, such as `{"db.t": {"on": "id"}}`.
+            The function then returns a dict of rows by table name.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+
+    Raises:
+        InvalidArgument: Arguments do not go together, or a choice is unknown. Most are checked when the DAG is parsed.
+
+    Example:
+        >>> from iceberg_orchestrate.airflow import IcebergWriteOperator
+        >>> load = IcebergWriteOperator(
+        ...     task_id="load",
+        ...     table="shop.orders",
+        ...     source="landing/{{ data_interval_start | ds }}/*.csv",
+        ...     time_column="ordered_at",
+        ... )
     """
 
     template_fields: Sequence[str] = (

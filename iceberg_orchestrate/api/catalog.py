@@ -54,15 +54,39 @@ _NEW_TABLE_PROPERTIES = {
 
 
 def load_catalog(name: str | None = None, **properties: Any) -> Catalog:
-    """A catalog by PyIceberg's property names, which may also come from .pyiceberg.yaml or PYICEBERG_CATALOG__*.
+    """Open a catalog.
 
-    If "default" is not configured it is embedded: SQLite and a folder under $ICEBERG_ORCHESTRATE_HOME.
+    Its properties come from `.pyiceberg.yaml`, from `PYICEBERG_CATALOG__*` variables and from the arguments. If the
+    default catalog is configured nowhere, it is a local one: SQLite and a folder under `$ICEBERG_ORCHESTRATE_HOME`.
+
+    Args:
+        name: The catalog's name in the configuration. By default, the default catalog.
+        **properties: PyIceberg's catalog properties, such as `type`, `uri` and `warehouse`.
+
+    Raises:
+        ConfigurationError: No catalog of that name is configured, or a property is missing or wrong.
+        MissingExtra: This kind of catalog needs a package that is not installed.
+
+    Example:
+        >>> from iceberg_orchestrate import load_catalog
+        >>> load_catalog().list_tables()
+        ['shop.orders']
     """
     return Catalog(open_backend(name, properties))
 
 
 def open_table(location: str | os.PathLike[str], **properties: Any) -> Table:
-    """A read-only table, pinned to a metadata file or to the current one in a folder with a version hint."""
+    """Open a table without a catalog. It is read-only, and stays at the version that was opened.
+
+    Args:
+        location: A metadata file, or a table's folder that has a `version-hint.text`.
+        **properties: Storage properties, such as `s3.endpoint`.
+
+    Example:
+        >>> from iceberg_orchestrate import open_table
+        >>> open_table(orders.metadata_location).scan().count()
+        2
+    """
     backend = pin(absolute_location(location), as_properties(properties))
     folder = backend.name.rpartition("/")[0].removesuffix("/metadata")
     table = Table(Handle(backend, (folder.rpartition("/")[2],)))
@@ -109,7 +133,11 @@ def _companions_to_drop(owner: Handle, state: TableState) -> list[Handle]:
 
 
 class Catalog:
-    """Names are "namespace.table", or a tuple of the parts. It can be pickled and shared by threads."""
+    """An Iceberg catalog: its namespaces and tables. Get one from `load_catalog`.
+
+    A table's name is "namespace.table", or a tuple of the parts. A catalog can be pickled, and shared by threads. Any
+    call raises `CatalogError` if the catalog cannot be reached, or refuses the request.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -119,6 +147,7 @@ class Catalog:
 
     @property
     def name(self) -> str:
+        """The catalog's name."""
         return self._backend.name
 
     def create_table(
@@ -133,7 +162,29 @@ class Catalog:
         location: str | None = None,
         exist_ok: bool = False,
     ) -> Table:
-        """Creates the namespace too. With `exist_ok` a table that is there is returned as it is, even in a race."""
+        """Create an empty table, and its namespace if that is missing.
+
+        Args:
+            name: The table, as "namespace.table".
+            schema: A `pyarrow.Schema`, or a list of dicts with `name`, `type` and optionally `required`, `key` and
+                `doc`.
+            partition_by: Columns or transforms, such as `["day(at)", "bucket(16, id)"]`.
+            sort_by: The order of the rows in each file, such as `["region", "at desc"]`.
+            properties: Iceberg table properties.
+            format_version: The Iceberg format version: 1, 2 or 3.
+            location: The table's folder. By default the catalog chooses it.
+            exist_ok: Return an existing table as it is, also one that another process creates at the same time.
+
+        Raises:
+            AlreadyExists: The table exists, and `exist_ok` is false.
+            UnknownColumn: `partition_by` or `sort_by` names a column that is not in the schema.
+            UnsupportedFeature: The format version is unknown, or does not have one of the types.
+
+        Example:
+            >>> columns = [{"name": "id", "type": "long", "key": True}, {"name": "at", "type": "timestamptz"}]
+            >>> catalog.create_table("shop.visits", columns, partition_by=["day(at)"])
+            Table('shop.visits')
+        """
         identifier = parse_identifier(name)
         if exist_ok and self.table_exists(identifier):
             return self.table(identifier)
@@ -144,15 +195,32 @@ class Catalog:
         return self.table(identifier)
 
     def load_table(self, name: Name) -> Table:
+        """Get a table, and check that it exists.
+
+        Args:
+            name: The table, as "namespace.table".
+
+        Raises:
+            NoSuchTable: The catalog has no such table.
+        """
         table = self.table(name)
         table._handle.load()
         return table
 
     def table(self, name: Name) -> Table:
-        """A handle without a call to the catalog. The table need not exist yet, which suits a watcher."""
+        """Get a table without asking the catalog. It need not exist yet, which suits a watcher.
+
+        Args:
+            name: The table, as "namespace.table".
+        """
         return Table(Handle(self._backend, parse_identifier(name)))
 
     def table_exists(self, name: Name) -> bool:
+        """Whether the catalog has this table.
+
+        Args:
+            name: The table, as "namespace.table".
+        """
         try:
             self.load_table(name)
         except NoSuchTable:
@@ -160,13 +228,29 @@ class Catalog:
         return True
 
     def list_tables(self, namespace: Name | None = None, *, recursive: bool = False) -> list[str]:
-        """The tables in a namespace or, with none given, in all of them."""
+        """The full names of tables, sorted.
+
+        Args:
+            namespace: The namespace to list. By default, all of them.
+            recursive: Also list the namespaces below it.
+
+        Raises:
+            NoSuchNamespace: The catalog has no such namespace.
+        """
         top = () if namespace is None else parse_identifier(namespace, least=1)
         namespaces = self._below(top) if recursive or not top else [top]
         return sorted(dotted(table) for inside in namespaces if inside for table in self._backend.list_tables(inside))
 
     def register_table(self, name: Name, metadata_location: str | os.PathLike[str]) -> Table:
-        """Adopt a table's files. Refused if this catalog has them already; no other may go on writing to them."""
+        """Add an existing Iceberg table to this catalog, without copying it. No other catalog may go on writing to it.
+
+        Args:
+            name: The table, as "namespace.table".
+            metadata_location: The table's current `.metadata.json` file.
+
+        Raises:
+            AlreadyExists: The name is taken, or this catalog already has the table under another name.
+        """
         identifier, location = parse_identifier(name), absolute_location(metadata_location)
         tables = (table for inside in self._below(()) if inside for table in self._backend.list_tables(inside))
         require_unregistered(self._backend, location, (table for table in tables if table != identifier))
@@ -175,7 +259,18 @@ class Catalog:
         return self.table(identifier)
 
     def rename_table(self, name: Name, new_name: Name) -> Table:
-        """The files stay where they are. Its quarantine, its list of files and its writers' leases follow it."""
+        """Rename a table. Its files stay where they are.
+
+        Its `__quarantine` and `__files` tables are renamed with it, and consumers that write to it keep their leases.
+
+        Args:
+            name: The table, as "namespace.table".
+            new_name: Its new name. The namespace is created if it is missing.
+
+        Raises:
+            NoSuchTable: The catalog has no such table.
+            AlreadyExists: The new name is taken.
+        """
         identifier, new_identifier = parse_identifier(name), parse_identifier(new_name)
         state = self._backend.load_table(identifier)
         logs = logs_of(self._backend, state)
@@ -191,9 +286,17 @@ class Catalog:
         return self.table(new_identifier)
 
     def drop_table(self, name: Name, *, purge: bool = False) -> None:
-        """Its companion tables, quarantine and list of files go too, and the leases of its writers end.
+        """Remove a table from the catalog.
 
-        With `purge`, every file that its metadata leads to goes.
+        The tables that this library keeps beside it are dropped too, and consumers that wrote to it lose their leases.
+
+        Args:
+            name: The table, as "namespace.table".
+            purge: Also delete its data and metadata files. There is no way back.
+
+        Raises:
+            NoSuchTable: The catalog has no such table.
+            UnsafeOperation: `purge` is true, and the table has `gc.enabled=false`.
         """
         identifier, state = parse_identifier(name), None
         with contextlib.suppress(*() if purge else (IcebergError,)):  # a table that cannot be read can be dropped
@@ -222,16 +325,45 @@ class Catalog:
         consumed: Consumed = None,
         audit: Audit | Mapping[str, Audit] = None,
     ) -> CatalogTransaction:
-        """Changes to several tables as one commit. SQL catalogs can do that, and REST servers that offer it.
+        """Change several tables in one commit: all of them change, or none does. Use it in a `with` block.
 
-        `audit` checks every table, or is a dict by table name. No table is published unless all checks pass.
+        Args:
+            run: Identifies the write, so that a retry with the same `Run` is skipped.
+            branch: The branch to write to. A new one starts from main.
+            on_rerun: What a re-run (the same `Run` in another `generation`) does: "skip", "append" or "error".
+            consumed: Consumer batches or checkpoints whose position is committed together with the rows.
+            audit: Checks for every table, or a dict of them by table name. Nothing is published unless all pass.
+
+        Raises:
+            UnsupportedFeature: The catalog cannot do that. SQL catalogs can, and REST servers that offer it.
+
+        Example:
+            >>> archive = catalog.create_table("shop.archive", orders.schema)
+            >>> with catalog.transaction() as change:
+            ...     change.table("shop.archive").append(orders.scan("id = 1"))
+            ...     change.table("shop.orders").delete("id = 1")
+            >>> archive.scan().count(), orders.scan().count()
+            (1, 1)
         """
         return CatalogTransaction(self._backend, run, branch, on_rerun, consumed, audit)
 
     def sql(self, text: str, parameters: Mapping[str, Any] | None = None) -> Rows:
-        """The rows of one query in DuckDB's SQL, which names tables as namespace.table and parameters as `$name`.
+        """Query tables in DuckDB's SQL. It needs the `sql` extra.
 
-        Each table is pinned to its current snapshot now, and the query runs whenever the rows are read.
+        Each table is pinned to its current snapshot now, and the query runs whenever the result is read.
+
+        Args:
+            text: One `select`, which names tables as `namespace.table` and parameters as `$name`.
+            parameters: The value of each parameter.
+
+        Raises:
+            NoSuchTable: The query names a table that the catalog lacks.
+            UnknownColumn: It names a column that its tables lack.
+            InvalidArgument: It cannot run, or a parameter has no value.
+
+        Example:
+            >>> catalog.sql("select id from shop.orders where amount > $least", {"least": 20}).to_arrow().to_pylist()
+            [{'id': 1}]
         """
         from ..sql.running import run_query  # only here, since Arrow's datasets are slow to import
 
@@ -251,10 +383,33 @@ class Catalog:
         full_refresh: bool = False,
         dry_run: bool = False,
     ) -> RefreshResult:
-        """Make the table equal to the query's result, at a cost that follows what has changed in its sources.
+        """Make a table equal to a query's result, computing only what has changed in its sources where possible.
 
-        The first call creates the table. `on` names the columns that tell the result's rows apart, for a query whose
-        GROUP BY does not. A dry run reads no rows, and reports the strategy that a refresh would begin with.
+        The first call creates the table. It needs the `sql` extra.
+
+        Args:
+            name: The table, as "namespace.table".
+            query: A query as for `sql`. Its tables are read from main.
+            on: The columns that identify a row of the result. By default, those of the `group by`.
+            parameters: The value of each `$name` in the query.
+            run: Recorded in the snapshot. A retry just refreshes again.
+            branch: The branch to write to. A new one starts from main.
+            audit: Checks that each get a `Scan` of the staged table. If one fails, nothing is published.
+            full_refresh: Compute everything, and overwrite the table.
+            dry_run: Read no rows, and only report the strategy that a refresh would begin with.
+
+        Raises:
+            NoSuchTable: The query names a table that the catalog lacks.
+            InvalidArgument: The query cannot run, or a parameter has no value.
+            InvalidRows: Two rows of the result have the same values in `on`.
+
+        Example:
+            >>> query = "select region, sum(amount) as total from shop.orders group by region"
+            >>> catalog.refresh("shop.revenue", query).strategy
+            'full'
+            >>> _ = orders.append([{"id": 3, "region": "north", "amount": 5}])
+            >>> catalog.refresh("shop.revenue", query).strategy
+            'incremental'
         """
         from ..sql.refresh import Refresh  # only here, as for `sql`
         from .refreshing import refresh_table
@@ -265,14 +420,33 @@ class Catalog:
         return refresh_table(handle, asked, create, run, branch, audit, full_refresh=full_refresh, dry_run=dry_run)
 
     def create_namespace(self, namespace: Name, properties: Mapping[str, Any] | None = None) -> None:
-        """Does nothing if it exists."""
+        """Create a namespace. It does nothing if the namespace exists.
+
+        Args:
+            namespace: Its name, with dots between the levels of a nested one.
+            properties: Its properties.
+        """
         self._backend.ensure_namespace(parse_identifier(namespace, least=1), as_properties(properties))
 
     def list_namespaces(self, parent: Name | None = None) -> list[str]:
+        """The full names of the namespaces at one level, sorted.
+
+        Args:
+            parent: The namespace to look in. By default, the top level.
+        """
         inside = () if parent is None else parse_identifier(parent, least=1)
         return sorted(map(dotted, self._backend.list_namespaces(inside)))
 
     def drop_namespace(self, namespace: Name) -> None:
+        """Remove an empty namespace.
+
+        Args:
+            namespace: Its name.
+
+        Raises:
+            NoSuchNamespace: The catalog has no such namespace.
+            NamespaceNotEmpty: It still holds tables.
+        """
         self._backend.drop_namespace(parse_identifier(namespace, least=1))
 
     def maintain(
@@ -285,7 +459,19 @@ class Catalog:
         run: Run | None = None,
         progress: Progress | None = None,
     ) -> list[MaintenanceReport]:
-        """Maintain every table in and below a namespace. A table that fails has the cause in its report's `error`."""
+        """Run `Table.maintain` on every table in and below a namespace.
+
+        Args:
+            namespace: The namespace.
+            policy: Thresholds and retention. By default, `MaintenancePolicy()`.
+            executor: Runs the compaction elsewhere, such as `ray.ray_executor`. By default it runs in this process.
+            dry_run: Report what would be done, and change nothing.
+            run: Recorded in the snapshots that are made.
+            progress: A function that is called with `(stage, done, total)`.
+
+        Returns:
+            A report for each table. One that fails stops no other, and has the cause in its report's `error`.
+        """
         reports = []
         for inside in self._below(parse_identifier(namespace, least=1)):
             for table in map(self.table, self._backend.list_tables(inside)):
@@ -309,9 +495,20 @@ class Catalog:
         dry_run: bool = False,
         run: Run | None = None,
     ) -> list[ErasureResult]:
-        """`Table.erase` for every table in and below a namespace. One that lacks a column of the filter is `skipped`.
+        """Run `Table.erase` on every table in and below a namespace. There is no way back.
 
-        All tables are checked first, so a refusal changes none.
+        Args:
+            namespace: The namespace.
+            where: A filter for the rows to erase.
+            force: Go on although a tag, a lagging consumer or a Flink job needs a snapshot that has the rows.
+            dry_run: Report what would be done, and change nothing.
+            run: Recorded in the snapshots that are made.
+
+        Returns:
+            A result for each table. Check `complete` on each. A table that lacks a column of the filter is `skipped`.
+
+        Raises:
+            UnsafeOperation: A table refuses, as in `Table.erase`. All are checked first, so none was changed.
         """
         if not dry_run:
             require_writable(self._backend)

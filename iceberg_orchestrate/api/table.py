@@ -44,7 +44,25 @@ Consumed = Batch | Checkpoint | Iterable[Batch | Checkpoint] | None
 
 
 class Table(Alterations, Upkeep):
-    """A live handle: every call sees the table as it is at that moment. It can be pickled and shared by threads."""
+    """An Iceberg table. Get one from `Catalog.create_table` or `Catalog.load_table`.
+
+    It is a live handle: every call sees the table as it is at that moment. It can be pickled, and shared by threads.
+    Each write is atomic, and is retried if another writer commits first. A filter is text, such as "amount > 10", or an
+    `Expression`.
+
+    Any call may raise `NoSuchTable`, `CatalogError` or `StorageError`. Any write may also raise `CommitConflict` (it
+    did not happen), `CommitUnknown` (retry it with the same `Run`), `AuditFailed`, `AlreadyWritten` or
+    `HistoryExpired`.
+
+    Example:
+        >>> import pyarrow as pa
+        >>> from iceberg_orchestrate import load_catalog
+        >>> catalog = load_catalog()
+        >>> rows = pa.table({"id": [1, 2], "region": ["north", "south"], "amount": [30, 12]})
+        >>> orders = catalog.create_table("shop.orders", rows.schema)
+        >>> orders.append(rows).added_rows
+        2
+    """
 
     def __init__(self, handle: Handle) -> None:
         self._handle = handle
@@ -54,49 +72,69 @@ class Table(Alterations, Upkeep):
 
     @property
     def name(self) -> str:
+        """The table's full name, such as "shop.orders"."""
         return self._handle.name
 
     @property
     def uuid(self) -> str:
+        """The table's unique id. A rename keeps it, and a table that is dropped and created again gets another."""
         return self._handle.load().metadata.uuid
 
     @property
     def location(self) -> str:
+        """The table's folder in storage."""
         return self._handle.load().metadata.location
 
     @property
     def metadata_location(self) -> str:
+        """The current metadata file."""
         return self._handle.load().metadata_location
 
     @property
     def format_version(self) -> int:
+        """The Iceberg format version, which is 1, 2 or 3."""
         return self._handle.load().metadata.format_version
 
     @property
     def schema(self) -> pa.Schema:
+        """The current columns, as an Arrow schema."""
         return arrow_schema(self._handle.load().metadata.schema.fields)
 
     @property
     def partition_by(self) -> list[str]:
+        """The current partitioning, such as `["day(at)"]`. Empty if there is none."""
         metadata = self._handle.load().metadata
         return describe_spec(metadata.spec, metadata.schema)
 
     @property
     def sort_by(self) -> list[str]:
+        """The current sort order. Empty if there is none."""
         metadata = self._handle.load().metadata
         return describe_sort_order(metadata.sort_order, metadata.schema)
 
     @property
     def properties(self) -> Mapping[str, str]:
+        """The table's properties. Change them with `set_properties`."""
         return shown_properties(self._handle.load().metadata)
 
     @property
     def inspect(self) -> Inspect:
-        """Metadata tables, as Arrow tables with Spark's columns."""
+        """The metadata tables, such as `table.inspect.snapshots()`."""
         return Inspect(self._handle)
 
     def snapshot(self, snapshot_id: int | str | None = None, *, ref: str = MAIN) -> Snapshot | None:
-        """By id, or else the head of a branch or tag, which is None before the first write."""
+        """Get a snapshot: by default the current one on main.
+
+        Args:
+            snapshot_id: The snapshot's id.
+            ref: The branch or tag whose current snapshot to get, if no id is given.
+
+        Returns:
+            The snapshot. None before the first write, and for a branch or tag that does not exist.
+
+        Raises:
+            NoSuchSnapshot: No snapshot has that id. It may have been expired.
+        """
         metadata = self._handle.load().metadata
         return metadata.head(ref) if snapshot_id is None else metadata.snapshot(snapshot_id)
 
@@ -112,10 +150,46 @@ class Table(Alterations, Upkeep):
         *,
         limit: int | None = None,
     ) -> Scan:
+        """Choose rows to read: by default all that main has now. They are read when you call `to_arrow` or the like.
+
+        Args:
+            where: A filter on the rows.
+            columns: The columns to read. A struct's field is named like "address.city".
+            snapshot_id: Read this snapshot.
+            as_of: Read the table as it was at this time, which needs a time zone.
+            ref: Read this branch or tag.
+            limit: The most rows to read.
+
+        Raises:
+            InvalidFilter: The filter does not parse, or compares a column with a value of another type.
+            UnknownColumn: The table has no such column.
+            NoSuchSnapshot: There is no such snapshot, branch or tag.
+            InvalidArgument: More than one of `snapshot_id`, `as_of` and `ref` is given.
+
+        Example:
+            >>> orders.scan("amount > 20", columns=["id", "region"]).to_arrow().to_pylist()
+            [{'id': 1, 'region': 'north'}]
+        """
         return new_scan(self._handle.load(), where, columns, snapshot_id, as_of, ref, limit)
 
     def changes(self, since: int | str | None = None, until: int | str | None = None, *, branch: str = MAIN) -> Changes:
-        """What happened after the snapshot `since`, up to and with `until`. By default: all history, to the head."""
+        """What changed between two snapshots. To keep track of what you have processed, use a `consumer`.
+
+        Args:
+            since: The snapshot after which to start. By default, the table's beginning.
+            until: The last snapshot to include. By default, the branch's current one.
+            branch: The branch to follow.
+
+        Raises:
+            HistoryExpired: `since` was expired or rolled back, or is on another branch.
+            NoSuchSnapshot: There is no such branch, or no snapshot `until`.
+
+        Example:
+            >>> before = orders.snapshot().id
+            >>> _ = orders.delete("id = 2")
+            >>> orders.changes(before).changelog(columns=["id"]).to_arrow()["_change_type"].to_pylist()
+            ['DELETE']
+        """
         return new_changes(self._handle.load(), since, until, branch)
 
     def consumer(
@@ -130,18 +204,50 @@ class Table(Alterations, Upkeep):
         target_branch: str = MAIN,
         where: Filter = None,
     ) -> Consumer:
-        """`reads` is "rows" (appended), "changelog" or "partitions" (all rows of those that changed).
+        """Read this table incrementally into another, so that each change is processed exactly once.
 
-        `into` may be the name of a table in this catalog that does not exist yet.
+        Args:
+            name: The name under which the target stores how far this consumer has read.
+            into: The target: a table, or the name of one in this catalog, which need not exist yet.
+            reads: What a batch holds. "rows" is the appended rows, "changelog" the inserted and deleted ones, and
+                "partitions" all rows of the partitions that changed.
+            columns: The columns to read.
+            max_rows: Cut a backlog into batches of about this size. A commit is never split, nor is the first batch.
+            branch: The branch of this table to read.
+            target_branch: The branch of the target that is written.
+            where: A filter on the rows to read.
+
+        Raises:
+            InvalidArgument: `name` is empty, `reads` is none of its choices, or `max_rows` is below 1.
+
+        Example:
+            >>> copy = catalog.create_table("shop.copy", orders.schema)
+            >>> consumer = orders.consumer("copy", into=copy)
+            >>> batch = consumer.poll()
+            >>> copy.append(batch.to_arrow(), consumed=batch).added_rows
+            2
+            >>> consumer.poll() is None
+            True
         """
         target = into._handle if isinstance(into, Table) else Handle(self._handle.backend, parse_identifier(into))
         chosen = None if columns is None else tuple(as_list(columns))
         return Consumer(name, self._writable, target, reads, chosen, max_rows, branch, target_branch, where)
 
     def checkpoint(self, name: str, *, branch: str = MAIN, full_refresh: bool = False) -> Checkpoint:
-        """A named JSON value that is committed with rows, such as a page token. The table need not exist yet.
+        """Read a named JSON value that is committed together with rows, such as an API's page token.
 
-        With `full_refresh` its value is None, and the write that it is given to has to be an overwrite.
+        Args:
+            name: The checkpoint's name. Neither it nor the table need exist yet.
+            branch: The branch that it belongs to.
+            full_refresh: Start again from None. The write that commits it then has to be an overwrite.
+
+        Example:
+            >>> page = orders.checkpoint("api")
+            >>> page.value is None
+            True
+            >>> _ = orders.append([{"id": 3}], consumed=page.advanced_to({"next": 7}))
+            >>> orders.checkpoint("api").value
+            {'next': 7}
         """
         try:
             metadata = self._handle.load().metadata
@@ -150,7 +256,14 @@ class Table(Alterations, Upkeep):
         return read_checkpoint(self.name, metadata, name, branch, full_refresh)
 
     def release_lease(self, name: str) -> None:
-        """Drop the leases of a consumer that is gone, by its name or the lease's, so that expiry can go on."""
+        """Let expiry remove the snapshots that a retired consumer of this table never read.
+
+        Args:
+            name: The consumer's name, which releases all its leases, or the name of one lease.
+
+        Raises:
+            NoSuchSnapshot: The table has no such lease.
+        """
 
         def operation(attempt: Attempt) -> None:
             owners = {lease: parse_lease_name(lease)[0] for lease in leases_of(attempt.metadata)}
@@ -164,6 +277,24 @@ class Table(Alterations, Upkeep):
     def watcher(
         self, *, branch: str = MAIN, operations: Sequence[str] = OPERATIONS, where: Filter = None, min_rows: int = 0
     ) -> Watcher:
+        """Watch for commits that change rows, as a sensor does.
+
+        Args:
+            branch: The branch to watch.
+            operations: The snapshot operations that count, of "append", "overwrite" and "delete".
+            where: Count only commits whose files may hold rows that pass this filter.
+            min_rows: Hold events back until this many rows have been added or updated.
+
+        Raises:
+            InvalidArgument: An operation is none of those three.
+
+        Example:
+            >>> watcher = orders.watcher()
+            >>> cursor = watcher.cursor_now()
+            >>> _ = orders.append([{"id": 3}])
+            >>> watcher.poll(cursor).event.added_rows
+            1
+        """
         return Watcher(self._handle, branch, tuple(as_list(operations)), where, min_rows)
 
     # Writing
@@ -177,6 +308,22 @@ class Table(Alterations, Upkeep):
         consumed: Consumed = None,
         audit: Audit = None,
     ) -> Transaction:
+        """Make several changes to this table in one commit. Use it in a `with` block.
+
+        Args:
+            run: Identifies the write, so that a retry with the same `Run` is skipped.
+            branch: The branch to write to. A new one starts from main.
+            on_rerun: What a re-run (the same `Run` in another `generation`) does: "skip", "append" or "error".
+            consumed: Consumer batches or checkpoints whose position is committed together with the rows.
+            audit: Checks that each get a `Scan` of the staged table. If one fails, nothing is published.
+
+        Example:
+            >>> with orders.transaction() as change:
+            ...     change.add_column("channel", "string")
+            ...     change.append([{"id": 3, "channel": "web"}])
+            >>> change.result.added_rows
+            1
+        """
         return self._transaction("transaction", run, branch, on_rerun, consumed, audit)
 
     def append(
@@ -191,7 +338,29 @@ class Table(Alterations, Upkeep):
         evolve_schema: bool = False,
         timezone: str | None = None,
     ) -> WriteResult:
-        """Add rows. Of a `NewFiles` or a `Query` with a cursor, only those that are new."""
+        """Add rows. Of a `NewFiles`, or a `Query` with a cursor, only those that the table has not loaded.
+
+        Args:
+            data: An Arrow table or reader, a pandas or Polars frame, a DuckDB relation, a list of dicts, an iterator of
+                these, a `Scan`, a `NewFiles` or a `Query`.
+            run: Identifies the write, so that a retry with the same `Run` is skipped.
+            branch: The branch to write to. A new one starts from main.
+            on_rerun: What a re-run (the same `Run` in another `generation`) does: "skip", "append" or "error".
+            consumed: Consumer batches or checkpoints whose position is committed together with the rows.
+            audit: Checks that each get a `Scan` of the staged table. If one fails, nothing is published.
+            evolve_schema: Add new columns and widen types as the data needs, in the same commit.
+            timezone: The zone of timestamps that have none, such as "Europe/Berlin".
+
+        Raises:
+            SchemaMismatch: The data does not fit the table's schema.
+            AlreadyWritten: This is a re-run, and `on_rerun` is "error".
+            HistoryExpired: The snapshots that would show whether this `Run` has written were expired.
+
+        Example:
+            >>> from iceberg_orchestrate import Run
+            >>> orders.append([{"id": 3, "region": "west", "amount": 7}], run=Run("2026-03-01")).added_rows
+            1
+        """
         add = partial(Transaction.append, evolve_schema=evolve_schema, timezone=timezone)
         return self._write("append", data, add, run, branch, consumed, audit, on_rerun)
 
@@ -205,10 +374,23 @@ class Table(Alterations, Upkeep):
         consumed: Consumed = None,
         audit: Audit = None,
     ) -> WriteResult:
-        """Append existing Parquet files, given as paths, folders or globs, without copying them.
+        """Append existing Parquet files without copying them.
 
-        Each is read once, and refused if the table has had it, if it does not fit, or if it spans partitions.
-        From then on the files are the table's: expiry, erase and purge may delete them.
+        From then on the files belong to the table: snapshot expiry, `erase` and a purge may delete them.
+
+        Args:
+            paths: Files, folders or globs. Each file is read once, for its statistics.
+            run: Identifies the write, so that a retry with the same `Run` is skipped.
+            branch: The branch to write to. A new one starts from main.
+            on_rerun: What a re-run (the same `Run` in another `generation`) does: "skip", "append" or "error".
+            consumed: Consumer batches or checkpoints whose position is committed together with the rows.
+            audit: Checks that each get a `Scan` of the staged table. If one fails, nothing is published.
+
+        Raises:
+            AlreadyWritten: The branch has one of the files, or once had it.
+            SchemaMismatch: A file's columns do not fit the table's.
+            InvalidRows: A file has rows of several partitions.
+            UnsafeOperation: A file is in the data folder of another Iceberg table.
         """
         with self._transaction("append", run, branch, on_rerun, consumed, audit) as write:
             write.add_files(paths)
@@ -227,9 +409,29 @@ class Table(Alterations, Upkeep):
         timezone: str | None = None,
         replace_schema: bool = False,
     ) -> WriteResult:
-        """Replace the rows that pass `where`, or all rows. Every new row has to pass it too.
+        """Replace the rows that pass a filter, or all rows, in one snapshot.
 
-        With `replace_schema`, the table gets the data's columns in the same commit, and loses the others.
+        Args:
+            data: An Arrow table or reader, a pandas or Polars frame, a DuckDB relation, a list of dicts, an iterator of
+                these, a `Scan`, a `NewFiles` or a `Query`.
+            where: The rows to replace. By default, all of them.
+            run: Identifies the write, so that a retry with the same `Run` is skipped.
+            branch: The branch to write to. A new one starts from main.
+            consumed: Consumer batches or checkpoints whose position is committed together with the rows.
+            audit: Checks that each get a `Scan` of the staged table. If one fails, nothing is published.
+            evolve_schema: Add new columns and widen types as the data needs, in the same commit.
+            timezone: The zone of timestamps that have none, such as "Europe/Berlin".
+            replace_schema: Give the table the data's columns, and drop the others. Not with `where`, a branch or an
+                audit.
+
+        Raises:
+            InvalidRows: A new row does not pass `where`, so running this again would double it.
+            SchemaMismatch: The data does not fit the table's schema.
+
+        Example:
+            >>> result = orders.overwrite([{"id": 3, "region": "north", "amount": 5}], where="region = 'north'")
+            >>> result.added_rows, result.deleted_rows
+            (1, 1)
         """
         options: dict[str, Any] = {"evolve_schema": evolve_schema, "replace_schema": replace_schema}
         add = partial(Transaction.overwrite, where=where, timezone=timezone, **options)
@@ -246,7 +448,21 @@ class Table(Alterations, Upkeep):
         evolve_schema: bool = False,
         timezone: str | None = None,
     ) -> WriteResult:
-        """Replace the partitions that the data has rows in."""
+        """Replace the partitions that the data has rows in, and leave the others alone.
+
+        Args:
+            data: An Arrow table or reader, a pandas or Polars frame, a DuckDB relation, a list of dicts, an iterator of
+                these, a `Scan`, a `NewFiles` or a `Query`.
+            run: Identifies the write, so that a retry with the same `Run` is skipped.
+            branch: The branch to write to. A new one starts from main.
+            consumed: Consumer batches or checkpoints whose position is committed together with the rows.
+            audit: Checks that each get a `Scan` of the staged table. If one fails, nothing is published.
+            evolve_schema: Add new columns and widen types as the data needs, in the same commit.
+            timezone: The zone of timestamps that have none, such as "Europe/Berlin".
+
+        Raises:
+            SchemaMismatch: The data does not fit the table's schema.
+        """
         add = partial(Transaction.overwrite_partitions, evolve_schema=evolve_schema, timezone=timezone)
         return self._write("overwrite_partitions", data, add, run, branch, consumed, audit)
 
@@ -264,7 +480,30 @@ class Table(Alterations, Upkeep):
         evolve_schema: bool = False,
         timezone: str | None = None,
     ) -> WriteResult:
-        """Update the rows whose key is in the data, and insert the rest."""
+        """Update the rows whose key is in the data, and insert the rest. Columns that the data lacks keep their values.
+
+        Args:
+            data: An Arrow table or reader, a pandas or Polars frame, a DuckDB relation, a list of dicts, an iterator of
+                these, a `Scan`, a `NewFiles` or a `Query`.
+            on: The key columns. By default, the table's identifier columns.
+            update: Whether rows with a known key are updated.
+            insert: Whether rows with a new key are inserted.
+            run: Identifies the write, so that a retry with the same `Run` is skipped.
+            branch: The branch to write to. A new one starts from main.
+            consumed: Consumer batches or checkpoints whose position is committed together with the rows.
+            audit: Checks that each get a `Scan` of the staged table. If one fails, nothing is published.
+            evolve_schema: Add new columns and widen types as the data needs, in the same commit.
+            timezone: The zone of timestamps that have none, such as "Europe/Berlin".
+
+        Raises:
+            InvalidRows: A key in the data is null, or is repeated.
+            SchemaMismatch: The data does not fit the table's schema.
+
+        Example:
+            >>> result = orders.upsert([{"id": 2, "amount": 15}, {"id": 3, "amount": 7}], on=["id"])
+            >>> result.updated_rows, result.added_rows
+            (1, 1)
+        """
         add = partial(
             Transaction.upsert, on=on, update=update, insert=insert, evolve_schema=evolve_schema, timezone=timezone
         )
@@ -288,12 +527,40 @@ class Table(Alterations, Upkeep):
         evolve_schema: bool = False,
         timezone: str | None = None,
     ) -> WriteResult:
-        """Apply changes by the key `on`, in one snapshot. The outcome does not depend on the order they come in.
+        """Apply a change feed or a full extract by key, in one snapshot.
 
-        For each key, the row with the greatest `order_by` wins. Rows that pass `delete_when` delete their key.
-        `exclude` names columns of the data that are not stored. `delete_missing` deletes the table's rows, or those
-        that pass a filter, whose key is not in the data. `history` keeps every version of a row, between `valid_from`
-        and `valid_to`; `track` names the columns whose change opens a version.
+        With `order_by`, changes may arrive late or twice, and the table still ends up the same.
+
+        Args:
+            data: An Arrow table or reader, a pandas or Polars frame, a DuckDB relation, a list of dicts, an iterator of
+                these, a `Scan`, a `NewFiles` or a `Query`.
+            on: The key columns. By default, the table's identifier columns.
+            order_by: Stored columns that order the changes of one key. The greatest wins, also against the table's row.
+            delete_when: A filter on the data. Rows that pass it delete their key.
+            exclude: Columns of the data that are not stored.
+            delete_missing: Delete the table's rows whose key is not in the data: all of them, or those that pass a
+                filter.
+            history: Keep every version of a row, between `valid_from` and `valid_to`. It needs one `order_by` column.
+            track: The columns whose change opens a new version. By default, all but the key and `order_by`.
+            run: Identifies the write, so that a retry with the same `Run` is skipped.
+            branch: The branch to write to. A new one starts from main.
+            consumed: Consumer batches or checkpoints whose position is committed together with the rows.
+            audit: Checks that each get a `Scan` of the staged table. If one fails, nothing is published.
+            evolve_schema: Add new columns and widen types as the data needs, in the same commit.
+            timezone: The zone of timestamps that have none, such as "Europe/Berlin".
+
+        Raises:
+            InvalidRows: A key or an `order_by` value is null, or a key is repeated and there is no `order_by`.
+            SchemaMismatch: The data does not fit the table's schema.
+
+        Example:
+            >>> columns = [{"name": "id", "type": "long"}, {"name": "lsn", "type": "long"}]
+            >>> people = catalog.create_table("crm.people", columns)
+            >>> feed = {"on": ["id"], "order_by": "lsn", "delete_when": "op = 'd'", "exclude": ["op"]}
+            >>> _ = people.merge([{"id": 1, "lsn": 20, "op": "u"}, {"id": 2, "lsn": 21, "op": "d"}], **feed)
+            >>> _ = people.merge([{"id": 2, "lsn": 11, "op": "c"}], **feed)  # older than its delete
+            >>> people.scan().to_arrow().to_pylist()
+            [{'id': 1, 'lsn': 20}]
         """
         add = partial(
             Transaction.merge,
@@ -320,7 +587,25 @@ class Table(Alterations, Upkeep):
         audit: Audit = None,
         timezone: str | None = None,
     ) -> WriteResult:
-        """Set columns to these values, in the rows that pass the filter. A struct's field is named like "a.b"."""
+        """Set columns to constant values in the rows that pass a filter.
+
+        Args:
+            values: The new value of each column. A struct's field is named like "address.city".
+            where: The rows to update.
+            run: Identifies the write, so that a retry with the same `Run` is skipped.
+            branch: The branch to write to. A new one starts from main.
+            consumed: Consumer batches or checkpoints whose position is committed together with the rows.
+            audit: Checks that each get a `Scan` of the staged table. If one fails, nothing is published.
+            timezone: The zone of timestamps that have none, such as "Europe/Berlin".
+
+        Raises:
+            UnknownColumn: The table has no such column.
+            SchemaMismatch: A value does not fit its column.
+
+        Example:
+            >>> orders.update({"region": "east"}, where="id = 2").updated_rows
+            1
+        """
         with self._transaction("update", run, branch, "skip", consumed, audit) as write:
             write.update(values, where, timezone=timezone)
         return write.result
@@ -334,6 +619,22 @@ class Table(Alterations, Upkeep):
         consumed: Consumed = None,
         audit: Audit = None,
     ) -> WriteResult:
+        """Delete the rows that pass a filter. Older snapshots still have them; `erase` removes them for good.
+
+        Args:
+            where: The rows to delete. The filter "true" deletes all.
+            run: Identifies the write, so that a retry with the same `Run` is skipped.
+            branch: The branch to write to. A new one starts from main.
+            consumed: Consumer batches or checkpoints whose position is committed together with the rows.
+            audit: Checks that each get a `Scan` of the staged table. If one fails, nothing is published.
+
+        Raises:
+            InvalidFilter: The filter does not parse, or compares a column with a value of another type.
+
+        Example:
+            >>> orders.delete("amount < 20").deleted_rows
+            1
+        """
         with self._transaction("delete", run, branch, "skip", consumed, audit) as write:
             write.delete(where)
         return write.result
@@ -379,7 +680,21 @@ class Table(Alterations, Upkeep):
         max_age: timedelta | None = None,
         replace: bool = False,
     ) -> int:
-        """Returns the tagged snapshot's id. Expiry drops the tag once that snapshot is older than `max_age`."""
+        """Name a snapshot, so that it can be read by that name and expiry keeps it.
+
+        Args:
+            name: The tag's name.
+            snapshot_id: The snapshot. By default, the current one on main.
+            max_age: Expiry drops the tag once its snapshot is older than this.
+            replace: Move the tag if it points to another snapshot.
+
+        Returns:
+            The id of the tagged snapshot.
+
+        Raises:
+            AlreadyExists: A branch has that name, or the tag points to another snapshot and `replace` is false.
+            NoSuchSnapshot: There is no such snapshot, or the table has none yet.
+        """
         limit = refs.milliseconds(max_age, "max_age")
         return commit(
             self._writable, lambda a: refs.create_ref(a, name, "tag", snapshot_id, replace, max_ref_age_ms=limit)
@@ -395,7 +710,23 @@ class Table(Alterations, Upkeep):
         retain_for: timedelta | None = None,
         replace: bool = False,
     ) -> int:
-        """`retain_last` and `retain_for` are the branch's own rules for expiry."""
+        """Start a branch. A write with `branch=` also does that, from main.
+
+        Args:
+            name: The branch's name.
+            snapshot_id: Where it starts. By default, the current snapshot on main.
+            max_age: Expiry drops the branch once its newest snapshot is older than this.
+            retain_last: The fewest snapshots that expiry keeps of this branch.
+            retain_for: How much of this branch's history expiry keeps.
+            replace: Move the branch if it points to another snapshot.
+
+        Returns:
+            The id of the snapshot that the branch points to.
+
+        Raises:
+            AlreadyExists: A tag has that name, or the branch points to another snapshot and `replace` is false.
+            NoSuchSnapshot: There is no such snapshot.
+        """
         limits = {
             "max_ref_age_ms": refs.milliseconds(max_age, "max_age"),
             "max_snapshot_age_ms": refs.milliseconds(retain_for, "retain_for"),
@@ -406,10 +737,27 @@ class Table(Alterations, Upkeep):
         ).result
 
     def drop_tag(self, name: str) -> None:
+        """Remove a tag. Its snapshot stays until it is expired.
+
+        Args:
+            name: The tag's name.
+
+        Raises:
+            NoSuchSnapshot: There is no such tag.
+            InvalidArgument: The name is a branch's.
+        """
         commit(self._writable, partial(refs.drop_ref, name=name, kind="tag"))
 
     def drop_branch(self, name: str) -> None:
-        """The leases of consumers that wrote to it end too."""
+        """Remove a branch, and release the leases of the consumers that wrote to it.
+
+        Args:
+            name: The branch's name.
+
+        Raises:
+            NoSuchSnapshot: There is no such branch.
+            InvalidArgument: The name is "main", or a tag's.
+        """
 
         def operation(attempt: Attempt) -> TableState:
             refs.drop_ref(attempt, name, "branch")
@@ -418,7 +766,25 @@ class Table(Alterations, Upkeep):
         leases.end_leases(self._handle.backend, commit(self._writable, operation).result, name)
 
     def publish(self, branch: str, *, into: str = MAIN, snapshot_id: int | str | None = None) -> WriteResult:
-        """Bring a branch's new snapshots to `into`. With `snapshot_id`, only if the branch is still at that one."""
+        """Apply a branch's new writes to another branch, in one commit. The branch itself stays.
+
+        Args:
+            branch: The branch that has the writes.
+            into: The branch that gets them.
+            snapshot_id: Publish only if `branch` still points to this snapshot, such as the one that you checked.
+
+        Raises:
+            CommitConflict: `into` has since changed rows that those writes replace, or `branch` has moved on.
+            HistoryExpired: The snapshot at which the branches parted was expired.
+            NoSuchSnapshot: There is no such branch.
+
+        Example:
+            >>> _ = orders.append([{"id": 3}], branch="staging")
+            >>> orders.scan().count()
+            2
+            >>> orders.publish("staging").added_rows
+            1
+        """
         publication = Publication(branch, into, snapshot_id)
         done = commit(self._writable, lambda attempt: (attempt.base, publication.stage(attempt)))
         before, gained = done.result
@@ -427,11 +793,44 @@ class Table(Alterations, Upkeep):
         return result_of(gained, done.state.metadata.head(into), skipped=not gained)
 
     def rollback(self, snapshot_id: int | str, *, branch: str = MAIN) -> int:
+        """Move a branch back to an earlier snapshot. Checkpoints go back with the rows; the schema does not.
+
+        Args:
+            snapshot_id: The snapshot to go back to.
+            branch: The branch to move.
+
+        Returns:
+            That snapshot's id.
+
+        Raises:
+            NoSuchSnapshot: There is no such snapshot or branch.
+            InvalidArgument: The snapshot is not in the branch's history.
+            UnsafeOperation: The snapshot is in the middle of a transaction or a publish.
+        """
         return move_branch(self._writable, lambda attempt: refs.roll_back(attempt, branch, snapshot_id))
 
     def undo(self, run: Run | str, *, branch: str = MAIN, job: str | None = None) -> int | None:
-        """Roll back to just before a Run, or all writes of a run id. Refuses if that would lose later writes.
+        """Roll a branch back to just before a run.
 
-        If several jobs have used the id, as scheduled DAGs do, `job` has to say which is meant.
+        Args:
+            run: A `Run`, to undo its write; or a run id, to undo all writes with that id.
+            branch: The branch to move.
+            job: The job or DAG that is meant, if several have used the run id.
+
+        Returns:
+            The id of the snapshot that the branch now points to, or None if the run made its first.
+
+        Raises:
+            NoSuchSnapshot: The branch has no write by that run.
+            UnsafeOperation: Another run's write would be lost too.
+            InvalidArgument: Several jobs have used the run id, and `job` is not given.
+            HistoryExpired: The snapshot before the run was expired.
+
+        Example:
+            >>> from iceberg_orchestrate import Run
+            >>> _ = orders.delete("true", run=Run("mistake"))
+            >>> _ = orders.undo("mistake")
+            >>> orders.scan().count()
+            2
         """
         return move_branch(self._writable, lambda attempt: refs.undo_run(attempt, branch, run, job))

@@ -35,7 +35,14 @@ class _NothingNew(Exception):
 
 
 class Transaction(Alterations):
-    """Use it in a `with` block: it commits at the end, or leaves the table as it was. `result` is set after that."""
+    """Several changes to one table, as one commit. Get it from `Table.transaction`, and use it in a `with` block.
+
+    It commits at the end of the block, or leaves the table as it was if the block raises. Its methods work and fail as
+    those of `Table` do.
+
+    Attributes:
+        result: The `WriteResult` of all its writes. It is set at the end of the block.
+    """
 
     def __init__(self, pending: PendingWrite, commits_itself: bool = True) -> None:
         self._pending, self._commits_itself = pending, commits_itself
@@ -55,12 +62,22 @@ class Transaction(Alterations):
             self._pending.is_open = False
 
     def append(self, data: Any, *, evolve_schema: bool = False, timezone: str | None = None) -> None:
-        """Add rows."""
+        """Add rows, as `Table.append` does.
+
+        Args:
+            data: The rows.
+            evolve_schema: Add new columns and widen types as the data needs, in the same commit.
+            timezone: The zone of timestamps that have none, such as "Europe/Berlin".
+        """
         with self._rows(data, Taken.ADDED, timezone) as (rows, reading):
             self._pending.append(rows, Conversion(evolve_schema, timezone), reading.replaces if reading else None)
 
     def add_files(self, paths: Paths) -> None:
-        """Register existing Parquet files, as `Table.add_files` does."""
+        """Append existing Parquet files without copying them, as `Table.add_files` does.
+
+        Args:
+            paths: Files, folders or globs.
+        """
         self._pending.append_files(partial(AddFiles.of, paths))
 
     def overwrite(
@@ -72,7 +89,15 @@ class Transaction(Alterations):
         timezone: str | None = None,
         replace_schema: bool = False,
     ) -> None:
-        """Replace the rows that pass `where`, or all rows. With `replace_schema`, the table gets the data's columns."""
+        """Replace rows, as `Table.overwrite` does.
+
+        Args:
+            data: The new rows.
+            where: The rows to replace. By default, all of them.
+            evolve_schema: Add new columns and widen types as the data needs, in the same commit.
+            timezone: The zone of timestamps that have none, such as "Europe/Berlin".
+            replace_schema: Give the table the data's columns, and drop the others.
+        """
         if replace_schema and where is not None:
             raise InvalidArgument(
                 "The rows outside the filter would lose their columns.",
@@ -88,7 +113,13 @@ class Transaction(Alterations):
             self._pending.overwrite(rows, where, Conversion(evolve_schema or replace_schema, timezone))
 
     def overwrite_partitions(self, data: Any, *, evolve_schema: bool = False, timezone: str | None = None) -> None:
-        """Replace the partitions that the data has rows in."""
+        """Replace the partitions that the data has rows in, as `Table.overwrite_partitions` does.
+
+        Args:
+            data: The new rows.
+            evolve_schema: Add new columns and widen types as the data needs, in the same commit.
+            timezone: The zone of timestamps that have none, such as "Europe/Berlin".
+        """
         with self._rows(data, Taken.WHOLE, timezone, owns_all=False, by_partitions=True) as (rows, _):
             self._pending.replace_rows(rows, partitions_written, Conversion(evolve_schema, timezone))
 
@@ -102,7 +133,16 @@ class Transaction(Alterations):
         evolve_schema: bool = False,
         timezone: str | None = None,
     ) -> None:
-        """Update the rows whose key is in the data, and insert the rest."""
+        """Update the rows whose key is in the data and insert the rest, as `Table.upsert` does.
+
+        Args:
+            data: The rows.
+            on: The key columns. By default, the table's identifier columns.
+            update: Whether rows with a known key are updated.
+            insert: Whether rows with a new key are inserted.
+            evolve_schema: Add new columns and widen types as the data needs, in the same commit.
+            timezone: The zone of timestamps that have none, such as "Europe/Berlin".
+        """
         self._merge(data, partial(Rules.of, on, update=update, insert=insert), Conversion(evolve_schema, timezone))
 
     def merge(
@@ -119,16 +159,40 @@ class Transaction(Alterations):
         evolve_schema: bool = False,
         timezone: str | None = None,
     ) -> None:
-        """Apply changes by key, as `Table.merge` does."""
+        """Apply changes by key, as `Table.merge` does.
+
+        Args:
+            data: The changes.
+            on: The key columns. By default, the table's identifier columns.
+            order_by: Stored columns that order the changes of one key. The greatest wins, also against the table's row.
+            delete_when: A filter on the data. Rows that pass it delete their key.
+            exclude: Columns of the data that are not stored.
+            delete_missing: Delete the table's rows whose key is not in the data: all of them, or those that pass a
+                filter.
+            history: Keep every version of a row, between `valid_from` and `valid_to`. It needs one `order_by` column.
+            track: The columns whose change opens a new version. By default, all but the key and `order_by`.
+            evolve_schema: Add new columns and widen types as the data needs, in the same commit.
+            timezone: The zone of timestamps that have none, such as "Europe/Berlin".
+        """
         rules = partial(Rules.of, on, order_by, delete_when, exclude, delete_missing, history, track)
         self._merge(data, rules, Conversion(evolve_schema, timezone))
 
     def update(self, values: Mapping[str, Any], where: str | Expression, *, timezone: str | None = None) -> None:
-        """Set columns to these values, in the rows that pass the filter."""
+        """Set columns to constant values, as `Table.update` does.
+
+        Args:
+            values: The new value of each column.
+            where: The rows to update.
+            timezone: The zone of timestamps that have none, such as "Europe/Berlin".
+        """
         self._pending.update(values, where, timezone)
 
     def delete(self, where: str | Expression) -> None:
-        """Delete the rows that pass the filter."""
+        """Delete rows, as `Table.delete` does.
+
+        Args:
+            where: The rows to delete.
+        """
         self._pending.delete(where)
 
     def _alter(self, alteration: Alteration) -> None:
@@ -181,7 +245,10 @@ class Transaction(Alterations):
 
 
 class CatalogTransaction:
-    """Use it in a `with` block: at the end all its tables change, or none does."""
+    """Changes to several tables, as one commit. Get it from `Catalog.transaction`, and use it in a `with` block.
+
+    At the end of the block all its tables change, or none does.
+    """
 
     def __init__(
         self,
@@ -218,7 +285,14 @@ class CatalogTransaction:
             )
 
     def table(self, name: str | Sequence[str]) -> Transaction:
-        """This transaction's changes to one table, which has to exist. Its `result` is set at the end."""
+        """This transaction's changes to one table. Their `result` is set at the end of the block.
+
+        Args:
+            name: The table, as "namespace.table".
+
+        Raises:
+            NoSuchTable: The table does not exist. Create it before the transaction.
+        """
         handle = Handle(self._backend, parse_identifier(name))
         if (key := dotted(handle.identifier)) not in self._tables:
             if self._has_ended:

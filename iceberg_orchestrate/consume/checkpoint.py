@@ -18,9 +18,13 @@ MAX_VALUE_BYTES = 16 << 10  # every later commit writes it again, with the table
 
 @dataclass(frozen=True, repr=False)
 class Checkpoint:
-    """A named JSON value that is committed with rows. Pass `advanced_to(value)` as `consumed=` to a write.
+    """A named JSON value that is committed together with rows. Get it from `Table.checkpoint`.
 
-    The write commits only if the checkpoint still has the value that was read.
+    Pass `advanced_to(value)` as `consumed=` to a write. If another writer has moved the checkpoint since it was read,
+    that write raises `CommitConflict`, or is skipped if the move was the same.
+
+    Attributes:
+        name: The checkpoint's name.
     """
 
     name: str
@@ -33,11 +37,18 @@ class Checkpoint:
 
     @property
     def value(self) -> Any:
-        """None before the first commit, and on a full refresh. It is a copy, so changing it changes nothing."""
+        """A copy of the value. It is None before the first commit, and in a full refresh."""
         return orjson.loads(self._text)
 
     def advanced_to(self, value: Any) -> Checkpoint:
-        """The checkpoint as it is to be once the rows are committed. `value` is plain JSON, of at most 16 KiB."""
+        """This checkpoint with a new value, to pass as `consumed=`. Nothing is stored until that write commits.
+
+        Args:
+            value: Plain JSON of at most 16 KiB. Whoever can read the table can read it, so keep secrets out.
+
+        Raises:
+            InvalidArgument: The value is too large, or is not plain JSON, such as a datetime.
+        """
         text, start = _as_json(self.name, value), self.advance.start
         stays = same((start or {}).get("value"), orjson.loads(text))
         end = start if stays else {"value": orjson.loads(text)}

@@ -39,7 +39,17 @@ logger = logging.getLogger("iceberg_orchestrate")
 
 @dataclass(frozen=True)
 class Consumer:
-    """Reads what is new in a table since its last batch was committed to the target."""
+    """Reads what is new in a source table since its last batch was committed. Get it from `Table.consumer`.
+
+    Attributes:
+        name: The name under which the target stores how far this consumer has read.
+        reads: What a batch holds, which is "rows", "changelog" or "partitions".
+        columns: The columns that it reads. None for all.
+        max_rows: The size at which a backlog is cut into batches, or None.
+        branch: The source's branch.
+        target_branch: The target's branch.
+        where: The filter on the rows that it reads, or None.
+    """
 
     name: str
     _source: Handle = field(repr=False)
@@ -61,21 +71,35 @@ class Consumer:
 
     @property
     def lease(self) -> str:
-        """The name of the tag on the source that keeps expiry from what this consumer has not read."""
+        """The name of the tag on the source that keeps unread snapshots from being expired."""
         return lease_name(self.name, self._target.name, self.target_branch)
 
     @property
     def watermark(self) -> int | None:
-        """The source snapshot that the target reflects."""
+        """The id of the last source snapshot that was committed to the target. None before the first batch."""
         stored = self._stored(self._source.load(), self._target_metadata(), lenient=False)
         return stored.snapshot_id if stored else None
 
     def poll(self, full_refresh: bool = False) -> Batch | None:
-        """What is new, or None. The first batch, like a full refresh, is the whole table."""
+        """Get what is new. The first batch is the whole table.
+
+        Args:
+            full_refresh: Get the whole table again, to overwrite the target with.
+
+        Returns:
+            A batch to pass as `consumed=` to the write of its output, or None if nothing is new.
+
+        Raises:
+            ConsumerGap: The source was rolled back, created again, or lost unread snapshots. Do a full refresh.
+            NotAppendOnly: `reads` is "rows", and the source had rows deleted or overwritten.
+        """
         return poll(self, full_refresh, self._target_metadata).batch
 
     def release(self) -> None:
-        """Give up the lease. The watermark stays, so the consumer can go on for as long as the history does."""
+        """Drop this consumer's lease, so that it no longer holds back the source's snapshot expiry.
+
+        Its position stays, so it can go on for as long as the source keeps the snapshots since then.
+        """
         commit(self._source, lambda a: a.apply([remove_ref(self.lease)] if self.lease in a.metadata.refs else []))
 
     def _next_batch(
@@ -249,12 +273,18 @@ def _whole_commits(metadata: TableMetadata, branch: str, snapshots: list[Snapsho
 
 @dataclass(frozen=True, repr=False)
 class Batch(Rows):
-    """Pass it as `consumed=` to the write that stores its output. Until that commits, polls give it again."""
+    """What is new for a consumer, from `Consumer.poll`. Read it with the methods of `Rows`.
+
+    Pass it as `consumed=` to the write that stores its output. Until that commits, polls give these rows again.
+
+    Attributes:
+        changes: The source's `Changes` that it covers. None when the batch is the whole table.
+    """
 
     _consumer: Consumer
     _state: TableState
     _end: Snapshot
-    changes: Changes | None  # None when the batch is the whole table
+    changes: Changes | None
     advance: Advance
 
     def __repr__(self) -> str:
@@ -262,14 +292,17 @@ class Batch(Rows):
 
     @property
     def table_name(self) -> str:
+        """The source table's name."""
         return self._state.name
 
     @property
     def snapshot_id(self) -> int:
+        """The last source snapshot that the batch covers."""
         return self._end.id
 
     @property
     def is_full(self) -> bool:
+        """Whether the batch is the whole table, as the first one and a full refresh are."""
         return self.changes is None
 
     @property
@@ -279,6 +312,7 @@ class Batch(Rows):
 
     @property
     def schema(self) -> pa.Schema:
+        """The batch's columns, as an Arrow schema."""
         rows = self._rows()
         return changelog_schema(rows._fields) if isinstance(rows, Scan) and self._is_changelog else rows.schema
 

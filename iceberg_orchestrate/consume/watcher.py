@@ -54,25 +54,36 @@ class _Cursor:
 
 @dataclass(frozen=True)
 class TableEvent:
-    """New data, or a reset: the table's history no longer leads back to the cursor, so anything may have changed."""
+    """A change that a `Watcher` saw: new commits, or a reset, after which anything may have changed.
+
+    Attributes:
+        table: The table's name.
+        branch: The branch that is watched.
+        snapshot_id: The newest snapshot that changed rows. None if the branch is empty.
+        key: An id for deduplication. A repeated poll gives the same one for the same event.
+        reset: "rollback", "recreated" or "expired" if history no longer leads back to the cursor. Otherwise None.
+        changes: What changed. None if that is not known, so that the whole table counts as new.
+    """
 
     table: str
     branch: str
-    snapshot_id: int | None  # the newest snapshot that changed rows
-    key: str  # the same for the same event, should a poll be repeated
-    reset: str | None = None  # "rollback", "recreated" or "expired"
-    changes: Changes | None = None  # None when what changed is not known, and all of the table counts as new
+    snapshot_id: int | None
+    key: str
+    reset: str | None = None
+    changes: Changes | None = None
 
     @property
     def snapshots(self) -> tuple[Snapshot, ...]:
+        """The snapshots that make up the event, oldest first. Empty if `changes` is None."""
         return self.changes.snapshots if self.changes else ()
 
     @property
     def added_rows(self) -> int:
-        """Without the rows that a rewritten file only carried over."""
+        """The number of rows that those snapshots inserted."""
         return rows_changed(self.snapshots).added
 
     def to_json(self) -> dict[str, Any]:
+        """The event as plain JSON values, with its row counts and up to 100 run ids and changed partitions."""
         partitions = self.changes.partitions() if self.changes else None
         runs = dict.fromkeys(s.summary[RUN_ID] for s in self.snapshots if RUN_ID in s.summary)
         rows = rows_changed(self.snapshots)
@@ -94,7 +105,14 @@ class TableEvent:
 
 @dataclass(frozen=True)
 class Poll:
-    """Store the cursor only once the event is safely handed on. Then a crash repeats an event, and never loses one."""
+    """The result of `Watcher.poll`.
+
+    Store the cursor only after you have acted on the event. Then a crash repeats an event, and never loses one.
+
+    Attributes:
+        event: What changed, or None.
+        cursor: The text to give to the next poll.
+    """
 
     event: TableEvent | None
     cursor: str
@@ -102,14 +120,24 @@ class Poll:
 
 @dataclass(frozen=True)
 class Watcher:
-    """It keeps no state and takes no lease. Maintenance, and snapshots that change nothing, make no event."""
+    """Tells whether a table's rows have changed since a cursor that you store. Get it from `Table.watcher`.
+
+    It writes nothing to the table. Maintenance, and snapshots that change no row, make no event.
+
+    Attributes:
+        branch: The branch that is watched.
+        operations: The snapshot operations that count.
+        where: Only commits whose files may hold rows that pass this filter count.
+        min_rows: Events are held back until this many rows have been added or updated.
+        ignore: A function that returns true for a `Snapshot` that should not count, or None.
+    """
 
     _handle: Handle = field(repr=False)
     branch: str = MAIN
     operations: tuple[str, ...] = OPERATIONS
     where: str | Expression | None = None
     min_rows: int = 0
-    ignore: Callable[[Snapshot], bool] | None = None  # for snapshots that reach the orchestrator another way
+    ignore: Callable[[Snapshot], bool] | None = None
 
     def __post_init__(self) -> None:
         for operation in self.operations:
@@ -123,7 +151,14 @@ class Watcher:
             return str(_Cursor())
 
     def poll(self, cursor: str | None = None) -> Poll:
-        """With no cursor, all that the table holds is new. A table that does not exist yet is waited for."""
+        """Look for commits since a cursor. A table that does not exist yet gives no event.
+
+        Args:
+            cursor: From the last poll, or from `cursor_now`. Without one, all that the table holds is new.
+
+        Raises:
+            InvalidArgument: The text is not a cursor.
+        """
         old = _Cursor.parse(cursor) if cursor else _Cursor()
         try:
             state = self._handle.backend.load_if_changed(self._handle.identifier, old.metadata_location)

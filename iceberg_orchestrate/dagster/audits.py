@@ -27,10 +27,23 @@ class Audit:
 def audit_check(
     *, asset: Any, name: str | None = None, description: str | None = None, whole_table: bool = False
 ) -> Callable[[AuditFunction], dg.AssetChecksDefinition]:
-    """Like `@asset_check`, but it runs on the staged snapshot, and if it fails the rows are never published.
+    """Like `@asset_check`, but the check runs before the rows are published, and a failure keeps them out.
 
-    The function gets a Scan of the run's partitions, or of the whole table, and returns a bool or an
-    AssetCheckResult, or raises. It runs on every write of the asset, also if a run does not select it.
+    The function gets a `Scan` of the staged rows, and returns a bool or an `AssetCheckResult`, or raises. A failure
+    with the severity `WARN` still publishes. Once it is in your `Definitions`, it runs on every write of the asset,
+    even in a run that does not select it.
+
+    Args:
+        asset: The asset to guard, or its key.
+        name: The check's name. By default, the function's.
+        description: Its description. By default, the function's docstring.
+        whole_table: Scan the whole table, and not only the run's partitions.
+
+    Example:
+        >>> from iceberg_orchestrate.dagster import audit_check
+        >>> @audit_check(asset="orders")
+        ... def no_refunds(staged):
+        ...     return staged.filter("amount < 0").count() == 0
     """
 
     def decorate(function: AuditFunction) -> dg.AssetChecksDefinition:

@@ -55,7 +55,21 @@ class Maintenance(dg.Model, dg.Resolvable):
 
 
 class IcebergComponent(dg.Component, dg.Model, dg.Resolvable):
-    """An Iceberg catalog with its IO manager, the tables that others write, sensors on them, and maintenance."""
+    """An Iceberg catalog with its IO manager, the tables that others write, sensors on them, and maintenance.
+
+    Use it in a `defs.yaml`, as `type: iceberg_orchestrate.dagster.IcebergComponent`.
+
+    Args:
+        catalog: The arguments of `IcebergCatalogResource`.
+        namespace: The namespace of the assets' tables. By default an asset key's last prefix, or "public".
+        io_manager_key: The resource key that the IO manager gets.
+        preview_rows: How many rows a materialization shows. 0 shows none.
+        webserver_url: The address of Dagster's UI. With it, each snapshot links to its run.
+        sources: Tables that others write, as asset specs.
+        sensors: For each sensor, the arguments of `snapshot_sensor`. An asset `selection` may take the place of `job`,
+            and `running` takes that of `default_status`.
+        maintenance: The arguments of `maintenance_definitions`, with `running` in place of `default_status`.
+    """
 
     catalog: Catalog | None = None
     namespace: str | None = None
@@ -67,6 +81,11 @@ class IcebergComponent(dg.Component, dg.Model, dg.Resolvable):
     maintenance: Maintenance | None = None
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        """Build the IO manager, assets, sensors and maintenance. Dagster calls it.
+
+        Args:
+            context: Dagster's load context.
+        """
         manager = IcebergIOManager(
             catalog=IcebergCatalogResource(**(self.catalog or Catalog()).model_dump()),
             namespace=self.namespace,

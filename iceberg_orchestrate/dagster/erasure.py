@@ -17,10 +17,24 @@ def erasure_job(
     catalog: IcebergCatalogResource | str | None = None,
     name: str = "iceberg_erasure",
 ) -> dg.JobDefinition:
-    """A job that erases rows from a table, or from every table in and below a namespace.
+    """A job that erases rows for good, as `Table.erase` does. It fails if the erasure is not complete.
 
-    Its op, `erase`, is configured with `where`, `force` and `dry_run`. It fails if the erasure is not complete.
-    Dagster stores a run's configuration, so `where` can also be read from the environment: {"env": "NAME"}.
+    Its op, `erase`, is configured with `where`, `force` and `dry_run`. Dagster stores a run's configuration, so to keep
+    a person's details out of it, read `where` from the environment, as `{"env": "NAME"}`.
+
+    Args:
+        table: The table, as "namespace.table".
+        namespace: In place of `table`, every table in and below this namespace.
+        catalog: Where table names are looked up: an `IcebergCatalogResource`, or the resource key of one or of an
+            `IcebergIOManager`. By default, the default catalog.
+        name: The job's name.
+
+    Raises:
+        InvalidArgument: Both `table` and `namespace` are given, or neither.
+
+    Example:
+        >>> from iceberg_orchestrate.dagster import erasure_job
+        >>> job = erasure_job(namespace="crm")
     """
     if (table is None) == (namespace is None):
         raise InvalidArgument(f"The job {name!r} needs either table or namespace.")

@@ -34,10 +34,32 @@ def maintenance_definitions(
     max_units: int = 8,
     io_manager_key: str | None = None,
 ) -> dg.Definitions:
-    """Definitions to merge into yours, for tables by name, for assets, and for all tables in and below a namespace.
+    """A job that compacts tables and expires their snapshots, its schedule, and a health check for each asset.
 
-    Each table's compaction is spread over at most `max_units` steps, or over Ray tasks with `run_on="ray"`.
-    The steps pass small values through files; give `io_manager_key` if they do not share a disk.
+    Args:
+        tables: Assets, or table names.
+        namespace: Also maintain every table in and below this namespace, as listed at each run.
+        catalog: Where table names are looked up: an `IcebergCatalogResource`, or the resource key of one or of an
+            `IcebergIOManager`. By default, the default catalog.
+        policy: Thresholds and retention. By default, `MaintenancePolicy()`.
+        name: The job's name.
+        cron_schedule: When it runs.
+        execution_timezone: The schedule's time zone.
+        default_status: Whether the schedule starts stopped or running.
+        fresh_within: Adds a check that each asset was written within this time, and a schedule that runs it.
+        run_on: "local" compacts in Dagster steps, and "ray" in Ray tasks.
+        max_units: The most compaction steps for one table.
+        io_manager_key: An IO manager that passes small values between the steps. Give one if they share no disk.
+
+    Returns:
+        Definitions to merge into yours, with `Definitions.merge`.
+
+    Raises:
+        InvalidArgument: There is nothing to maintain, or an argument has a value that cannot work.
+
+    Example:
+        >>> from iceberg_orchestrate.dagster import maintenance_definitions
+        >>> maintenance = maintenance_definitions(namespace="shop", cron_schedule="0 4 * * *")
     """
     sources, policy = sources_of(tables, catalog), policy or MaintenancePolicy()
     require_choice("value for run_on", run_on, EXECUTORS)

@@ -29,9 +29,33 @@ def new_files_sensor(
     minimum_interval_seconds: int = 30,
     default_status: dg.DefaultSensorStatus = dg.DefaultSensorStatus.STOPPED,
 ) -> dg.SensorDefinition:
-    """Runs `job`, a job or its name, while some of `files` wait for `table`: one run at a time, and one for each set.
+    """A sensor that runs a job when there are files that a table has not loaded.
 
-    `table` is the asset that returns `files`, or a name, which is looked up in `catalog`.
+    It requests one run at a time. After a failed run, it waits until a file arrives, changes or goes.
+
+    Args:
+        files: The same `NewFiles` that the job loads.
+        table: The asset that returns `files`, or its table's name.
+        job: The job to run, or its name.
+        name: The sensor's name. By default it is made from the job's.
+        catalog: Where table names are looked up: an `IcebergCatalogResource`, or the resource key of one or of an
+            `IcebergIOManager`. By default, the default catalog.
+        branch: The branch that the files are loaded into. By default, the asset's.
+        minimum_interval_seconds: The time between ticks.
+        default_status: Whether the sensor starts stopped or running.
+
+    Raises:
+        InvalidArgument: `files` is no `NewFiles`, `table` is not one table, or the asset is partitioned.
+
+    Example:
+        >>> import dagster as dg
+        >>> from iceberg_orchestrate import NewFiles
+        >>> from iceberg_orchestrate.dagster import new_files_sensor
+        >>> files = NewFiles("landing/*.csv")
+        >>> @dg.asset
+        ... def clicks():
+        ...     return files
+        >>> sensor = new_files_sensor(files, clicks, dg.define_asset_job("load_clicks", [clicks]))
     """
     sources = sources_of(table, catalog)
     if not isinstance(files, NewFiles):

@@ -13,7 +13,22 @@ from .sources import identifier, resource_keys, sources_of
 
 
 def observable_tables(specs: dg.AssetSpec | Sequence[dg.AssetSpec], *, name: str | None = None) -> dg.AssetsDefinition:
-    """Observing one reports the table's last write as its data version, which a compaction does not change."""
+    """Declare tables that others write as observable source assets.
+
+    An observation's data version is the last snapshot that changed rows, so a compaction does not change it.
+
+    Args:
+        specs: An `AssetSpec` for each table, without partitions.
+        name: The name of the op that observes them.
+
+    Raises:
+        InvalidArgument: One is not an `AssetSpec`, or is partitioned.
+
+    Example:
+        >>> import dagster as dg
+        >>> from iceberg_orchestrate.dagster import observable_tables
+        >>> prices = observable_tables(dg.AssetSpec("prices", metadata={"schema": "raw"}))
+    """
     sources = {source.spec.key: source for source in sources_of(specs) if source.spec}
     declared = [specs] if isinstance(specs, dg.AssetSpec) else list(specs)
     if not declared or not all(isinstance(spec, dg.AssetSpec) for spec in declared):

@@ -12,7 +12,22 @@ from ..spec.metadata import MAIN
 
 
 class IcebergCatalogResource(dg.ConfigurableResource):  # type: ignore[type-arg]
-    """An Iceberg catalog. With no arguments it is the configured default, or else the embedded catalog."""
+    """An Iceberg catalog as a Dagster resource. With no arguments it is that of `load_catalog()`.
+
+    Args:
+        name: The catalog's name, as in `.pyiceberg.yaml`.
+        properties: PyIceberg's catalog properties, as text. Give secrets as `dagster.EnvVar`, or the UI shows them.
+        branch: For a branch deployment. Every write goes to this Iceberg branch, whatever an asset says, and reads use
+            it where a table has it.
+        protect_schema: With `branch`, refuse to change the schema of main's tables, which all branches share.
+
+    Raises:
+        ConfigurationError: An argument's name is unknown.
+
+    Example:
+        >>> from iceberg_orchestrate.dagster import IcebergCatalogResource, IcebergIOManager
+        >>> preview = IcebergIOManager(catalog=IcebergCatalogResource(name="lake", branch="pr-128"))
+    """
 
     name: str | None = Field(default=None, description="The catalog's name, as in .pyiceberg.yaml.")
     properties: dict[str, str] = Field(default={}, description="PyIceberg's catalog properties, such as uri.")
@@ -30,11 +45,12 @@ class IcebergCatalogResource(dg.ConfigurableResource):  # type: ignore[type-arg]
         super().__init__(**fields)
 
     def load(self) -> Catalog:
-        """The catalog itself. Its tables know nothing of `branch`: pass that to each write."""
+        """Open the `Catalog`. Its tables know nothing of this resource's `branch`, so pass that to each write."""
         return load_catalog(self.name, **self.properties)
 
     @property
     def diverts_writes(self) -> bool:
+        """Whether writes go to a branch other than main."""
         return self.branch not in (None, "", MAIN)
 
 

@@ -67,10 +67,32 @@ def snapshot_sensor(
     minimum_interval_seconds: int = 30,
     default_status: dg.DefaultSensorStatus = dg.DefaultSensorStatus.STOPPED,
 ) -> dg.SensorDefinition:
-    """Runs `job`, a job or its name, when the rows of a table change. Maintenance starts nothing.
+    """A sensor that runs a job when a table's rows change, whoever wrote them.
 
-    `tables` are names, which are looked up in `catalog`, or assets. A partitioned job runs for the changed partitions.
-    With `report_materializations`, the commits are recorded as materializations of the external assets among `tables`.
+    Maintenance starts no run, nor do the job's own writes. A partitioned job runs once for each changed partition.
+
+    Args:
+        tables: One or more assets or table names.
+        job: The job to run, or its name.
+        name: The sensor's name. By default it is made from the job's, or the first table's.
+        catalog: Where table names are looked up: an `IcebergCatalogResource`, or the resource key of one or of an
+            `IcebergIOManager`. By default, the default catalog.
+        partition_expr: The watched table's column behind the job's partitions, or one for each dimension.
+        report_materializations: Record the commits as materializations of the external assets among `tables`.
+        branch: The branch to watch. By default the asset's, or main.
+        operations: The snapshot operations that count, of "append", "overwrite" and "delete".
+        where: Count only commits whose files may hold rows that pass this filter.
+        min_rows: Wait until this many rows have been added or updated.
+        skip_existing: Let the first tick ignore what the tables already hold.
+        minimum_interval_seconds: The time between ticks.
+        default_status: Whether the sensor starts stopped or running.
+
+    Raises:
+        InvalidArgument: There is no table, or neither `job` nor `report_materializations`, or an operation is unknown.
+
+    Example:
+        >>> from iceberg_orchestrate.dagster import snapshot_sensor
+        >>> sensor = snapshot_sensor("shop.orders", job="revenue_job")
     """
     sources = sources_of(tables, catalog)
     _validate(sources, job, report_materializations, operations, where)

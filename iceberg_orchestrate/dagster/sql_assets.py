@@ -34,11 +34,26 @@ def sql_asset(
     sources: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> dg.AssetsDefinition:
-    """An asset whose table is kept equal to a query, which is text or the path of a .sql file.
+    """An asset whose table is kept equal to a query, as by `Catalog.refresh`. It needs the `sql` extra.
 
-    `name` is its key, or 'namespace.table'. It depends on the tables that the query reads: `shop.orders` is the asset
-    `orders`, or `shop/orders` if this asset's key has a prefix. `sources` gives the asset of any table for which that
-    is wrong. `on` names the columns that tell the result's rows apart. `options` are those of `@dagster.asset`.
+    It depends on the tables that the query reads. `shop.orders` is taken to be the asset `orders`, or `shop/orders` if
+    this asset's key has a prefix. With time partitions, the query can use `$start`, `$end`, `$start_date` and
+    `$end_date`.
+
+    Args:
+        name: The asset's key, or "namespace.table".
+        query: The SQL, or the path of a `.sql` file.
+        on: The columns that identify a row of the result. By default, those of the `group by`.
+        parameters: The value of each `$name` in the query.
+        sources: The asset behind each table for which that guess is wrong, by the table's name.
+        **options: Arguments of `@dagster.asset`, such as `metadata` or `partitions_def`.
+
+    Raises:
+        InvalidArgument: The query does not parse, or the partitions are not by time, or go with `on`.
+
+    Example:
+        >>> from iceberg_orchestrate.dagster import sql_asset
+        >>> revenue = sql_asset("revenue", "select region, sum(amount) as total from shop.orders group by region")
     """
     text = text_of(query)
     statement, metadata = parse_query(text), dict(options.pop("metadata", None) or {})
@@ -98,10 +113,19 @@ def sql_assets(
     per_table: Mapping[str, Mapping[str, Any]] | None = None,
     **options: Any,
 ) -> list[dg.AssetsDefinition]:
-    """One `sql_asset` for each .sql file in a folder or below it, with these `options` and its own in `per_table`.
+    """One `sql_asset` for each `.sql` file in and below a folder.
 
-    `shop/revenue.sql` is the table `shop.revenue` and the asset `shop/revenue`. With `namespace`, all tables are in
-    that one, and the asset is `revenue`. Queries that form a cycle raise ConfigurationError.
+    `shop/revenue.sql` is the table `shop.revenue` and the asset `shop/revenue`.
+
+    Args:
+        folder: The folder of queries.
+        namespace: Put all tables in this namespace. The asset is then just `revenue`.
+        sources: The asset behind a table that the queries read, by the table's name, as for `sql_asset`.
+        per_table: Further arguments of `sql_asset` for single tables, by table name.
+        **options: Arguments of `sql_asset` for all of them.
+
+    Raises:
+        ConfigurationError: The queries form a cycle.
     """
     files, assets = read_folder(folder, namespace), []
     known = _by_table(sources or {}, [table for file in files for table in file.reads])

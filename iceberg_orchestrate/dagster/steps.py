@@ -23,7 +23,25 @@ from .settings import Place
 
 
 def iceberg_step(context: dg.AssetExecutionContext | dg.OpExecutionContext) -> StepContext:
-    """The running step, from which an asset or op gets checkpoints, its own table, and any other table."""
+    """The running asset's or op's `StepContext`, which gives it checkpoints, its own table and any other table.
+
+    Args:
+        context: Dagster's execution context.
+
+    Raises:
+        InvalidArgument: The step has no output that an `IcebergIOManager` stores.
+
+    Example:
+        >>> import dagster as dg
+        >>> from iceberg_orchestrate.dagster import iceberg_step
+        >>> @dg.asset
+        ... def pages(context):
+        ...     step = iceberg_step(context)
+        ...     last = step.checkpoint("page")
+        ...     page = (last.value or 0) + 1
+        ...     step.consume(last.advanced_to(page))
+        ...     return [{"page": page}]
+    """
     execution = Execution.behind(context)
     if not (outputs := execution.outputs()):
         raise InvalidArgument("This step has no output that the Iceberg IO manager stores. Give it one.")

@@ -14,9 +14,24 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def published_together(function: F) -> F:
-    """Put it below `@multi_asset` or `@op`: all Iceberg outputs are one commit, made only if all their audits pass.
+    """Commit all Iceberg outputs of a multi-asset or an op as one, and only if all their audits pass.
 
-    Dagster stores each output as it is yielded. So the outputs are held back until the function has ended.
+    Put it below `@multi_asset` or `@op`. The outputs are held back until the function has ended. The catalog has to
+    support `Catalog.transaction`.
+
+    Args:
+        function: A plain function or generator.
+
+    Raises:
+        InvalidArgument: It is put above `@multi_asset`, or the function is async.
+
+    Example:
+        >>> import dagster as dg
+        >>> from iceberg_orchestrate.dagster import published_together
+        >>> @dg.multi_asset(outs={"head": dg.AssetOut(), "lines": dg.AssetOut()})
+        ... @published_together
+        ... def order():
+        ...     return [{"order_id": 1}], [{"order_id": 1, "item": "tea"}]
     """
     if (
         not inspect.isfunction(function)

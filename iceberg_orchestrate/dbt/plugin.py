@@ -15,10 +15,18 @@ _BasePlugin: Any = import_extra("dbt.adapters.duckdb.plugins", "dbt").BasePlugin
 
 
 class Plugin(_BasePlugin):  # type: ignore[misc]
-    """One catalog. Its `config` in the profile may have `catalog`, a name, and `properties`, as for `load_catalog`."""
+    """The dbt-duckdb plugin, which reads Iceberg tables as sources and writes models as snapshots.
+
+    You do not call it: name the module `iceberg_orchestrate.dbt` under `plugins` in the dbt profile. Its `config` there
+    may have `catalog`, a name, and `properties`, as for `load_catalog`.
+    """
 
     def initialize(self, plugin_config: dict[str, Any]) -> None:
-        """Open the catalog."""
+        """Open the catalog.
+
+        Args:
+            plugin_config: The plugin's `config` in the profile.
+        """
         # dbt-duckdb mixes in the profile's settings for DuckDB. A misspelt key must not lead to the default catalog.
         own = {key: value for key, value in plugin_config.items() if key not in (self.creds.settings or {})}
         with in_dbts_words():
@@ -28,16 +36,28 @@ class Plugin(_BasePlugin):  # type: ignore[misc]
         self._by_invocation: dict[str, Views] = {}
 
     def modify_cursor(self, cursor: Any) -> Any:
-        """Let the cursor see the tables, also those that are pinned after it was opened."""
+        """Let a cursor see the Iceberg tables, also those that are first used after it was opened.
+
+        Args:
+            cursor: dbt's DuckDB cursor.
+        """
         return Cursor(cursor, self._views())
 
     def load(self, source_config: Any) -> Any:
-        """Pin a source. No row is read until a query asks for it."""
+        """Pin a source to one snapshot for this dbt command. No row is read until a query asks for it.
+
+        Args:
+            source_config: The source, as dbt-duckdb describes it.
+        """
         with in_dbts_words():
             return self._views().add_source(source_config)
 
     def store(self, target_config: Any) -> None:
-        """Write a model's rows as one snapshot."""
+        """Write a model's rows as one snapshot.
+
+        Args:
+            target_config: The model, as dbt-duckdb describes it.
+        """
         with in_dbts_words():
             write_model(self._catalog, self._views(), target_config)
 

@@ -15,9 +15,18 @@ from .ray_workers import our_errors
 
 
 def ray_executor(handle: Handle, units: Sequence[CompactionUnit]) -> Iterator[CompactedUnit]:
-    """Pass it as `executor=` to `compact` or `maintain`. Workers must reach the table's catalog and storage.
+    """Compact on Ray. Pass this function as `executor=` to `compact` or `maintain`, which call it.
 
-    Ray runs the unit of a killed worker again. Each try writes under new names, and only one try's are committed.
+    Workers must reach the table's catalog and storage. Ray runs the unit of a killed worker again. Each try writes
+    under new names, and only one try's files are committed.
+
+    Args:
+        handle: The table, which is sent to the workers with its catalog's properties.
+        units: The groups of files to rewrite, each in one Ray task.
+
+    Example:
+        >>> from iceberg_orchestrate.ray import ray_executor
+        >>> result = orders.compact(executor=ray_executor)
     """
     task = ray.remote(_run)
     pending = [task.remote(handle, unit) for unit in units]

@@ -28,12 +28,29 @@ _ROWS_PER_TASK = 1_000_000  # each task writes its own files, so small blocks ar
 
 
 def on_workers(dataset: Any) -> RemoteRows:
-    """Pass the result as the data of any write. Ray's workers write the files, and the driver commits them once."""
+    """A Ray Dataset as the data of any write. Ray's workers write the files, and the driver commits them once.
+
+    Args:
+        dataset: A `ray.data.Dataset`. Its workers must reach the table's storage.
+
+    Example:
+        >>> import ray
+        >>> from iceberg_orchestrate.ray import on_workers
+        >>> result = orders.append(on_workers(ray.data.range(1000)))
+    """
     return _DatasetRows(dataset)
 
 
 def read_dataset(scan: Scan) -> Any:
-    """A scan as a Ray Dataset. Each worker reads some of the planned files, with their deletes and the filter."""
+    """A scan as a Ray Dataset. Each worker reads some of the files, and applies their deletes and the filter.
+
+    Args:
+        scan: The rows to read, from `Table.scan`.
+
+    Example:
+        >>> from iceberg_orchestrate.ray import read_dataset
+        >>> dataset = read_dataset(orders.scan("amount > 20"))
+    """
     if scan._after_limit is not None:  # only one reader can tell which rows the limit takes
         return ray.data.from_arrow(scan.to_arrow())
     dataset = ray.data.read_datasource(_ScanSource(scan))

@@ -25,7 +25,29 @@ def _option(description: str, default: Any = None) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """How to read input files. Each field's description is its `metadata["help"]`."""
+    """How to read input files. What is left unset is detected, and a file that is ambiguous is refused.
+
+    Args:
+        format: "csv", "tsv", "json", "jsonl", "parquet", "avro", "orc" or "excel".
+        encoding: The text encoding, such as "utf-8" or "cp1250".
+        delimiter: The character between CSV fields, or "tab".
+        quote: The character around CSV fields. Empty if quotes are ordinary text.
+        escape: The character before a quote inside a quoted field, if the quote is not doubled.
+        header_line: The line that holds the column names, from 1. With 0 there is none.
+        footer_rows: How many rows at the end are not data.
+        sheet: The name of the Excel sheet.
+        decimal: The decimal mark, "." or ",".
+        date_order: "dmy" if 03/04/2024 is in April, "mdy" if it is in March.
+        date_format: A `strptime` pattern; or for numbers, "excel", "epoch_s", "epoch_ms" or "epoch_us".
+        timezone: The zone of times that have no offset, such as "Europe/Paris".
+        null_values: The texts that stand for a missing value, in text columns too.
+        text_columns: New columns to keep as text, whatever they look like.
+        trim: Remove the spaces around text values.
+        folder_columns: Make columns of folder names such as `day=2026-03-01`.
+
+    Raises:
+        InvalidArgument: An option has a value that cannot work.
+    """
 
     format: str | None = _option(f"One of {', '.join(FORMATS)}.")
     encoding: str | None = _option("The text encoding, such as utf-8, cp1250 or shift_jis.")
@@ -57,7 +79,14 @@ class ReadOptions:
 
     @classmethod
     def from_mapping(cls, values: Mapping[str, Any] | None) -> ReadOptions:
-        """Options from configuration. Keys may have dashes; None leaves an option unset."""
+        """Make options from configuration.
+
+        Args:
+            values: Each option by its name, with underscores or dashes. None leaves an option unset.
+
+        Raises:
+            InvalidArgument: A name is unknown, or a value cannot work.
+        """
         names = [field.name for field in dataclasses.fields(cls)]
         given = {str(key).replace("-", "_"): value for key, value in (values or {}).items()}
         for key in given:

@@ -49,11 +49,30 @@ def read_files(
     options: ReadOptions = ReadOptions(),  # noqa: B008
     storage_options: Mapping[str, Any] | None = None,
 ) -> FileBatches:
-    """An iterator of the files' rows, in the order of `find_files`: at least one batch, and all with the same schema.
+    """Stream CSV, JSON, Parquet, Avro, ORC or Excel files as Arrow batches. Any write takes the result as its data.
 
-    `schema` is the table's, if it exists. A bad row raises `UnreadableFile` when the stream reaches it, so commit
-    only after the last batch. An upsert that is given the iterator, or its batches as they are, keeps the values that a
-    file does not give.
+    To load each file only once, use `NewFiles`. An upsert that is given the result, or its batches as they are, keeps
+    the values that a file does not give.
+
+    Args:
+        sources: Paths, folders, globs or fsspec URLs.
+        schema: The table's schema, if it exists. Other columns get their types from the files.
+        options: How to read the files.
+        storage_options: fsspec's options for the URLs, such as credentials.
+
+    Returns:
+        An iterator of at least one batch, all with the same schema, in the order of `find_files`.
+
+    Raises:
+        NoMatchingFiles: A source matches no file.
+        UnreadableFile: The stream has reached a malformed or ambiguous row. So commit only after the last batch.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from iceberg_orchestrate.files import read_files
+        >>> _ = Path("monday.jsonl").write_text('{"id": 3, "region": "west"}')
+        >>> orders.append(read_files("*.jsonl", schema=orders.schema)).added_rows
+        1
     """
     files = resolve(sources, storage_options)
     return read_tallied(files, schema, options, NoTally(), sets_aside=False, file_column=None)

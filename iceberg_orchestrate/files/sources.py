@@ -133,7 +133,15 @@ class InputFile:
 
 
 def find_files(sources: Sources, storage_options: Mapping[str, Any] | None = None) -> list[str]:
-    """The files that paths, folders, globs and fsspec URLs name: sorted, each once. Every source must match."""
+    """List the files that `read_files` would read, sorted and each once.
+
+    Args:
+        sources: Paths, folders, globs or fsspec URLs.
+        storage_options: fsspec's options for the URLs, such as credentials.
+
+    Raises:
+        NoMatchingFiles: A source matches no file.
+    """
     return [file.url for file in resolve(sources, storage_options)]
 
 

@@ -23,14 +23,28 @@ _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueErro
 def unwrap_debezium(
     events: Iterable[Event], *, unavailable_value: str = "__debezium_unavailable_value"
 ) -> Iterable[dict[str, Any]]:
-    """One table's change events, as dicts or JSON, streamed as rows with two more columns, `_lsn` and `_op`.
+    """Turn one table's Debezium change events into rows for `Table.merge`.
 
-    Use it as `table.merge(rows, on=["id"], order_by="_lsn", delete_when="_op = 'd'", exclude=["_op"])`.
+    Each row has two more columns. `_lsn` is text that sorts in the order of the database's commits. `_op` is "r" (read
+    by a snapshot), "c", "u" or "d". A value that the event does not carry is left out of its row, so that the merge
+    keeps the stored one. Messages that change no row are passed over.
 
-    `_lsn` is text that sorts in the order of the database's commits. `_op` is "r" (read by a snapshot), "c", "u" or
-    "d". A value that the event does not carry is left out of its row, so that the merge keeps the stored one;
-    `unavailable_value` is the connector's `unavailable.value.placeholder`. Messages that change no row are passed
-    over. A truncate raises UnsupportedFeature, and a malformed event InvalidRows.
+    Args:
+        events: The value of each message, as JSON text, bytes or a dict. They are read as the merge needs them.
+        unavailable_value: The connector's `unavailable.value.placeholder`.
+
+    Raises:
+        InvalidRows: An event is malformed, or is of a second table.
+        UnsupportedFeature: An event is a truncate, or its connector is not PostgreSQL, MySQL, MariaDB or SQL Server.
+
+    Example:
+        >>> from iceberg_orchestrate import unwrap_debezium
+        >>> source = {"connector": "postgresql", "table": "orders", "lsn": 10}
+        >>> rows = unwrap_debezium([{"op": "c", "source": source, "after": {"id": 3}}])
+        >>> columns = [{"name": "id", "type": "long"}, {"name": "_lsn", "type": "string"}]
+        >>> mirror = catalog.create_table("shop.mirror", columns)
+        >>> mirror.merge(rows, on=["id"], order_by="_lsn", delete_when="_op = 'd'", exclude=["_op"]).added_rows
+        1
     """
     if isinstance(events, str | bytes | Mapping) or not isinstance(events, Iterable):
         raise InvalidArgument(f"events is one {type(events).__name__}, not a series of events. Put it in a list.")

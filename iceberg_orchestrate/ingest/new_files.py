@@ -28,18 +28,37 @@ _QUIET_SECONDS = 1.0  # a fresh file in a store that shows unfinished files is w
 
 @dataclass(frozen=True, repr=False, eq=False)
 class NewFiles(Feed):
-    """The files in `sources` that the table has not loaded. Give it to a write, or return it from an asset or a task.
+    """The files that a table has not loaded yet. Pass it to a write, or return it from an asset or a task.
 
-    `sources` are paths, folders, globs or fsspec URLs. A file is known by its path, size and version. `name` names the
-    record of loaded files; loaders with the same name share it.
+    The list of loaded files is committed with the rows, so each file is loaded once. A file is known by its path, size
+    and version. The write raises `UnreadableFile` for a file that cannot be read.
 
-    `on_change` says what a known file that has changed does: "error", "skip", or "replace" its rows, which needs
-    `file_column`, a text column for each row's file. With `bad_rows="quarantine"`, rows that cannot be read go to the
-    table `<table>__quarantine`; a file with more than `max_bad_share` of them, from 0 to 1, fails the load.
+    Args:
+        sources: Paths, folders, globs or fsspec URLs. They may match nothing.
+        name: The name of the list of loaded files. Loads with the same name share it.
+        on_change: What to do when a loaded file has changed. "error" raises `UnsafeOperation`, "skip" keeps its old
+            rows, and "replace" swaps them for the new ones, which needs `file_column`.
+        bad_rows: "fail" the load, or "quarantine" unreadable rows in the table `<table>__quarantine`.
+        file_column: A text column that gets the path of each row's file.
+        max_bad_share: With a quarantine, the share of a file's rows, from 0 to 1, above which the load still fails.
+        max_files: The most files for one commit. A backlog then takes several.
+        min_age: Younger files are left for a later load.
+        loaded_until: For a table that already has rows. At a source's first load, files last modified up to this time
+            are recorded as loaded without being read.
+        options: How to read the files, as a `files.ReadOptions` or a dict.
+        storage_options: fsspec's options for the URLs, such as credentials.
 
-    `max_files` is the most that one commit takes. A file younger than `min_age` is left for a later load. For a table
-    that already has rows, `loaded_until` says that files last modified up to then are in it; it counts at each
-    source's first load. `options` and `storage_options` are those of `read_files`.
+    Raises:
+        InvalidArgument: An option has a value that cannot work.
+
+    Example:
+        >>> from datetime import timedelta
+        >>> from pathlib import Path
+        >>> from iceberg_orchestrate import NewFiles
+        >>> _ = Path("monday.jsonl").write_text('{"id": 3, "region": "west"}')
+        >>> landing = NewFiles("*.jsonl", min_age=timedelta(0))
+        >>> [orders.append(landing).added_rows for run in range(2)]
+        [1, 0]
     """
 
     sources: Sources

@@ -24,14 +24,34 @@ _WORDS = re.compile(r"""'[^']*'|"[^"]*"|[^\s'"]+|\S""")  # their digest is store
 
 @dataclass(frozen=True)
 class Query(Feed):
-    """The rows of a SQL query, streamed in the database's own types. Pass it to a write, or return it from a step.
+    """A database query as the data of a write. Pass it to a write, or return it from an asset or a task.
 
-    `url` is a SQLAlchemy URL, or an Airflow connection or hook. `parameters` are bound in the driver's style.
+    Its rows are streamed in the database's own types. If the database fails, the write raises `QueryFailed`.
 
-    With `cursor`, a column that only grows, each write takes just the rows that are new, and commits its position with
-    them. `lookback` is how far behind the newest row a transaction may still commit. `name` keeps the position apart
-    from that of another query into the same table. An edited query is refused, until `continues` has the value that
-    the error gives. `chunk_rows` is how many rows an ordinary driver fetches at a time.
+    Args:
+        url: A SQLAlchemy URL, or an Airflow connection or hook. Its password is never stored or shown.
+        sql: One query.
+        cursor: A column of the result that only grows, such as an id or `updated_at`. Each write then takes only the
+            new rows, and commits its position with them. Deletes in the database are not seen.
+        lookback: How far behind the newest row a transaction may still commit, as a timedelta or a number. Set it if
+            several connections write to the source, or late rows are missed.
+        parameters: The query's values, in the driver's style.
+        name: The name of the stored position. Give one to each further query into the same table.
+        continues: Lets an edited query keep its position. The error that refuses the edit gives the value.
+        chunk_rows: How many rows the driver fetches at a time.
+
+    Raises:
+        InvalidArgument: An argument cannot work, such as `lookback` without `cursor`.
+
+    Example:
+        >>> import sqlite3
+        >>> from iceberg_orchestrate import Query
+        >>> shop = sqlite3.connect("shop.db")
+        >>> _ = shop.executescript("create table orders (id integer); insert into orders values (3);")
+        >>> shop.close()
+        >>> new_orders = Query("sqlite:///shop.db", "select * from orders", cursor="id")
+        >>> [orders.merge(new_orders, on=["id"]).added_rows for run in range(2)]
+        [1, 0]
     """
 
     url: Any = field(repr=False)

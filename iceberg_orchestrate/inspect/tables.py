@@ -15,7 +15,14 @@ from . import contents, timeline
 
 @dataclass(frozen=True, repr=False)
 class Inspect:
-    """Each call reads the table as it is at that moment. Without `snapshot_id`, that is the head of main."""
+    """A table's metadata tables, as Arrow tables with Spark's columns. Get it from `Table.inspect`.
+
+    Each call reads the table as it is at that moment.
+
+    Example:
+        >>> orders.inspect.snapshots()["operation"].to_pylist()
+        ['append']
+    """
 
     _handle: Handle
 
@@ -35,18 +42,31 @@ class Inspect:
         return timeline.refs(self._handle.load().metadata)
 
     def runs(self) -> pa.Table:
-        """Who wrote each snapshot, oldest first, as far as its summary says."""
+        """The run, job and step that wrote each snapshot, oldest first, as far as its summary says."""
         return timeline.runs(self._handle.load().metadata)
 
     def manifests(self, snapshot_id: int | str | None = None) -> pa.Table:
+        """The manifests of a snapshot.
+
+        Args:
+            snapshot_id: The snapshot to describe. By default, the current one on main.
+        """
         return self._at(snapshot_id, contents.manifests)
 
     def files(self, snapshot_id: int | str | None = None) -> pa.Table:
-        """Live data files (`content` 0), position deletes and deletion vectors (1) and equality deletes (2)."""
+        """The files of a snapshot. `content` is 0 for data, 1 for position deletes and 2 for equality deletes.
+
+        Args:
+            snapshot_id: The snapshot to describe. By default, the current one on main.
+        """
         return self._at(snapshot_id, contents.files)
 
     def partitions(self, snapshot_id: int | str | None = None) -> pa.Table:
-        """As in Spark, `record_count` includes rows that delete files hide."""
+        """The partitions of a snapshot. As in Spark, `record_count` includes rows that delete files hide.
+
+        Args:
+            snapshot_id: The snapshot to describe. By default, the current one on main.
+        """
         return self._at(snapshot_id, contents.partitions)
 
     def _at(self, snapshot_id: int | str | None, build: Callable[[TableState, Snapshot | None], pa.Table]) -> pa.Table:

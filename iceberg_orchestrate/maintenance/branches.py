@@ -16,10 +16,19 @@ _STAGING_STALE_AFTER = timedelta(days=1)  # until then its write may be under wa
 
 @dataclass(frozen=True)
 class BranchStatus:
-    """A branch other than main. A write that succeeds drops its "audit" or "spark" branch."""
+    """A branch other than main, as `Table.health` lists it.
+
+    Attributes:
+        name: The branch's name.
+        kind: "audit" or "spark" for the staging branch of a write that failed or is under way. Otherwise "other".
+        snapshot_id: The snapshot that it points to.
+        seconds_idle: The time since its newest snapshot or, if that is on main, since main moved on from it.
+        stale: Whether it has been idle for too long, which is a day for a staging branch and `stale_branch_after` for
+            another. One of your own with a retention setting is never stale.
+    """
 
     name: str
-    kind: str  # "audit", "spark" or "other"
+    kind: str
     snapshot_id: int
     seconds_idle: float
     stale: bool

@@ -15,19 +15,34 @@ _SHOWN = 3
 
 @dataclass(frozen=True)
 class ErasureResult:
-    """The erasure of one table. After a dry run the figures are estimates of what would happen."""
+    """What `Table.erase` did. Check `complete`. It shows no value of the filter.
+
+    Attributes:
+        table: The table's name.
+        dry_run: Whether nothing was changed, so that the figures are estimates.
+        erased_rows: The number of live rows erased, on the branch that had the most.
+        rewritten_files: The number of data and delete files that were taken off the branches.
+        expired_snapshots: The number of snapshots that were expired.
+        deleted_files: The number of files deleted from storage.
+        snapshot_ids: The snapshots that it made.
+        held_by: The tags, consumers and Flink jobs that `force` overrode or, in a dry run, would have to.
+        remaining: A sentence for each thing that may still hold the values.
+        copies: Its consumers' target tables and its quarantine. They were not searched, so erase them too.
+        skipped: Why the table was not searched, or None.
+        companions: A result for each table that this library keeps beside it, such as a merge's deleted keys.
+    """
 
     table: str
     dry_run: bool
-    erased_rows: int = 0  # live ones, on the branch that had the most
-    rewritten_files: int = 0  # data and delete files that were taken off the branches
+    erased_rows: int = 0
+    rewritten_files: int = 0
     expired_snapshots: int = 0
-    deleted_files: int = 0  # from storage
-    snapshot_ids: tuple[int, ...] = ()  # of the snapshots that it made
-    held_by: tuple[str, ...] = ()  # what `force` overrode or, in a dry run, would have to
-    remaining: tuple[str, ...] = ()  # what may still hold the values, each with the reason
-    copies: tuple[str, ...] = ()  # its consumers' tables and its quarantine, which have to be erased by themselves
-    skipped: str | None = None  # why the table was not looked at
+    deleted_files: int = 0
+    snapshot_ids: tuple[int, ...] = ()
+    held_by: tuple[str, ...] = ()
+    remaining: tuple[str, ...] = ()
+    copies: tuple[str, ...] = ()
+    skipped: str | None = None
     companions: tuple[ErasureResult, ...] = ()
 
     @property
@@ -42,7 +57,7 @@ class ErasureResult:
         return bool(own) or any(companion.changed for companion in self.companions)
 
     def to_json(self) -> dict[str, Any]:
-        """Plain values, with snapshot ids as text."""
+        """The same as plain JSON values, with snapshot ids as text."""
         lists = {name: list(getattr(self, name)) for name in ("held_by", "remaining", "copies")}
         lists["snapshot_ids"] = [str(number) for number in self.snapshot_ids]
         lists["companions"] = [companion.to_json() for companion in self.companions]

@@ -15,7 +15,37 @@ PROPERTY_PREFIX = "orchestrate.maintenance."
 
 @dataclass(frozen=True, kw_only=True)
 class MaintenancePolicy:
-    """A table's own properties override these values: see `for_table`."""
+    """When a table needs maintenance, and how much history it keeps.
+
+    A table overrides these values with its properties `history.expire.max-snapshot-age-ms`,
+    `history.expire.min-snapshots-to-keep`, `write.target-file-size-bytes` and `orchestrate.maintenance.<field>`.
+
+    Args:
+        enabled: Whether `maintain` does anything.
+        compact: Whether it compacts data files.
+        strategy: "binpack" combines files. "sort" and "zorder" also reorder whole partitions.
+        sort_by: The columns for "sort" or "zorder". By default, the table's sort order.
+        target_file_size_bytes: The size of compacted files, 512 MiB by default.
+        min_input_files: How many small files a partition needs before they are combined.
+        min_deleted_ratio: The share of a file's rows, from 0 to 1, that must be deleted to rewrite it for that.
+        max_manifests: Manifests are rewritten once there are more than this.
+        expire: Whether it expires snapshots.
+        older_than: How much history to keep. Make it longer than a task can be retried or re-run.
+        retain_last: The fewest snapshots to keep, whatever their age.
+        remove_orphans: Whether it deletes orphan files. Finding them lists the table's whole folder.
+        orphans_older_than: The age from which an orphan file is deleted.
+        stale_lease_after: How long a consumer may leave a write unread before `health` reports it.
+        stale_branch_after: How long a branch may be idle before `health` reports it.
+
+    Raises:
+        InvalidArgument: The strategy is unknown, an age is no timedelta or is negative, or a count is below 1.
+
+    Example:
+        >>> from datetime import timedelta
+        >>> from iceberg_orchestrate import MaintenancePolicy
+        >>> print(orders.maintain(MaintenancePolicy(older_than=timedelta(days=14))))
+        shop.orders: nothing to do
+    """
 
     enabled: bool = True
     compact: bool = True
@@ -28,7 +58,7 @@ class MaintenancePolicy:
     expire: bool = True
     older_than: timedelta = timedelta(days=5)
     retain_last: int = 1
-    remove_orphans: bool = False  # metadata cannot show orphans, and finding them lists the whole table
+    remove_orphans: bool = False
     orphans_older_than: timedelta = timedelta(days=3)
     stale_lease_after: timedelta = timedelta(days=7)
     stale_branch_after: timedelta = timedelta(days=30)

@@ -21,12 +21,21 @@ def no_progress(stage: str, done: int, total: int) -> None:
 
 @dataclass(frozen=True)
 class Figures:
-    """The files of a branch's head, and the snapshots of the whole table."""
+    """The size of a table: the files of a branch's current snapshot, and the snapshots of the whole table.
+
+    Attributes:
+        data_files: The number of data files.
+        delete_files: The number of delete files and deletion vectors.
+        size_bytes: The size of both.
+        records: The number of rows in the data files, before deletes are applied.
+        manifests: The number of manifests that list those files.
+        snapshots: The number of snapshots that the table keeps.
+    """
 
     data_files: int
     delete_files: int
     size_bytes: int
-    records: int  # in the data files, before deletes are applied
+    records: int
     manifests: int
     snapshots: int
 
@@ -47,31 +56,52 @@ class Figures:
 
 @dataclass(frozen=True)
 class MaintenanceResult:
-    """After a dry run the figures are estimates of what would happen."""
+    """What one maintenance action did. Printing it gives a line for a log.
+
+    Attributes:
+        table: The table's name.
+        action: "compact", "rewrite_manifests", "expire_snapshots" or "remove_orphan_files".
+        dry_run: Whether nothing was changed, so that the figures are estimates.
+        before: The table's figures before the action.
+        after: Its figures after the action.
+        snapshot_ids: The snapshots that it made.
+        rewritten_files: The number of files that it replaced.
+        added_files: The number of files that it wrote in their place.
+        skipped_files: The number of files left alone because a concurrent write changed them.
+        expired_snapshots: The number of snapshots that it expired.
+        deleted_files: The number of files that it deleted from storage.
+        deleted_bytes: The size of those files.
+        failed_deletes: The number of files that storage would not delete.
+        paths: The paths of the deleted files.
+        dropped_refs: The number of tags and branches dropped for being past their maximum age.
+        held_back: A sentence for each lease, tag or Flink job that kept more history than retention asks for.
+    """
 
     table: str
     action: str
     dry_run: bool
     before: Figures
     after: Figures
-    snapshot_ids: tuple[int, ...] = ()  # of the snapshots that it made
+    snapshot_ids: tuple[int, ...] = ()
     rewritten_files: int = 0
     added_files: int = 0
-    skipped_files: int = 0  # left alone, because a concurrent write changed them
+    skipped_files: int = 0
     expired_snapshots: int = 0
-    deleted_files: int = 0  # from storage
+    deleted_files: int = 0
     deleted_bytes: int = 0
     failed_deletes: int = 0
-    paths: tuple[str, ...] = ()  # of the deleted files
-    dropped_refs: int = 0  # tags and branches that were past their age
-    held_back: tuple[str, ...] = ()  # why expiry kept more than retention asks for: a lease, a tag or a Flink job
+    paths: tuple[str, ...] = ()
+    dropped_refs: int = 0
+    held_back: tuple[str, ...] = ()
 
     @property
     def snapshot_id(self) -> int | None:
+        """The last snapshot that it made, or None."""
         return self.snapshot_ids[-1] if self.snapshot_ids else None
 
     @property
     def changed(self) -> bool:
+        """Whether it did anything or, in a dry run, would."""
         removed = self.expired_snapshots or self.dropped_refs or self.deleted_files
         return bool(self.snapshot_ids or self.rewritten_files or removed)
 
@@ -87,7 +117,7 @@ class MaintenanceResult:
         )
 
     def to_json(self) -> dict[str, Any]:
-        """Plain values, with snapshot ids as text and without the paths."""
+        """The same as plain JSON values, with snapshot ids as text and without `paths`."""
         document = asdict(replace(self, paths=())) | {"snapshot_ids": [str(number) for number in self.snapshot_ids]}
         del document["paths"]
         return document | {"held_back": list(self.held_back)}

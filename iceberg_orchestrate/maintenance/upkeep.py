@@ -29,13 +29,21 @@ _FOR_COMPANIONS = ("compact", "expire", "older_than", "retain_last", "remove_orp
 
 @dataclass(frozen=True)
 class MaintenanceReport:
-    """What maintenance did to one table."""
+    """What `maintain` did to one table. Printing it gives a line for each action.
+
+    Attributes:
+        table: The table's name.
+        health: The table's health before maintenance. None if maintenance failed.
+        actions: The result of each action, in the order in which they ran.
+        error: Why it failed, when several tables are maintained. `Table.maintain` raises instead.
+        companions: A report for each table that this library keeps beside it, such as a quarantine.
+    """
 
     table: str
-    health: Health | None = None  # what the actions were chosen by
+    health: Health | None = None
     actions: tuple[MaintenanceResult, ...] = ()
-    error: str | None = None  # set only when several tables are maintained, where one failure stops no other
-    companions: tuple[MaintenanceReport, ...] = ()  # of the tables in which its merges remember deletes
+    error: str | None = None
+    companions: tuple[MaintenanceReport, ...] = ()
 
     @property
     def before(self) -> Figures | None:
@@ -48,7 +56,7 @@ class MaintenanceReport:
         return self.actions[-1].after if self.actions else self.before
 
     def to_json(self) -> dict[str, Any]:
-        """Plain values, with snapshot ids as text."""
+        """The same as plain JSON values, with snapshot ids as text."""
         actions = [action.to_json() for action in self.actions]
         return {
             "table": self.table,

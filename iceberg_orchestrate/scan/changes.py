@@ -42,10 +42,16 @@ def new_changes(state: TableState, since: int | str | None, until: int | str | N
 
 @dataclass(frozen=True, repr=False)
 class Changes:
-    """Maintenance contributes nothing. Rows are given under the table's current schema."""
+    """What changed between two snapshots. Get it from `Table.changes`.
+
+    It is false if no row changed. Maintenance does not count. Rows have the table's current schema.
+
+    Attributes:
+        snapshots: The snapshots that changed rows, oldest first.
+    """
 
     _state: TableState
-    snapshots: tuple[Snapshot, ...]  # those that changed rows, oldest first
+    snapshots: tuple[Snapshot, ...]
 
     def __repr__(self) -> str:
         return f"Changes({self._state.name!r}, {len(self.snapshots)} snapshots)"
@@ -56,7 +62,16 @@ class Changes:
     def appended(
         self, where: str | Expression | None = None, columns: Sequence[str] | None = None, *, skip_others: bool = False
     ) -> Scan:
-        """The appended rows. An overwrite or delete in the range raises, unless `skip_others` passes over it."""
+        """A scan of the appended rows.
+
+        Args:
+            where: A filter on the rows.
+            columns: The columns to read.
+            skip_others: Leave out the snapshots that remove rows, with any rows that they add.
+
+        Raises:
+            NotAppendOnly: A snapshot deletes or overwrites rows, and `skip_others` is false.
+        """
         state, schema = self._state, self._state.metadata.schema
         bound, tasks = bind_filter(where, schema), []
         for snapshot, entries in zip(self.snapshots, self._entries, strict=True):
@@ -75,17 +90,21 @@ class Changes:
         return Scan(state, last, select(schema, columns), bound, None, tuple(tasks))
 
     def changelog(self, where: str | Expression | None = None, columns: Sequence[str] | None = None) -> Rows:
-        """Each snapshot's deleted and inserted rows, without those that a rewrite only carried over.
+        """The deleted and inserted rows, with Spark's `_change_type`, `_change_ordinal` and `_commit_snapshot_id`.
 
-        A snapshot's deletes come before its inserts. A large rewrite is compared in temporary files, and its rows
-        come in no particular order.
+        An update is a "DELETE" and an "INSERT". A snapshot's deletes come before its inserts, and otherwise its rows
+        come in no particular order. Rows that were only copied into a rewritten file are left out.
+
+        Args:
+            where: A filter on the rows.
+            columns: The table's columns to read.
         """
         schema = self._state.metadata.schema
         fields, bound = select(schema, columns), bind_filter(where, schema)
         return Changelog(self._state, self.snapshots, partial(getattr, self, "_entries"), fields, bound)
 
     def partitions(self) -> list[dict[str, str]]:
-        """The changed partitions, such as {"ts_day": "2026-03-01"}. An unpartitioned table has one: {}."""
+        """The changed partitions, such as `{"ts_day": "2026-03-01"}`. An unpartitioned table has one, which is `{}`."""
         keys = dict.fromkeys(file.partition_key for file in self._files)
         return sorted((self._state.metadata.describe_partition(*key) for key in keys), key=lambda p: list(p.items()))
 
@@ -106,12 +125,24 @@ class Changes:
         return any_of(parts) if parts else FALSE
 
     def may_touch(self, where: str | Expression | None) -> bool:
-        """False only if metadata proves that no changed row passes the filter."""
+        """Whether a changed row may pass a filter. It is false only if metadata proves that none does.
+
+        Args:
+            where: The filter.
+        """
         bound = bind_filter(where, self._state.metadata.schema)
         return bool(matching(self._state, [FileTask(Entry(ADDED, 0, 0, 0, file)) for file in self._files], bound))
 
     def value_ranges(self, *columns: str) -> list[tuple[tuple[Any, Any], ...]]:
-        """For each changed file, inclusive (least, greatest) bounds on each column. None is no known bound."""
+        """The ranges of values that the changed files hold, from metadata.
+
+        Args:
+            *columns: The columns to report.
+
+        Returns:
+            For each changed file, an inclusive `(least, greatest)` for each column. None stands for an unknown bound.
+            Files with the same ranges share an entry.
+        """
         metadata = self._state.metadata
 
         def bounds_of(file: DataFile, name: str) -> tuple[Any, Any]:

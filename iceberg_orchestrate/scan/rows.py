@@ -15,11 +15,16 @@ from .pushdown.polars_source import lazy_frame
 
 
 class Rows(ABC):
-    """Each call reads the same snapshot again. Polars and DuckDB can also take the object as it is."""
+    """Rows that have not been read yet, such as a scan, a changelog or a query's result.
+
+    Each `to_` method reads them again, from the same snapshot. Any write takes the object as its data, and so does any
+    library that takes an Arrow stream.
+    """
 
     @property
     @abstractmethod
-    def schema(self) -> pa.Schema: ...
+    def schema(self) -> pa.Schema:
+        """The columns, as an Arrow schema."""
 
     @abstractmethod
     def _tables(self, bounded: bool) -> Iterator[pa.Table]: ...
@@ -29,18 +34,21 @@ class Rows(ABC):
         return (rows.select(names) for rows in self._tables(bounded=True))
 
     def to_arrow(self) -> pa.Table:
+        """Read all rows into an Arrow table."""
         tables = list(self._tables(bounded=False))
         return pa.concat_tables(tables) if tables else self.schema.empty_table()
 
     def to_batches(self) -> pa.RecordBatchReader:
-        """A stream, in bounded memory."""
+        """Stream the rows as Arrow batches, in bounded memory."""
         batches = (batch for table in self._tables(bounded=True) for batch in table.to_batches())
         return pa.RecordBatchReader.from_batches(self.schema, batches)
 
     def to_pandas(self) -> Any:
+        """Read all rows into a pandas DataFrame. An integer column with nulls is `Int64`, so that it stays exact."""
         return pandas_frame(self.to_arrow())
 
     def to_polars(self) -> Any:
+        """Read all rows into a Polars DataFrame."""
         return polars_frame(self.to_arrow())
 
     def to_lazy_polars(self) -> Any:
@@ -48,7 +56,11 @@ class Rows(ABC):
         return lazy_frame(self)
 
     def to_duckdb(self, connection: Any = None) -> Any:
-        """A DuckDB relation, by default on DuckDB's default connection. A scan reads only what each query needs."""
+        """A DuckDB relation. A scan reads only the files, row groups and columns that each query of it needs.
+
+        Args:
+            connection: The DuckDB connection to use. By default, DuckDB's default one.
+        """
         from .pushdown.duckdb_source import Source  # only here, since Arrow's datasets are slow to import
 
         return Source(self).relation(import_extra("duckdb", "sql") if connection is None else connection)

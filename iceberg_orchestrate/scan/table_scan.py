@@ -31,7 +31,13 @@ from .rows import Rows
 
 @dataclass(frozen=True, slots=True)
 class PlannedFile:
-    """A data file that a scan has to read. `record_count` includes the rows that deletes or the filter leave out."""
+    """A data file that a scan has to read.
+
+    Attributes:
+        path: The file's location.
+        record_count: Its number of rows, including those that deletes or the filter leave out.
+        size_bytes: Its size.
+    """
 
     path: str
     record_count: int
@@ -41,7 +47,14 @@ class PlannedFile:
 
 @dataclass(frozen=True, repr=False)
 class Scan(Rows):
-    """Pinned to the snapshot that it was made on, however often and whenever it is read."""
+    """Some rows and columns of one snapshot. Get it from `Table.scan`, and read it with the methods of `Rows`.
+
+    Later commits do not change it. Reading raises `MissingFile` if the snapshot's files have been expired since.
+
+    Example:
+        >>> orders.scan().filter("amount > 20").select(["id"]).to_arrow().to_pylist()
+        [{'id': 1}]
+    """
 
     _state: TableState
     _snapshot: Snapshot | None
@@ -57,26 +70,40 @@ class Scan(Rows):
 
     @property
     def table_name(self) -> str:
+        """The table's name."""
         return self._state.name
 
     @property
     def snapshot_id(self) -> int | None:
-        """None for a table that has never been written."""
+        """The snapshot that is read. None for a table that has never been written."""
         return self._snapshot.id if self._snapshot else None
 
     @property
     def schema(self) -> pa.Schema:
+        """The selected columns, as an Arrow schema."""
         return arrow_schema(self._fields)
 
     def filter(self, where: str | Expression) -> Scan:
-        """Those of this scan's rows that pass a filter, which may name columns that are not selected.
+        """A scan of those of this scan's rows that pass a filter. After a limit, it chooses among the limit's rows.
 
-        After a limit, it chooses among the rows that the limit took.
+        Args:
+            where: The filter. It may name columns that are not selected.
+
+        Raises:
+            InvalidFilter: The filter does not parse, or compares a column with a value of another type.
+            UnknownColumn: The table has no such column.
         """
         return self._filtered(bind(as_expression(where), self._table_schema))
 
     def select(self, columns: Sequence[str]) -> Scan:
-        """The same rows with only some of this scan's columns, in the order given."""
+        """A scan of the same rows with fewer columns.
+
+        Args:
+            columns: The columns, in the order wanted.
+
+        Raises:
+            UnknownColumn: This scan does not have one of them.
+        """
         own = Schema(self._fields)
         for name in as_list(columns):
             if name not in own.by_name and (name in self._table_schema.by_name or name in METADATA_FIELDS):
@@ -84,11 +111,15 @@ class Scan(Rows):
         return replace(self, _fields=select(own, columns))
 
     def plan_files(self) -> list[PlannedFile]:
-        """The data files to read."""
+        """The data files that the scan reads, without those that metadata shows to have no matching row."""
         return [PlannedFile(task.path, task.record_count, task.size_bytes, task) for task in self._tasks()]
 
     def of_files(self, files: Sequence[PlannedFile]) -> Scan:
-        """The same scan of only some planned files. It can be pickled, to be read on another machine."""
+        """The same scan of only some of its files. It can be pickled, to be read on another machine.
+
+        Args:
+            files: Some of the files from `plan_files`.
+        """
         return replace(self, _only_files=tuple(file._task for file in files))
 
     def count(self) -> int:

@@ -15,7 +15,10 @@ MAX_DEPTH = 100
 
 
 class Expression:
-    """Combine with `&`, `|` and `~`. As in SQL, a comparison with null is neither true nor false."""
+    """A filter on rows. Make one with `col` or `parse_filter`, and combine filters with `&`, `|` and `~`.
+
+    As in SQL, a comparison with null is neither true nor false, so `col("x") != 2` does not match a null.
+    """
 
     depth: int = 0
 
@@ -139,6 +142,12 @@ def is_collection(values: Any) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class ColumnRef:
+    """A column in a filter, from `col`. Compare it with a value by `==`, `!=`, `<`, `<=`, `>` or `>=`.
+
+    Attributes:
+        name: The column's name.
+    """
+
     name: str
 
     def _compare(self, operator: str, *values: Any) -> Expression:
@@ -167,6 +176,14 @@ class ColumnRef:
         return self._compare(">=", value)
 
     def isin(self, values: Iterable[Any]) -> Expression:
+        """A filter for rows whose value is one of these.
+
+        Args:
+            values: A list, an Arrow array or a series of values, without nulls.
+
+        Raises:
+            InvalidFilter: It is a single value, or holds a null.
+        """
         if not is_collection(values):
             raise InvalidFilter(f"isin() takes a list of values, not {values!r}. Use == for one value.")
         if hasattr(values, "to_arrow") and str(getattr(values, "dtype", "")).startswith("Datetime"):
@@ -174,24 +191,46 @@ class ColumnRef:
         return self._compare("in", *(values.to_pylist() if hasattr(values, "to_pylist") else values))
 
     def between(self, least: Any, greatest: Any) -> Expression:
-        """Both ends are included."""
+        """A filter for rows whose value lies in a range, with both ends included.
+
+        Args:
+            least: The lower end.
+            greatest: The upper end.
+        """
         return self._compare(">=", least) & self._compare("<=", greatest)
 
     def starts_with(self, prefix: str) -> Expression:
+        """A filter for rows whose text starts with a prefix.
+
+        Args:
+            prefix: The prefix, in which no character is a wildcard.
+        """
         return self._compare("prefix", prefix)
 
     def is_null(self) -> Expression:
+        """A filter for rows whose value is null."""
         return Predicate("null", self.name)
 
     def is_not_null(self) -> Expression:
+        """A filter for rows whose value is not null."""
         return ~self.is_null()
 
     def is_nan(self) -> Expression:
+        """A filter for rows whose floating-point value is NaN."""
         return Predicate("nan", self.name)
 
 
 def col(name: str) -> ColumnRef:
-    """A column to compare with values. Dots reach into structs."""
+    """A column to compare with values, which makes a filter.
+
+    Args:
+        name: The column's name. A struct's field is named like "address.city".
+
+    Example:
+        >>> from iceberg_orchestrate import col
+        >>> orders.scan((col("region") == "north") & (col("amount") > 10)).count()
+        1
+    """
     if not isinstance(name, str):
         raise InvalidFilter(f"col() takes a column's name, not {name!r}.")
     return ColumnRef(name)

@@ -59,7 +59,20 @@ _COMPARISONS = {"=": "eq", "==": "eq", "!=": "ne", "<>": "ne", "<": "lt", "<=": 
 
 
 def parse_filter(text: str, parameters: Mapping[str, Any] | None = None) -> Expression:
-    """Parse a filter. Each `:name` in it stands for `parameters[name]`, which stays a value whatever it holds."""
+    """Parse a filter that has parameters. A parameter stays a value whatever it holds, so it is safe for user input.
+
+    Args:
+        text: A condition as in SQL's `where`, with `:name` for each parameter.
+        parameters: The value of each parameter.
+
+    Raises:
+        InvalidFilter: The text does not parse, or a parameter has no value.
+
+    Example:
+        >>> from iceberg_orchestrate import parse_filter
+        >>> orders.scan(parse_filter("region in :wanted", {"wanted": ["north", "west"]})).count()
+        1
+    """
     if len(text) > MAX_LENGTH:
         raise InvalidFilter(f"The filter is longer than {MAX_LENGTH:,} characters. Pass long lists with col().isin().")
     _refuse_deep_nesting(text)

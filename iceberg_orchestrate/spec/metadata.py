@@ -50,6 +50,8 @@ def from_ms(milliseconds: int) -> datetime:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Snapshot:
+    """One version of a table's rows. Get it from `Table.snapshot`."""
+
     document: Json
 
     def __repr__(self) -> str:
@@ -57,23 +59,28 @@ class Snapshot:
 
     @property
     def id(self) -> int:
+        """The snapshot's id."""
         return int(self.document["snapshot-id"])
 
     @property
     def parent_id(self) -> int | None:
+        """The id of the snapshot before it, which may have been expired. None if it names none."""
         parent = self.document.get("parent-snapshot-id")
         return None if parent == -1 else parent
 
     @property
     def sequence_number(self) -> int:
+        """Its place in the order of the table's commits. It is 0 in format version 1."""
         return self.document.get("sequence-number") or 0
 
     @property
     def timestamp_ms(self) -> int:
+        """When it was made, in milliseconds since 1970."""
         return int(self.document["timestamp-ms"])
 
     @property
     def committed_at(self) -> datetime:
+        """When it was made, in UTC."""
         return from_ms(self.timestamp_ms)
 
     @property
@@ -83,18 +90,26 @@ class Snapshot:
 
     @property
     def summary(self) -> Mapping[str, str]:
+        """Iceberg's counters, such as `added-records`, and the `orchestrate.*` keys that say which run wrote it."""
         return self.document.get("summary") or {}
 
     @property
     def operation(self) -> str:
+        """Iceberg's "append", "overwrite" or "delete"; or "replace" for maintenance, which changes no row."""
         # Without a summary (format v1) assume the operation that promises least.
         return self.summary.get("operation", "overwrite")
 
     @property
     def manifest_list(self) -> str | None:
+        """The location of its manifest list. Format version 1 allows None."""
         return self.document.get("manifest-list")
 
     def count(self, key: str) -> int:
+        """A counter of the summary as a number, or 0 if the summary lacks it.
+
+        Args:
+            key: The counter, such as "added-records".
+        """
         return int(self.summary.get(key, 0))
 
 

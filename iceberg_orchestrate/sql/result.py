@@ -10,8 +10,14 @@ from ..write.results import WriteResult
 
 @dataclass(frozen=True)
 class RefreshResult(WriteResult):
-    """A write's result, and how it came about."""
+    """What `Catalog.refresh` did. It also has the fields of `WriteResult`.
 
-    strategy: str = "unchanged"  # or "incremental" or "full"
+    Attributes:
+        strategy: "incremental", "full", or "unchanged" if there was nothing to compute.
+        reason: Why that strategy was chosen.
+        sources: For each table that the query reads, the id of the snapshot that the result reflects, as text.
+    """
+
+    strategy: str = "unchanged"
     reason: str = ""
-    sources: Mapping[str, str] = field(default_factory=dict)  # the snapshot of each that the table now reflects
+    sources: Mapping[str, str] = field(default_factory=dict)

@@ -40,30 +40,101 @@ class Alterations(ABC):
     def add_column(
         self, name: str, type: str | pa.DataType, *, doc: str | None = None, default: Any = None, required: bool = False
     ) -> None:
-        """The name "a.b" adds a field to the struct `a`. A default, which old rows read too, needs format version 3."""
+        """Add a column. Existing rows read it as null, or as its default.
+
+        Args:
+            name: Its name. "address.city" adds a field to the struct `address`.
+            type: An Arrow type, or the Iceberg name of a primitive one, such as "long" or "decimal(9, 2)".
+            doc: Its description.
+            default: The value for existing rows, and for new ones that lack it. It needs format version 3.
+            required: Refuse nulls. It needs a `default`.
+
+        Raises:
+            SchemaMismatch: The name is taken, in any letter case, or the column is required and has no default.
+        """
         self._alter_schema(evolution.add_column, name, type, doc, default, required)
 
     def rename_column(self, name: str, new_name: str) -> None:
+        """Rename a column. No data file is rewritten.
+
+        Args:
+            name: The column. A struct's field is named like "address.city".
+            new_name: Its new name, without that of its struct.
+
+        Raises:
+            UnknownColumn: The table has no such column.
+            SchemaMismatch: The new name is taken, in any letter case.
+        """
         self._alter_schema(evolution.rename_column, name, new_name)
 
     def drop_column(self, name: str) -> None:
+        """Remove a column from the schema. Its values stay in the existing data files.
+
+        Args:
+            name: The column.
+
+        Raises:
+            UnknownColumn: The table has no such column.
+            SchemaMismatch: It is the only column, or part of the partitioning, the sort order or the identifier.
+        """
         self._alter_schema(evolution.drop_column, name)
 
     def widen_column(self, name: str, type: str | pa.DataType) -> None:
+        """Give a column a wider type: int to long, float to double, or a decimal with more digits.
+
+        Args:
+            name: The column.
+            type: An Arrow type, or an Iceberg type's name, such as "long".
+
+        Raises:
+            UnknownColumn: The table has no such column.
+            SchemaMismatch: Iceberg does not allow this change of type.
+        """
         self._alter_schema(evolution.widen_column, name, type)
 
     def make_optional(self, name: str) -> None:
+        """Allow nulls in a required column.
+
+        Args:
+            name: The column.
+
+        Raises:
+            UnknownColumn: The table has no such column.
+            SchemaMismatch: It is a map's key, or part of the table's identifier.
+        """
         self._alter_schema(evolution.make_optional, name)
 
     def set_partitioning(self, partition_by: Sequence[str]) -> None:
-        """For new files. Old ones stay as they are until a compaction moves them."""
+        """Change how new files are partitioned. Existing files stay as they are until a compaction rewrites them.
+
+        Args:
+            partition_by: Columns or transforms, such as `["month(at)", "bucket(4, id)"]`. Empty for none.
+
+        Raises:
+            UnknownColumn: The table has no such column.
+        """
         self._alter(lambda metadata: partitioning_updates(metadata, partition_by))
 
     def set_sort_order(self, sort_by: Sequence[str]) -> None:
+        """Change the order of the rows in new files.
+
+        Args:
+            sort_by: Columns or transforms, such as `["region", "at desc nulls last"]`. Empty for none.
+
+        Raises:
+            UnknownColumn: The table has no such column.
+        """
         self._alter(lambda metadata: change_sort_order(metadata, build_sort_order(as_list(sort_by), metadata.schema)))
 
     def set_properties(self, properties: Mapping[str, Any]) -> None:
-        """A value of None removes the property."""
+        """Set or remove table properties. Those that are not named stay as they are.
+
+        Args:
+            properties: The new value of each. None removes it.
+
+        Raises:
+            InvalidArgument: One is `format-version`. Use `upgrade_format` for that.
+        """
         if "format-version" in properties:
             raise InvalidArgument(
                 "format-version is not a property.", Remedy("Change it with {}.", Setting("table.upgrade_format()"))
@@ -72,7 +143,14 @@ class Alterations(ABC):
         self._alter(lambda metadata: change_properties(metadata, {**as_properties(properties), **removals}))
 
     def upgrade_format(self, format_version: int) -> None:
-        """There is no way back, so check first that every engine that reads the table knows the new version."""
+        """Raise the Iceberg format version. There is no way back, so check that all the table's readers support it.
+
+        Args:
+            format_version: The new version.
+
+        Raises:
+            InvalidArgument: It is unknown, or lower than the table's.
+        """
 
         def alteration(metadata: TableMetadata) -> list[Update]:
             if format_version not in FORMAT_VERSIONS or format_version < metadata.format_version:

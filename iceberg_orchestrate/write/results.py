@@ -17,14 +17,27 @@ _COUNTS = ("added_rows", "updated_rows", "deleted_rows", "added_files", "added_b
 
 @dataclass(frozen=True)
 class WriteResult:
-    snapshot_id: int | None  # None if the write changed nothing
+    """What a write did. The counts leave out rows that were only copied into a rewritten file.
+
+    Attributes:
+        snapshot_id: The snapshot that it made. None if it changed nothing.
+        added_rows: The number of rows inserted.
+        updated_rows: The number of rows updated.
+        deleted_rows: The number of rows deleted.
+        skipped: True if an earlier attempt had already committed this write. The figures are that attempt's.
+        added_files: The number of data files written.
+        added_bytes: The size of the files written.
+        head_id: The snapshot to read for the outcome. It is `snapshot_id`, or else the branch's current one.
+    """
+
+    snapshot_id: int | None
     added_rows: int = 0
     updated_rows: int = 0
     deleted_rows: int = 0
-    skipped: bool = False  # the work was done before; the figures are those of that time
+    skipped: bool = False
     added_files: int = 0
     added_bytes: int = 0
-    head_id: int | None = None  # the snapshot that shows the outcome: the one above, or else the branch's head
+    head_id: int | None = None
 
 
 def result_of(snapshots: Sequence[Snapshot], head: Snapshot | None, skipped: bool = False) -> WriteResult:
