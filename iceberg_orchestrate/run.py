@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
+from typing import Literal, get_args
 from urllib.parse import quote
 
 from .errors import InvalidArgument
@@ -26,17 +27,29 @@ ON_RERUN_KEY = "orchestrate.on-rerun"
 REPLACES = "orchestrate.replaces"
 
 # What a step may choose. They are here so that --help and the parsing of a DAG can have them without Arrow.
-ON_CHANGE, BAD_ROWS = ("error", "skip", "replace"), ("fail", "quarantine")
+OnChange = Literal["error", "skip", "replace"]
+BadRows = Literal["fail", "quarantine"]
+WriteMode = Literal["append", "overwrite", "overwrite_partitions", "upsert", "merge"]
+Reads = Literal["rows", "changelog", "partitions"]
+MatchOutside = Literal["warn", "allow", "error"]
+OnRerun = Literal["skip", "append", "error"]
+Operation = Literal["append", "overwrite", "delete"]
+CompactionStrategy = Literal["binpack", "sort", "zorder"]
+RunOn = Literal["local", "ray"]
+FormatVersion = Literal[1, 2, 3]
+
+ON_CHANGE: tuple[OnChange, ...] = get_args(OnChange)
+BAD_ROWS: tuple[BadRows, ...] = get_args(BadRows)
+MODES: tuple[WriteMode, ...] = get_args(WriteMode)
+READS: tuple[Reads, ...] = get_args(Reads)
+MATCH_OUTSIDE: tuple[MatchOutside, ...] = get_args(MatchOutside)
+ON_RERUN: tuple[OnRerun, ...] = get_args(OnRerun)
 # What hosts pass on to NewFiles, under its names. Only `name` is spelt out.
 NEW_FILES_OPTIONS = (
     *("load_name", "on_change", "bad_rows", "max_bad_share"),
     *("file_column", "max_files", "min_age", "loaded_until"),
 )
-MODES = ("append", "overwrite", "overwrite_partitions", "upsert", "merge")
 MERGE_OPTIONS = ("order_by", "delete_when", "exclude", "delete_missing", "history", "track")
-READS = ("rows", "changelog", "partitions")
-MATCH_OUTSIDE = ("warn", "allow", "error")
-ON_RERUN = ("skip", "append", "error")
 
 _RESERVED = ("orchestrate.", "added-", "deleted-", "removed-", "total-", "changed-", "source-snapshot-id")
 

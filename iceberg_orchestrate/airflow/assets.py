@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ..errors import InvalidArgument, UnsupportedFeature
+from ..run import OnChange
 from .announcements import TableAddress
 from .compat import AIRFLOW_3, Asset
 from .connections import DEFAULT_CONN_ID
@@ -66,7 +67,7 @@ def new_files_asset(
     table: str,
     *,
     load_name: str | None = None,
-    on_change: str | None = None,
+    on_change: OnChange | None = None,
     min_age: timedelta | None = None,
     branch: str = "main",
     iceberg_conn_id: str = DEFAULT_CONN_ID,

@@ -10,6 +10,7 @@ from typing import Any
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from .. import errors
+from ..run import OnChange
 from .base import MAIN, UI_COLOR
 from .compat import BaseSensorOperator, PokeReturnValue, configuration, templatable
 from .connections import DEFAULT_CONN_ID, iceberg_catalog
@@ -48,7 +49,7 @@ class IcebergNewFilesSensor(BaseSensorOperator):
         iceberg_conn_id: str = DEFAULT_CONN_ID,
         branch: str = MAIN,
         load_name: str | None = None,
-        on_change: str | None = None,
+        on_change: OnChange | None = None,
         min_age: timedelta | None = None,
         deferrable: bool | None = None,
         **kwargs: Any,

@@ -13,7 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InvalidArgument, require_choice
-from ..run import ON_CHANGE
+from ..run import ON_CHANGE, OnChange
 from .announcements import TableAddress
 from .compat import file_system
 
@@ -41,7 +41,7 @@ class Landing:
     min_age: float | None
 
     @staticmethod
-    def of(source: Any, load_name: str | None, on_change: str | None, min_age: timedelta | None) -> Landing:
+    def of(source: Any, load_name: str | None, on_change: OnChange | None, min_age: timedelta | None) -> Landing:
         if hasattr(source, "loaded_until"):  # a NewFiles, whose class is too costly to import while a DAG is parsed
             if (load_name, on_change, min_age) != (None, None, None):
                 raise InvalidArgument("A NewFiles has its own name, on_change and min_age. Give them there only.")

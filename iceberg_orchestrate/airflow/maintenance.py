@@ -5,9 +5,10 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from ..errors import IcebergError, InvalidArgument, require_choice
+from ..run import CompactionStrategy, RunOn
 from .base import MAIN, UI_COLOR, TableOperator, as_names, bound_filter
 from .compat import BaseOperator
 from .connections import DEFAULT_CONN_ID, iceberg_catalog
@@ -61,13 +62,13 @@ class IcebergCompactOperator(_ActionOperator):
         *,
         where: str | Expression | None = None,
         parameters: Mapping[str, Any] | None = None,
-        strategy: str = "binpack",
+        strategy: CompactionStrategy = "binpack",
         sort_by: str | Sequence[str] | None = None,
         target_file_size_bytes: int | None = None,
         min_input_files: int = 2,
         partial_progress: bool = False,
         branch: str = MAIN,
-        run_on: str = "local",
+        run_on: RunOn = "local",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -190,7 +191,7 @@ class IcebergMaintenanceOperator(BaseOperator):
         table: str | None = None,
         namespace: str | None = None,
         policy: MaintenancePolicy | None = None,
-        run_on: str = "local",
+        run_on: RunOn = "local",
         dry_run: bool = False,
         iceberg_conn_id: str = DEFAULT_CONN_ID,
         **kwargs: Any,
@@ -217,7 +218,7 @@ class IcebergMaintenanceOperator(BaseOperator):
 
 
 def _place(run_on: str) -> str:
-    require_choice("value for run_on", run_on, ("local", "ray"))
+    require_choice("value for run_on", run_on, get_args(RunOn))
     return run_on
 
 

@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..errors import IcebergError, InvalidArgument
 from ..wording import in_the_words_of
@@ -134,7 +134,7 @@ class IcebergExportOperator(TableOperator):
         self,
         *,
         path: Any,
-        format: str | None = None,
+        format: Literal["parquet", "csv"] | None = None,
         where: str | Expression | None = None,
         parameters: Mapping[str, Any] | None = None,
         columns: str | Sequence[str] | None = None,

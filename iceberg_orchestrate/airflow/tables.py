@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..run import Run
+from ..run import FormatVersion, Run
 from .announcements import TableAddress, announce
 from .base import MAIN, TableOperator, as_flag, as_names
 from .connections import iceberg_catalog
@@ -50,7 +50,7 @@ class IcebergCreateTableOperator(TableOperator):
         partition_by: Names = None,
         sort_by: Names = None,
         table_properties: Mapping[str, Any] | None = None,
-        format_version: int = 2,
+        format_version: FormatVersion = 2,
         if_not_exists: bool | str = False,
         **kwargs: Any,
     ) -> None:
@@ -116,7 +116,7 @@ class IcebergAlterTableOperator(TableOperator):
         sort_by: Names = None,
         set_properties: Mapping[str, Any] | None = None,
         unset_properties: Names = None,
-        format_version: int | None = None,
+        format_version: FormatVersion | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)

@@ -7,10 +7,24 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..errors import InvalidArgument, NoMatchingFiles, require_choice
-from ..run import MATCH_OUTSIDE, MERGE_OPTIONS, MODES, NEW_FILES_OPTIONS, ON_RERUN, READS, Run
+from ..run import (
+    MATCH_OUTSIDE,
+    MERGE_OPTIONS,
+    MODES,
+    NEW_FILES_OPTIONS,
+    ON_RERUN,
+    READS,
+    BadRows,
+    MatchOutside,
+    OnChange,
+    OnRerun,
+    Reads,
+    Run,
+    WriteMode,
+)
 from ..wording import in_the_words_of
 from . import mapped, merges
 from .base import MAIN, STEP_ARGUMENT, CommitOperator, TableOperator, as_flag, spelled
@@ -142,11 +156,11 @@ class IcebergWriteOperator(CommitOperator):
         *,
         source: Any = None,
         read_options: Any = None,
-        if_no_files: str = "fail",
+        if_no_files: Literal["fail", "skip"] = "fail",
         new_only: bool = False,
         load_name: str | None = None,
-        on_change: str | None = None,
-        bad_rows: str | None = None,
+        on_change: OnChange | None = None,
+        bad_rows: BadRows | None = None,
         max_bad_share: float | None = None,
         file_column: str | None = None,
         max_files: int | None = None,
@@ -164,10 +178,10 @@ class IcebergWriteOperator(CommitOperator):
         op_kwargs: Mapping[str, Any] | None = None,
         consumes: str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None = None,
         consumer: str | None = None,
-        reads: str = "rows",
+        reads: Reads = "rows",
         max_rows: int | None = None,
         full_refresh: bool | str = False,
-        mode: str | None = None,
+        mode: WriteMode | str | None = None,  # or a template
         time_column: str | None = None,
         where: str | Expression | None = None,
         parameters: Mapping[str, Any] | None = None,
@@ -182,7 +196,7 @@ class IcebergWriteOperator(CommitOperator):
         audit: Audit = None,
         evolve_schema: bool = False,
         timezone: str | None = None,
-        on_rerun: str = "skip",
+        on_rerun: OnRerun = "skip",
         write_key: str | None = None,
         schema: Any = None,
         partition_by: str | Sequence[str] | None = None,
@@ -190,7 +204,7 @@ class IcebergWriteOperator(CommitOperator):
         table_properties: Mapping[str, Any] | None = None,
         alter_table: bool = False,
         replace_schema: bool | str = False,
-        match_outside: str = "warn",
+        match_outside: MatchOutside = "warn",
         other_tables: Mapping[str, Mapping[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:

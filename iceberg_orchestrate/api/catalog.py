@@ -24,7 +24,7 @@ from ..maintenance.policy import MaintenancePolicy
 from ..maintenance.reachability import every_file
 from ..maintenance.results import Progress
 from ..maintenance.upkeep import MaintenanceReport
-from ..run import Run
+from ..run import FormatVersion, OnRerun, Run
 from ..scan.rows import Rows
 from ..spec.arrow_types import schema_from_arrow
 from ..spec.declared import Declaration, as_schema, key_names, require_nanoseconds_kept, with_keys
@@ -157,7 +157,7 @@ class Catalog:
         partition_by: Sequence[str] | None = None,
         sort_by: Sequence[str] | None = None,
         properties: Mapping[str, Any] | None = None,
-        format_version: int = 2,
+        format_version: FormatVersion = 2,
         *,
         location: str | None = None,
         exist_ok: bool = False,
@@ -321,7 +321,7 @@ class Catalog:
         *,
         run: Run | None = None,
         branch: str = MAIN,
-        on_rerun: str = "skip",
+        on_rerun: OnRerun = "skip",
         consumed: Consumed = None,
         audit: Audit | Mapping[str, Audit] = None,
     ) -> CatalogTransaction:

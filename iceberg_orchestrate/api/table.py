@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -23,7 +23,7 @@ from ..errors import NoSuchSnapshot, NoSuchTable, did_you_mean
 from ..ingest.add_files import Paths
 from ..ingest.load_logs import follow_main, move_branch
 from ..inspect.tables import Inspect
-from ..run import Run
+from ..run import OnRerun, Operation, Reads, Run
 from ..scan.changes import Changes, new_changes
 from ..scan.table_scan import Scan, new_scan
 from ..spec.arrow_types import arrow_schema
@@ -197,7 +197,7 @@ class Table(Alterations, Upkeep):
         name: str,
         into: Table | str,
         *,
-        reads: str = "rows",
+        reads: Reads = "rows",
         columns: Sequence[str] | None = None,
         max_rows: int | None = None,
         branch: str = MAIN,
@@ -275,7 +275,12 @@ class Table(Alterations, Upkeep):
         commit(self._writable, operation)
 
     def watcher(
-        self, *, branch: str = MAIN, operations: Sequence[str] = OPERATIONS, where: Filter = None, min_rows: int = 0
+        self,
+        *,
+        branch: str = MAIN,
+        operations: Sequence[Operation] = OPERATIONS,
+        where: Filter = None,
+        min_rows: int = 0,
     ) -> Watcher:
         """Watch for commits that change rows, as a sensor does.
 
@@ -295,7 +300,8 @@ class Table(Alterations, Upkeep):
             >>> watcher.poll(cursor).event.added_rows
             1
         """
-        return Watcher(self._handle, branch, tuple(as_list(operations)), where, min_rows)
+        watched = cast("list[Operation]", as_list(operations))  # the watcher checks them
+        return Watcher(self._handle, branch, tuple(watched), where, min_rows)
 
     # Writing
 
@@ -304,7 +310,7 @@ class Table(Alterations, Upkeep):
         *,
         run: Run | None = None,
         branch: str = MAIN,
-        on_rerun: str = "skip",
+        on_rerun: OnRerun = "skip",
         consumed: Consumed = None,
         audit: Audit = None,
     ) -> Transaction:
@@ -332,7 +338,7 @@ class Table(Alterations, Upkeep):
         *,
         run: Run | None = None,
         branch: str = MAIN,
-        on_rerun: str = "skip",
+        on_rerun: OnRerun = "skip",
         consumed: Consumed = None,
         audit: Audit = None,
         evolve_schema: bool = False,
@@ -370,7 +376,7 @@ class Table(Alterations, Upkeep):
         *,
         run: Run | None = None,
         branch: str = MAIN,
-        on_rerun: str = "skip",
+        on_rerun: OnRerun = "skip",
         consumed: Consumed = None,
         audit: Audit = None,
     ) -> WriteResult:
@@ -648,7 +654,7 @@ class Table(Alterations, Upkeep):
         branch: str,
         consumed: Consumed,
         audit: Audit,
-        on_rerun: str = "skip",
+        on_rerun: OnRerun = "skip",
     ) -> WriteResult:
         checks = audit if audit is None or callable(audit) else list(audit)  # each commit of a backlog makes them
         batches: list[Any] = as_consumed(consumed)
@@ -656,7 +662,7 @@ class Table(Alterations, Upkeep):
         return write_alone(begin, data, add, may_repeat=not batches)
 
     def _transaction(
-        self, mode: str, run: Run | None, branch: str, on_rerun: str, consumed: Consumed, audit: Audit
+        self, mode: str, run: Run | None, branch: str, on_rerun: OnRerun, consumed: Consumed, audit: Audit
     ) -> Transaction:
         batches, handle = as_consumed(consumed), self._writable
         pending = PendingWrite(handle, handle.load(), mode, run, branch, on_rerun, audit)

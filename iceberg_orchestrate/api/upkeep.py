@@ -21,7 +21,7 @@ from ..maintenance.manifests import rewrite_manifests
 from ..maintenance.orphans import remove_orphan_files
 from ..maintenance.policy import MaintenancePolicy
 from ..maintenance.results import MaintenanceResult, Progress, no_progress
-from ..run import Run
+from ..run import CompactionStrategy, Run
 from ..spec.expressions import Expression
 from ..spec.metadata import MAIN
 from ..spec.partitioning import as_list
@@ -38,7 +38,7 @@ class Upkeep:
         self,
         where: Filter = None,
         *,
-        strategy: str = "binpack",
+        strategy: CompactionStrategy = "binpack",
         sort_by: Sequence[str] | None = None,
         target_file_size_bytes: int | None = None,
         min_input_files: int = 2,

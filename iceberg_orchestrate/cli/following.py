@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import CatalogError, NoSuchSnapshot, NoSuchTable, StorageError, did_you_mean
+from ..run import Operation
 from .failures import Exit, exit_if_failed, explain, for_each
 from .options import Session, branch_option, consent_options, duration, format_option, in_session, is_location
 from .phrases import counted, lag_status
@@ -45,7 +46,7 @@ OPERATIONS = ("append", "overwrite", "delete")
 def watch(
     session: Session,
     table: str,
-    operations: tuple[str, ...],
+    operations: tuple[Operation, ...],
     from_start: bool,
     cursor_file: Path | None,
     once: bool,

@@ -19,7 +19,7 @@ from ..commit.checkpoints import REBUILD, Advance, state_of, stored_document, wr
 from ..commit.loop import commit
 from ..commit.snapshots import write_base
 from ..errors import ConsumerGap, IcebergError, InvalidArgument, NoSuchNamespace, NoSuchTable, require_choice
-from ..run import READS, WRITE_MODE
+from ..run import READS, WRITE_MODE, Reads
 from ..scan.changes import Changes, changelog_schema, labelled
 from ..scan.pushdown.conditions import Condition
 from ..scan.rows import Rows
@@ -54,7 +54,7 @@ class Consumer:
     name: str
     _source: Handle = field(repr=False)
     _target: Handle = field(repr=False)
-    reads: str = "rows"
+    reads: Reads = "rows"
     columns: tuple[str, ...] | None = None
     max_rows: int | None = None
     branch: str = MAIN

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal, get_args
 
 import orjson
 
 from ..catalog.base import Handle
 from ..errors import InvalidArgument, MissingFile, NoSuchTable, require_choice
-from ..run import RUN_ID
+from ..run import RUN_ID, Operation
 from ..scan.changes import Changes
 from ..spec.expressions import Expression
 from ..spec.history import ancestry, changes_rows, last_write_id, snapshots_after
@@ -19,7 +19,8 @@ from ..spec.metadata import MAIN, Snapshot
 from ..spec.row_counts import rows_changed
 from ..storage.state import TableState
 
-OPERATIONS = ("append", "overwrite", "delete")
+OPERATIONS: tuple[Operation, ...] = get_args(Operation)
+Reset = Literal["rollback", "recreated", "expired"]
 _CURSOR_VERSION = 1
 _MAX_LISTED = 100  # partitions and runs in an event's JSON, which orchestrators keep in their databases
 
@@ -69,7 +70,7 @@ class TableEvent:
     branch: str
     snapshot_id: int | None
     key: str
-    reset: str | None = None
+    reset: Reset | None = None
     changes: Changes | None = None
 
     @property
@@ -134,7 +135,7 @@ class Watcher:
 
     _handle: Handle = field(repr=False)
     branch: str = MAIN
-    operations: tuple[str, ...] = OPERATIONS
+    operations: tuple[Operation, ...] = OPERATIONS
     where: str | Expression | None = None
     min_rows: int = 0
     ignore: Callable[[Snapshot], bool] | None = None
@@ -183,7 +184,7 @@ class Watcher:
         ways = (snapshots_after(metadata, start, head, past_erasures=True) for start in starts)
         since = None if recreated else next((way for way in ways if way is not None), None)
 
-        def event(reset: str | None, changes: Changes | None) -> Poll:
+        def event(reset: Reset | None, changes: Changes | None) -> Poll:
             # A rollback can bring back an id that was reported before, so resets are counted into the key.
             cursor = replace(new, resets=old.resets + (reset is not None))
             key = f"{metadata.uuid}/{self.branch}/{new.last_write or new.head}/{cursor.resets}"

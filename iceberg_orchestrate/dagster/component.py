@@ -10,6 +10,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from ..consume.watcher import OPERATIONS
 from ..errors import InvalidArgument, require_choice
 from ..maintenance.policy import MaintenancePolicy
+from ..run import Operation, RunOn
 from .io_manager import IcebergIOManager
 from .maintenance import maintenance_definitions
 from .resources import IcebergCatalogResource
@@ -32,7 +33,7 @@ class Sensor(dg.Model, dg.Resolvable):
     partition_expr: str | dict[str, str] | None = None
     report_materializations: bool = False
     branch: str | None = None
-    operations: list[str] = Field(default=list(OPERATIONS))
+    operations: list[Operation] = Field(default=list(OPERATIONS))
     where: str | None = None
     min_rows: int = 0
     skip_existing: bool = False
@@ -48,7 +49,7 @@ class Maintenance(dg.Model, dg.Resolvable):
     cron_schedule: str = "0 3 * * *"
     execution_timezone: str | None = None
     fresh_within: str | None = Field(default=None, description="An age, such as '2 days' or 'PT6H'.")
-    run_on: str = "local"
+    run_on: RunOn = "local"
     max_units: int = 8
     io_manager_key: str | None = None
     running: bool = Field(default=False, description="Whether the schedule is on from the start.")

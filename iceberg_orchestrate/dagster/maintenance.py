@@ -8,7 +8,7 @@ import dagster as dg
 
 from ..errors import IcebergError, InvalidArgument, require_choice
 from ..maintenance.policy import MaintenancePolicy
-from ..run import Run
+from ..run import Run, RunOn
 from ..steps.maintenance import EXECUTORS, TableMaintenance, before_and_after, raise_if_failed
 from . import internals
 from .health_checks import FRESHNESS, HEALTH, checks_for, failed_evaluations, health_verdict
@@ -30,7 +30,7 @@ def maintenance_definitions(
     execution_timezone: str | None = None,
     default_status: dg.DefaultScheduleStatus = dg.DefaultScheduleStatus.STOPPED,
     fresh_within: timedelta | None = None,
-    run_on: str = "local",
+    run_on: RunOn = "local",
     max_units: int = 8,
     io_manager_key: str | None = None,
 ) -> dg.Definitions:

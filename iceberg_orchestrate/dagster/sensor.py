@@ -11,7 +11,7 @@ import orjson
 
 from ..consume.watcher import OPERATIONS, TableEvent
 from ..errors import InvalidArgument, NoSuchTable, require_choice
-from ..run import JOB, ORCHESTRATOR
+from ..run import JOB, ORCHESTRATOR, Operation
 from ..spec.expressions import Expression
 from ..spec.filter_parser import as_expression
 from ..spec.metadata import Snapshot
@@ -60,7 +60,7 @@ def snapshot_sensor(
     partition_expr: str | Mapping[str, str] | None = None,
     report_materializations: bool = False,
     branch: str | None = None,
-    operations: Sequence[str] = OPERATIONS,
+    operations: Sequence[Operation] = OPERATIONS,
     where: str | Expression | None = None,
     min_rows: int = 0,
     skip_existing: bool = False,

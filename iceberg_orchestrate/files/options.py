@@ -8,11 +8,12 @@ import re
 import zoneinfo
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 from ..errors import InvalidArgument, Remedy, Setting, did_you_mean, require_choice
 
-FORMATS = ("csv", "tsv", "json", "jsonl", "parquet", "avro", "orc", "excel")
+FileFormat = Literal["csv", "tsv", "json", "jsonl", "parquet", "avro", "orc", "excel"]
+FORMATS: tuple[FileFormat, ...] = get_args(FileFormat)
 NUMERIC_DATE_FORMATS = ("excel", "epoch_s", "epoch_ms", "epoch_us")
 _CHOICES = {"format": FORMATS, "decimal": (".", ","), "date_order": ("dmy", "mdy")}
 _COUNTS = ("header_line", "footer_rows")
@@ -49,7 +50,7 @@ class ReadOptions:
         InvalidArgument: An option has a value that cannot work.
     """
 
-    format: str | None = _option(f"One of {', '.join(FORMATS)}.")
+    format: FileFormat | None = _option(f"One of {', '.join(FORMATS)}.")  # noqa: RUF009
     encoding: str | None = _option("The text encoding, such as utf-8, cp1250 or shift_jis.")
     delimiter: str | None = _option("The character between CSV fields, or 'tab'.")
     quote: str = _option("The character around CSV fields; empty if quotes are ordinary text.", '"')
@@ -57,8 +58,8 @@ class ReadOptions:
     header_line: int | None = _option("The line that holds the column names, from 1; 0 if there is none.")
     footer_rows: int | None = _option("How many rows at the end are not data.")
     sheet: str | None = _option("The name of the Excel sheet.")
-    decimal: str | None = _option("The decimal mark: '.' or ','.")
-    date_order: str | None = _option("dmy if 03/04/2024 is in April, mdy if it is in March.")
+    decimal: Literal[".", ","] | None = _option("The decimal mark: '.' or ','.")
+    date_order: Literal["dmy", "mdy"] | None = _option("dmy if 03/04/2024 is in April, mdy if it is in March.")
     date_format: str | None = _option(f"A strptime pattern, or one of {', '.join(NUMERIC_DATE_FORMATS)}.")
     timezone: str | None = _option("The zone of times that have no offset, such as UTC or Europe/Paris.")
     null_values: tuple[str, ...] | None = _option("What stands for a missing value, in text columns too.")

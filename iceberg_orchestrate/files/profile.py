@@ -159,7 +159,8 @@ class Profile:
 
     def _as_plain_numbers(self, text: pa.Array, content: bytes, options: ReadOptions) -> set[str]:
         """The common case of `_as_numbers`, with patterns tried only on the few values that could match them."""
-        if b"." in content and (options.decimal or next(iter(self.proven), None)) != ".":
+        first_proven = next(iter(self.proven), None)
+        if b"." in content and (options.decimal or first_proven) != ".":
             self._prove_marks(text[:1000])
             if options.decimal or self.proven != ["."]:
                 return set()

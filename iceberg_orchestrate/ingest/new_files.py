@@ -8,14 +8,14 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Any
 
 from ..catalog.base import Handle
 from ..errors import InvalidArgument, NoMatchingFiles, NoSuchTable, Remedy, Setting, UnsafeOperation, require_choice
 from ..files.listing import ListedFile, is_open_for_writing, list_files, looks_the_same, names_in
 from ..files.options import ReadOptions
 from ..files.sources import Sources, each_source, url_of_source, without_secrets
-from ..run import BAD_ROWS, ON_CHANGE
+from ..run import BAD_ROWS, ON_CHANGE, BadRows, OnChange
 from ..spec.metadata import to_ms
 from .feeds import Destination, Feed, Reading, Taken
 from .file_load import FileLoad, Plan
@@ -64,8 +64,8 @@ class NewFiles(Feed):
     sources: Sources
     _: KW_ONLY
     name: str = "files"
-    on_change: Literal["error", "skip", "replace"] = "error"
-    bad_rows: Literal["fail", "quarantine"] = "fail"
+    on_change: OnChange = "error"
+    bad_rows: BadRows = "fail"
     file_column: str | None = None
     max_bad_share: float | None = None
     max_files: int | None = None

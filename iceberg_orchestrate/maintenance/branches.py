@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Literal
 
 from ..commit.staged import AUDIT_BRANCH_PREFIX, SPARK_BRANCH_PREFIX
 from ..spec.history import ancestry
 from ..spec.metadata import MAIN, TableMetadata, now_ms
 from .policy import MaintenancePolicy
 
-_STAGING_PREFIXES = {AUDIT_BRANCH_PREFIX: "audit", SPARK_BRANCH_PREFIX: "spark"}
+BranchKind = Literal["audit", "spark", "other"]
+
+_STAGING_PREFIXES: dict[str, BranchKind] = {AUDIT_BRANCH_PREFIX: "audit", SPARK_BRANCH_PREFIX: "spark"}
 _STAGING_STALE_AFTER = timedelta(days=1)  # until then its write may be under way, or someone may be looking at it
 
 
@@ -28,7 +31,7 @@ class BranchStatus:
     """
 
     name: str
-    kind: str
+    kind: BranchKind
     snapshot_id: int
     seconds_idle: float
     stale: bool
@@ -48,7 +51,9 @@ def branch_statuses(metadata: TableMetadata, policy: MaintenancePolicy) -> tuple
     for name, ref in sorted(metadata.refs.items()):
         if ref.type != "branch" or name == MAIN:
             continue
-        kind = next((kind for prefix, kind in _STAGING_PREFIXES.items() if name.startswith(prefix)), "other")
+        kind: BranchKind = next(
+            (kind for prefix, kind in _STAGING_PREFIXES.items() if name.startswith(prefix)), "other"
+        )
         idle = max(0, now - moved_on.get(ref.snapshot_id, metadata.snapshots[ref.snapshot_id].timestamp_ms)) / 1000
         is_wanted = kind == "other" and any((ref.max_ref_age_ms, ref.max_snapshot_age_ms, ref.min_snapshots_to_keep))
         stale = not is_wanted and idle >= stale_after(kind, policy).total_seconds()

@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, get_args
 
 from ..errors import ConfigurationError, InvalidArgument, did_you_mean, require_choice
+from ..run import CompactionStrategy
 
 PROPERTY_PREFIX = "orchestrate.maintenance."
 
@@ -49,7 +50,7 @@ class MaintenancePolicy:
 
     enabled: bool = True
     compact: bool = True
-    strategy: str = "binpack"
+    strategy: CompactionStrategy = "binpack"
     sort_by: tuple[str, ...] = ()
     target_file_size_bytes: int | None = None
     min_input_files: int = 5
@@ -65,7 +66,7 @@ class MaintenancePolicy:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sort_by", (self.sort_by,) if isinstance(self.sort_by, str) else tuple(self.sort_by))
-        require_choice("compaction strategy", self.strategy, ("binpack", "sort", "zorder"))
+        require_choice("compaction strategy", self.strategy, get_args(CompactionStrategy))
         for name in _AGES:
             if not isinstance(age := getattr(self, name), timedelta) or age < timedelta():
                 raise InvalidArgument(f"The policy's {name} is {age!r}. Give a timedelta, such as timedelta(days=5).")

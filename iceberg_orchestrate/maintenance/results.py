@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from ..commit.summary import totals_of
 from ..spec.metadata import MAIN
@@ -78,7 +78,7 @@ class MaintenanceResult:
     """
 
     table: str
-    action: str
+    action: Literal["compact", "rewrite_manifests", "expire_snapshots", "remove_orphan_files"]
     dry_run: bool
     before: Figures
     after: Figures

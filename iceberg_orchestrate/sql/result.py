@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ..write.results import WriteResult
+
+RefreshStrategy = Literal["incremental", "full", "unchanged"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,6 @@ class RefreshResult(WriteResult):
         sources: For each table that the query reads, the id of the snapshot that the result reflects, as text.
     """
 
-    strategy: str = "unchanged"
+    strategy: RefreshStrategy = "unchanged"
     reason: str = ""
     sources: Mapping[str, str] = field(default_factory=dict)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from ..spec.history import PREVIOUS_WRITE_MS, ancestry, changes_rows, erases_rows, previous_write_tags
 from ..spec.metadata import Snapshot, TableMetadata
 from .columns import natural
+from .result import RefreshStrategy
 from .shapes import Opaque, Shape, Use
 from .sources import Source
 
@@ -34,8 +35,9 @@ class Choice:
     cause: str = ""  # of a full run
 
     @property
-    def strategy(self) -> str:
-        return {Method.NOTHING: "unchanged", Method.FULL: "full"}.get(self.method, "incremental")
+    def strategy(self) -> RefreshStrategy:
+        named: dict[Method, RefreshStrategy] = {Method.NOTHING: "unchanged", Method.FULL: "full"}
+        return named.get(self.method, "incremental")
 
     @property
     def reason(self) -> str:

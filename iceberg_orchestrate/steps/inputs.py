@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from ..api.table import Table
 from ..errors import InvalidArgument, NoSuchSnapshot, require_choice
-from ..run import READS
+from ..run import READS, Reads
 from ..scan.table_scan import Scan, new_scan
 from ..spec.arrow_types import arrow_schema
 from ..spec.expressions import Expression, all_of
@@ -77,7 +77,7 @@ class Followed:
     """An input of which a step gets only what its outputs have not consumed."""
 
     source: Input
-    reads: str = "rows"
+    reads: Reads = "rows"
     consumer: str | None = None  # by default each output's own step name
     max_rows: int | None = None
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 from ..api.table import Table
 from ..errors import IcebergError, import_extra, pass_on_if_interrupt, require_choice
@@ -18,14 +18,14 @@ from ..maintenance.compaction import Executor
 from ..maintenance.policy import MaintenancePolicy
 from ..maintenance.results import MaintenanceResult, no_progress
 from ..maintenance.upkeep import MaintenanceReport
-from ..run import Run
+from ..run import Run, RunOn
 from ..storage.redaction import redact
 
 logger = logging.getLogger("iceberg_orchestrate")
 
 Json = dict[str, Any]
 
-EXECUTORS = ("local", "ray")
+EXECUTORS: tuple[RunOn, ...] = get_args(RunOn)
 NO_RESULT = "Its task ended without a result. See that task's log."  # the cause, for a task that was killed
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from ..api.catalog import Catalog
 from ..errors import InvalidArgument, Remedy, Setting, require_choice
 from ..ingest.new_files import NewFiles
-from ..run import MATCH_OUTSIDE, MERGE_OPTIONS
+from ..run import MATCH_OUTSIDE, MERGE_OPTIONS, Reads
 from ..spec.declared import as_schema
 from ..spec.expressions import Expression
 from ..spec.filter_parser import parse_filter
@@ -68,7 +68,7 @@ def output_from(
 
 
 def followed_from(
-    catalog: Catalog, sources: Any, consumer: str, reads: str, max_rows: int | None
+    catalog: Catalog, sources: Any, consumer: str, reads: Reads, max_rows: int | None
 ) -> dict[str, Followed]:
     """`sources` is a table's name, a dict with that and its options, a list of those, or None."""
     found = {}

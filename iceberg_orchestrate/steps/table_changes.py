@@ -30,7 +30,7 @@ from ..errors import (
     require_choice,
 )
 from ..maintenance.expiry import require_gc
-from ..run import Run
+from ..run import FormatVersion, Run
 from ..scan.table_scan import Scan, bind_filter
 from ..spec.declared import Declaration, as_schema, parse_type, require_nanoseconds_kept
 from ..spec.expressions import Expression
@@ -56,7 +56,7 @@ def create_table(
     partition_by: Sequence[str] = (),
     sort_by: Sequence[str] = (),
     properties: Mapping[str, Any] | None = None,
-    format_version: int = 2,
+    format_version: FormatVersion = 2,
     if_not_exists: bool = False,
     run: Run | None = None,
 ) -> Outcome:
@@ -82,7 +82,7 @@ def create_table(
 class TableChanges:
     """Made in the order of these fields, so all that follows a rename uses the new name. None leaves a layout as is."""
 
-    format_version: int | None = None
+    format_version: FormatVersion | None = None
     rename_columns: Mapping[str, str] = field(default_factory=dict)
     add_columns: Sequence[Mapping[str, Any]] = ()
     widen_columns: Mapping[str, Any] = field(default_factory=dict)

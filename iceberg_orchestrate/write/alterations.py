@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import InvalidArgument, Remedy, Setting
+from ..run import FormatVersion
 from ..spec import evolution
 from ..spec.java_rules import require_loadable
 from ..spec.metadata import FORMAT_VERSIONS, TableMetadata, as_properties
@@ -142,7 +143,7 @@ class Alterations(ABC):
         removals = {key: None for key, value in properties.items() if value is None}
         self._alter(lambda metadata: change_properties(metadata, {**as_properties(properties), **removals}))
 
-    def upgrade_format(self, format_version: int) -> None:
+    def upgrade_format(self, format_version: FormatVersion) -> None:
         """Raise the Iceberg format version. There is no way back, so check that all the table's readers support it.
 
         Args:
