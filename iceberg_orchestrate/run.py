@@ -105,7 +105,7 @@ class Run:
         if self.key == "":
             raise InvalidArgument("A Run's key must not be empty. Leave it out to use the default key.")
         if reserved := [key for key in self.labels if key == "operation" or key.startswith(_RESERVED)]:
-            raise InvalidArgument(f"The label {reserved[0]!r} is a summary key that has a meaning. Rename it.")
+            raise InvalidArgument(f"The label {reserved[0]!r} is a reserved key of the snapshot summary. Rename it.")
         started = self.first_attempt_at
         if started is not None and (not isinstance(started, datetime) or started.utcoffset() is None):
             raise InvalidArgument(f"first_attempt_at={started!r} is not a datetime with a time zone. Give one.")

@@ -1,6 +1,7 @@
-"""Every public name has a docstring that describes its arguments or fields, and the core's examples run.
+"""Every public name has a docstring that describes its arguments or fields, and the examples run.
 
-The sources are parsed, not imported: Airflow needs a process of its own, and Ray and dbt are not installed.
+The sources are parsed, since Airflow needs a process of its own, and Ray and dbt are not installed. So the examples of
+those three are not run here.
 """
 
 import ast
@@ -16,7 +17,7 @@ import iceberg_orchestrate
 from tests.compatibility.public_names import INTERNAL
 
 PACKAGE = Path(iceberg_orchestrate.__file__).parent
-CORE, ADAPTERS = ("", "files"), ("dagster", "airflow", "ray", "dbt")
+IMPORTED, ONLY_PARSED = ("", "files", "dagster"), ("airflow", "ray", "dbt")
 # Airflow calls these on an operator, and documents them.
 AIRFLOWS_OWN = {"execute", "execute_complete", "poke", "get_openlineage_facets_on_complete"}
 ERRORS = {name for name in iceberg_orchestrate.__all__ if hasattr(iceberg_orchestrate.errors, name)}
@@ -95,8 +96,8 @@ def entries(docstring, *titles):
     return re.findall(r"(?m)^    ([*\w]+): \S", section(docstring, *titles))
 
 
-NAMES = {package: list(documented(package)) for package in (*CORE, *ADAPTERS)}
-EXAMPLES = {name: text for package in CORE for name, doc, _ in NAMES[package] if (text := section(doc, "Example"))}
+NAMES = {package: list(documented(package)) for package in (*IMPORTED, *ONLY_PARSED)}
+EXAMPLES = {name: text for each in IMPORTED for name, doc, _ in NAMES[each] if (text := section(doc, "Example"))}
 
 
 @pytest.fixture(params=NAMES, ids=lambda package: package or "core")

@@ -98,7 +98,9 @@ def new_files_asset(
     address, seconds = _address(iceberg_conn_id, table, branch), _seconds(poll_interval)
     landing = Landing.of(source, load_name, on_change, min_age)
     if "{{" in landing.text or "{%" in landing.text:
-        raise InvalidArgument("A watcher belongs to no run, so nothing renders its templates. Give a glob instead.")
+        raise InvalidArgument(
+            "new_files_asset cannot render templates, since its watcher runs outside any DAG run. Use a glob instead."
+        )
     if not AIRFLOW_3:
         raise UnsupportedFeature("Airflow 2 has no asset watchers. Wait for files with IcebergNewFilesSensor.")
     from airflow.sdk import AssetWatcher

@@ -114,8 +114,8 @@ def bound_filter(where: str | Expression | None, parameters: Mapping[str, Any] |
     if not isinstance(where, str):
         if parameters:
             raise InvalidArgument(
-                "parameters are the values of the :names in where=, and there is no such text. Give where=, or, for "
-                "a query's values, use sql_parameters."
+                "parameters fills in the :names of a filter, but where= is not given as text. Give where=, or use "
+                "sql_parameters for a query's values."
             )
         return where
     from ..spec.filter_parser import parse_filter

@@ -89,7 +89,10 @@ def _catalog_properties(connection: Any) -> dict[str, Any]:
     if properties["type"] == "rest" and connection.login and connection.password:
         properties["credential"] = f"{connection.login}:{connection.password}"
     elif properties["type"] == "rest" and (connection.login or connection.password):
-        logger.warning("Connection %r has only one of login and password, so neither is used.", connection.conn_id)
+        logger.warning(
+            "Connection %r has only one of login and password, so neither is used. Set both, or neither.",
+            connection.conn_id,
+        )
     if storage_conn_id := properties.pop("storage_conn_id", None):
         return _storage_properties(required_connection(storage_conn_id)) | properties
     return properties

@@ -26,8 +26,8 @@ Json = dict[str, Any]
 _MAX_LISTED_FILES = 100
 _PASSWORD = re.compile(r"://[^/@]*:[^/@]*@")
 _NO_SECRETS = (
-    "Airflow stores what a sensor or a watcher looks at, so it cannot have {}. Give an ObjectStoragePath with a "
-    "conn_id, or put the credentials in the environment."
+    "Airflow stores the source of a sensor or an asset watcher in its database, so it cannot have {}. Give an "
+    "ObjectStoragePath with a conn_id, or put the credentials in the environment."
 )
 
 
@@ -53,7 +53,7 @@ class Landing:
         if min_age is not None and not (isinstance(min_age, timedelta) and min_age >= timedelta(0)):
             raise InvalidArgument(f"min_age={min_age!r} is not a length of time. Give a timedelta, 0 or more.")
         if not (places := [_place(each) for each in (source if isinstance(source, list | tuple) else [source])]):
-            raise InvalidArgument("There is no source to look at. Name a folder or a glob.")
+            raise InvalidArgument("source names no files to wait for. Name a folder or a glob.")
         seconds = None if min_age is None else min_age.total_seconds()
         return Landing(places, "files" if load_name is None else load_name, on_change == "skip", seconds)
 
@@ -143,5 +143,8 @@ def _place(source: Any) -> Json:
     if _PASSWORD.search(place["url"]) or ":" in (conn_id or ""):  # an ObjectStoragePath takes user:password for its id
         raise InvalidArgument(_NO_SECRETS.format("a password in its URL"))
     if re.search(r"(^|::)https?://", place["url"]):  # nor may a signed address be stored
-        raise InvalidArgument("A web server lists no files and no versions. Download them to a folder, and name that.")
+        raise InvalidArgument(
+            "New files cannot be detected at an HTTP URL, since a web server lists no files and no versions. "
+            "Download them to a folder, and name that."
+        )
     return place

@@ -20,11 +20,11 @@ def check_merge(options: Mapping[str, Any]) -> None:
         if not isinstance(known.get(name), str | list | tuple | None):
             raise InvalidArgument(f"{name}={known[name]!r} does not name columns. Give a name, or a list of names.")
     if isinstance(known.get("delete_when"), bool):
-        raise InvalidArgument(f"delete_when={known['delete_when']} is no filter. Give one, such as \"op = 'd'\".")
+        raise InvalidArgument(f"delete_when={known['delete_when']} is not a filter. Give one, such as \"op = 'd'\".")
     history = as_flag("history", known.get("history"))
     asked = [name for name in MERGE_OPTIONS if known.get(name) and str(known[name]).strip().lower() != "false"]
     if asked and (mode := known.get("mode")) in MODES and mode not in ("upsert", "merge"):
-        raise InvalidArgument(f"{asked[0]} means nothing to the mode {mode!r}. Use mode='merge', or drop {asked[0]}.")
+        raise InvalidArgument(f"{asked[0]} does not apply to the mode {mode!r}. Use mode='merge', or drop {asked[0]}.")
     if history and _is_final(order := options.get("order_by")):
         require_one_order(as_names(order))
     if not history and _is_final(options.get("history")):

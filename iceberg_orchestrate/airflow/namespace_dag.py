@@ -63,7 +63,7 @@ def maintenance_dag(
     @task(**_for_each("{{ task.op_kwargs.table }}"))
     def plan(table: str, ti: Any = None) -> Json:
         units = _or_fail(stages(table).plan(max_units), ti)["units"]
-        logger.info("%s: tasks that will share its compaction: %d.", table, len(units))
+        logger.info("%s: its compaction is split into %d task(s).", table, len(units))
         return {"table": table, "units": units}
 
     @task(trigger_rule="all_done", show_return_value_in_logs=False)

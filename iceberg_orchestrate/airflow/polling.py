@@ -79,7 +79,11 @@ class _SharedCatalog:
         complain_at = 0.0
         while not (client := await self._current_client(max_age)).has_free_thread():
             if time.monotonic() >= complain_at:
-                logger.error("Catalog %r has left %d polls unanswered. Its tables wait.", self.conn_id, MAX_THREADS)
+                logger.error(
+                    "Catalog %r has left %d polls unanswered. Its tables are not polled until it answers.",
+                    self.conn_id,
+                    MAX_THREADS,
+                )
                 complain_at = time.monotonic() + DEADLINE_SECONDS
             await asyncio.sleep(SLOW_SECONDS / 10)
         return client

@@ -52,7 +52,10 @@ class Stream(ABC):
 
     async def advance(self, batch: Sequence[Any]) -> None:
         if not all(item.outcome.is_clean for item in batch):
-            raise RuntimeError(f"An event of {self._address.name} was not stored. Starting again from before it.")
+            raise RuntimeError(
+                f"An event of {self._address.name} was not stored by Airflow. The watcher restarts, and will send it "
+                "again."
+            )
         await self.save(batch[-1].broker_payload)
 
     async def save(self, state: Json) -> None:

@@ -240,28 +240,42 @@ class IcebergWriteOperator(CommitOperator):
         if self.sql is not None and self.sql_conn_id is None:
             raise InvalidArgument(f"Task {self.task_id!r} has a query and no database. Give sql_conn_id.")
         if self.cursor is not None and (self.sql is None or self.write_key is not None):
-            raise InvalidArgument("cursor keeps its own position in the query in sql=. Give sql, and no write_key.")
+            raise InvalidArgument(
+                "cursor needs a query in sql=, and cannot go with write_key, since the cursor's position already "
+                "makes a retry safe. Give sql, and no write_key."
+            )
         if not isinstance(self.chunk_rows, int) or self.chunk_rows < 1:
-            raise InvalidArgument(f"chunk_rows={self.chunk_rows!r} lets no row through. Give 1 or more.")
+            raise InvalidArgument(f"chunk_rows={self.chunk_rows!r} is not a positive whole number. Give 1 or more.")
         if (self.consumes is None) != (self.consumer is None):
             raise InvalidArgument(
-                "consumes= and consumer= go together: the table to follow, and a name to keep the progress under. "
-                "That name must outlast the task's, since a new one reads the whole table again."
+                "consumes= and consumer= go together: the table to read incrementally, and the name under which the "
+                "progress is stored. Give both. Keep that name even if you rename the task, since a new one reads "
+                "the whole table again."
             )
         if self.consumes is not None and self.time_column:
-            raise InvalidArgument("What is new in a table is not a data interval. Drop time_column, or consumes.")
+            raise InvalidArgument(
+                "time_column replaces the run's data interval, but consumes reads new rows of any time, so they "
+                "cannot go together. Drop time_column, or consumes."
+            )
         if self.consumes is None and self.reads != READS[0]:
-            raise InvalidArgument(f"reads={self.reads!r} is about a table to follow. Give consumes, or drop reads.")
+            raise InvalidArgument(
+                f"reads={self.reads!r} only applies to a table that is read with consumes=. Give consumes, or drop "
+                "reads."
+            )
         if self.python_callable is None and (self.other_tables or isinstance(self.consumes, list | tuple)):
             raise InvalidArgument("Only a function can read or write several tables. Give python_callable.")
         if self.new_only and (self.source is None or self.write_key is not None):
             raise InvalidArgument(
-                "new_only keeps its own record of the files in source=. Give source, and no write_key."
+                "new_only needs files in source=, and cannot go with write_key, since the list of loaded files "
+                "already makes a retry safe. Give source, and no write_key."
             )
         if hasattr(self.source, "loaded_until"):  # a NewFiles
             require_no_template(self.source)
             for name in (name for name in (*NEW_FILES_OPTIONS, "write_key") if getattr(self, name) is not None):
-                raise InvalidArgument(f"A NewFiles as the source has its own options and record. Drop {name}.")
+                raise InvalidArgument(
+                    f"source is a NewFiles, which has its own options and its own list of loaded files. Drop {name} "
+                    "from the task."
+                )
         require_choice("value for if_no_files", self.if_no_files, ("fail", "skip"))
         require_choice("value for on_rerun", self.on_rerun, ON_RERUN)
         for options in self._tables().values():
@@ -277,7 +291,9 @@ class IcebergWriteOperator(CommitOperator):
     def _tables(self) -> dict[str, Mapping[str, Any]]:
         others = self.other_tables or {}
         if not isinstance(others, Mapping) or not all(isinstance(options, Mapping) for options in others.values()):
-            raise InvalidArgument("other_tables has each table's options by its name, as in {'db.t': {'on': 'id'}}.")
+            raise InvalidArgument(
+                "other_tables must be a dict of each table's options by its name, as in {'db.t': {'on': 'id'}}."
+            )
         if str(self.table) in others:
             raise InvalidArgument(f"{self.table} is the task's own table. Leave it out of other_tables.")
         return {str(self.table): {name: getattr(self, name) for name in _PER_TABLE}, **others}
@@ -295,7 +311,9 @@ class IcebergWriteOperator(CommitOperator):
                 self._check_mapped_deletes(outputs)
             if self.time_column:
                 self.log.info(
-                    "This run owns the rows with %s from %s until %s.", self.time_column, *data_interval(context)
+                    "This run's data interval covers the rows with %s from %s until %s.",
+                    self.time_column,
+                    *data_interval(context),
                 )
             followed = followed_from(catalog, self.consumes, str(self.consumer), self.reads, self.max_rows)
             produce = partial(self._produce, context, catalog)

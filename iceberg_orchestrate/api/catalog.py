@@ -82,6 +82,9 @@ def open_table(location: str | os.PathLike[str], **properties: Any) -> Table:
         location: A metadata file, or a table's folder that has a `version-hint.text`.
         **properties: Storage properties, such as `s3.endpoint`.
 
+    Raises:
+        NoSuchTable: There is no table at that location.
+
     Example:
         >>> from iceberg_orchestrate import open_table
         >>> open_table(orders.metadata_location).scan().count()
@@ -128,7 +131,11 @@ def _companions_to_drop(owner: Handle, state: TableState) -> list[Handle]:
     try:
         return [*companions_of(owner, state), *logs_of(owner.backend, state).values()]
     except IcebergError as error:
-        logger.warning("If %s has companion tables, they were not found and are not dropped: %s", owner.name, error)
+        logger.warning(
+            "Any tables kept beside %s (__state_*, __files, __quarantine) could not be listed, and are not dropped: %s",
+            owner.name,
+            error,
+        )
         return []
 
 

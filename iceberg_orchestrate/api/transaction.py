@@ -100,7 +100,8 @@ class Transaction(Alterations):
         """
         if replace_schema and where is not None:
             raise InvalidArgument(
-                "The rows outside the filter would lose their columns.",
+                "The schema cannot be replaced by an overwrite with a filter: the rows outside the filter would lose "
+                "their columns.",
                 Remedy("Overwrite all rows, or leave out {}.", REPLACE_SCHEMA),
             )
         if replace_schema:
@@ -281,7 +282,7 @@ class CatalogTransaction:
         if kind is None and unwritten is not None:
             raise InvalidArgument(
                 f"This transaction has an audit or a checkpoint for {unwritten}, and no write to it. Nothing was "
-                "committed. Write to that table, if only an empty list, or correct the name."
+                "committed. Write to that table (an empty list will do), or correct the name."
             )
 
     def table(self, name: str | Sequence[str]) -> Transaction:

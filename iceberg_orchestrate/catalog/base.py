@@ -155,7 +155,9 @@ class Backend(ABC):
 
     def required_property(self, key: str, example: str) -> str:
         if not self.properties.get(key):
-            raise ConfigurationError(f"Catalog {self.name!r} has no {key!r}. Set that property, to {example} say.")
+            raise ConfigurationError(
+                f"Catalog {self.name!r} has no {key!r}. Set that property, for example to {example}."
+            )
         return self.properties[key]
 
     def warehouse(self) -> str:

@@ -55,7 +55,9 @@ class BridgeBackend(Backend):
 
     def require_writable(self) -> None:
         if (kind := self.properties.get("type", "").lower()) in _READ_ONLY:
-            raise UnsupportedFeature(f"PyIceberg cannot commit to a {kind} catalog. Write through another kind.")
+            raise UnsupportedFeature(
+                f"PyIceberg cannot commit to a {kind} catalog. Write through a SQL or REST catalog."
+            )
 
     def load_table(self, identifier: Identifier) -> TableState:
         with self._catalog(identifier) as catalog:

@@ -268,7 +268,10 @@ class RestBackend(Backend):
             yield from reply.body.get(key) or ()
             if not (token := reply.body.get("next-page-token") or ""):
                 return
-        raise CatalogError(f"Catalog {self.name!r} gave the same page twice, so its list has no end. See its log.")
+        raise CatalogError(
+            f"Catalog {self.name!r} gave the same page twice while listing, so the listing would never end. See the "
+            "catalog server's log."
+        )
 
     def _checked(self, reply: Reply, verb: str, identifier: Identifier) -> Reply:
         if _is_absent(reply):

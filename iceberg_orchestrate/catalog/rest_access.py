@@ -86,5 +86,7 @@ class TableAccess:
             except CatalogError as error:
                 if now >= self.grant.expires_at:
                     raise
-                logger.warning("The storage credentials were not renewed, and the old ones still serve. %s", error)
+                logger.warning(
+                    "The storage credentials were not renewed, and the old ones are used until they expire. %s", error
+                )
         return self.grant

@@ -58,11 +58,17 @@ def _columns(
 @_list_option("--key", "keys", text="The columns that identify a row. They are required too.")
 @_named_option("--doc", "docs", "NAME=TEXT", "A column's description.")
 @click.option("--schema", metavar="FILE", callback=schema_file, help="The columns in JSON, as `describe` prints them.")
-@_list_option("--partition-by", metavar="TERMS", text="Such as day(ts),region.")
-@_list_option("--sort-by", metavar="TERMS", text="Such as 'id,ts desc'.")
+@_list_option("--partition-by", metavar="TERMS", text="The partitioning, such as day(ts),region.")
+@_list_option("--sort-by", metavar="TERMS", text="The sort order, such as 'id,ts desc'.")
 @_properties_option("--table-property", "properties_")
-@click.option("--format-version", type=click.IntRange(1, 3), default=2, metavar="N", help="1, 2 or 3; by default 2.")
-@click.option("--if-not-exists", is_flag=True, help="Leave a table that is there as it is.")
+@click.option(
+    "--format-version",
+    type=click.IntRange(1, 3),
+    default=2,
+    metavar="N",
+    help="The Iceberg format version: 1, 2 or 3; by default 2.",
+)
+@click.option("--if-not-exists", is_flag=True, help="Do nothing if the table exists.")
 @format_option()
 @in_session
 def create(
@@ -94,10 +100,14 @@ def create(
 
 @click.command()
 @click.argument("table")
-@_named_option("--rename-column", "rename_columns", "OLD=NEW", "The other flags then use the new name.")
-@_named_option("--add-column", "types", "NAME:TYPE", "An optional column; a.b:long adds to the struct a.")
+@_named_option(
+    "--rename-column", "rename_columns", "OLD=NEW", "Rename a column. The other flags then use the new name."
+)
+@_named_option("--add-column", "types", "NAME:TYPE", "Add an optional column; a.b:long adds to the struct a.")
 @_named_option("--doc", "docs", "NAME=TEXT", "The description of an added column.")
-@_named_option("--widen-column", "widen_columns", "NAME:TYPE", "Such as id:long, for an int.")
+@_named_option(
+    "--widen-column", "widen_columns", "NAME:TYPE", "Give a column a wider type, such as id:long for an int."
+)
 @_list_option("--make-optional", text="Allow nulls in these columns.")
 @_list_option("--drop-column", "drop_columns", text="Drop these columns.")
 @_list_option("--partition-by", metavar="TERMS", text="The partitioning of new files: day(ts),region.")
@@ -105,8 +115,15 @@ def create(
 @_list_option("--sort-by", metavar="TERMS", text="The order of new files: 'id,ts desc'.")
 @click.option("--unsorted", is_flag=True, help="Do not sort new files.")
 @_properties_option("--set-property", "set_properties")
-@click.option("--unset-property", "unset_properties", metavar="KEY", multiple=True, help="Remove it. Repeatable.")
-@click.option("--format-version", type=click.IntRange(1, 3), metavar="N", help="Upgrade to it. There is no way back.")
+@click.option(
+    "--unset-property", "unset_properties", metavar="KEY", multiple=True, help="Remove a table property. Repeatable."
+)
+@click.option(
+    "--format-version",
+    type=click.IntRange(1, 3),
+    metavar="N",
+    help="Upgrade to this Iceberg format version. There is no way back.",
+)
 @consent_options
 @format_option()
 @in_session
@@ -154,7 +171,7 @@ def rename(session: Session, table: str, new_name: str, output_format: str) -> N
 @click.argument("table")
 @click.option("--branch", metavar="NAME", help="Drop this branch, and not the table.")
 @click.option("--purge", is_flag=True, help="Also delete the table's files.")
-@click.option("--if-exists", is_flag=True, help="Do nothing if it is not there.")
+@click.option("--if-exists", is_flag=True, help="Do nothing if it does not exist.")
 @consent_options
 @format_option()
 @in_session

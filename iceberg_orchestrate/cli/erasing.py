@@ -41,7 +41,7 @@ def erase(session: Session, target: str, where: str, force: bool, dry_run: bool,
             note(line)
         is_refused = not force and any(each.held_by for plan in plans for each in (plan, *plan.companions))
         tables = counted(sum(not plan.skipped for plan in plans), "table")
-        confirm(f"Erase from {tables}? Rows and snapshots cannot be had back.", is_refused)
+        confirm(f"Erase from {tables}? Rows and snapshots cannot be recovered.", is_refused)
     results = request.carry_out(catalog, run, dry_run)
     if output_format == "json":
         output.show_json([result.to_json() for result in results])

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from pathlib import Path
 from time import monotonic, sleep
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
@@ -23,14 +23,20 @@ if TYPE_CHECKING:
     from ..consume.watcher import Watcher
     from .output import Record, View
 
-OPERATIONS = ("append", "overwrite", "delete")
+OPERATIONS: tuple[Operation, ...] = get_args(Operation)
 
 
 @click.command()
 @click.argument("table")
 @branch_option
 @click.option("--where", metavar="FILTER", help="Only changes that may touch these rows.")
-@click.option("--operation", "operations", type=click.Choice(OPERATIONS), multiple=True, help="Only these. Repeatable.")
+@click.option(
+    "--operation",
+    "operations",
+    type=click.Choice(OPERATIONS),
+    multiple=True,
+    help="Only snapshots of this operation. Repeatable.",
+)
 @click.option("--min-rows", type=click.IntRange(0), default=0, metavar="N", help="Wait until N rows were added.")
 @click.option("--from-start", is_flag=True, help="Count what the table holds already as new.")
 @click.option(
@@ -39,8 +45,10 @@ OPERATIONS = ("append", "overwrite", "delete")
     help="Keep the position in this file, and go on from it next time.",
 )
 @click.option("--once", is_flag=True, help="Stop after the first event.")
-@click.option("--timeout", metavar="AGE", callback=duration, help="Stop after this long. 0 looks once.")
-@click.option("--interval", metavar="AGE", default="5s", callback=duration, show_default=True, help="Between polls.")
+@click.option("--timeout", metavar="AGE", callback=duration, help="Stop after this long. 0 polls once.")
+@click.option(
+    "--interval", metavar="AGE", default="5s", callback=duration, show_default=True, help="The time between polls."
+)
 @format_option()
 @in_session
 def watch(
@@ -127,7 +135,9 @@ def _show_event(event: Record, output_format: str, is_first: bool) -> bool:
 
 @click.command()
 @click.argument("target", required=False)
-@click.option("--release", metavar="NAME", help="Drop the lease of a consumer that is gone, so that expiry can go on.")
+@click.option(
+    "--release", metavar="NAME", help="Let expiry remove the snapshots that this retired consumer never read."
+)
 @consent_options
 @format_option()
 @in_session

@@ -48,10 +48,18 @@ def _read_option(field: dataclasses.Field[Any]) -> Callable[[Any], Any]:
 @click.command()
 @click.argument("table")
 @click.argument("sources", metavar="FILE...", nargs=-1, required=True)
-@click.option("--mode", type=click.Choice(MODES), help="How to write the rows: append or, with --on, merge.")
+@click.option("--mode", type=click.Choice(MODES), help="How to write the rows. By default append or, with --on, merge.")
 @click.option("--on", metavar="A,B", multiple=True, callback=terms, help="The key columns of an upsert or a merge.")
-@click.option("--order-by", metavar="A,B", multiple=True, callback=terms, help="For each key, the greatest wins.")
-@click.option("--delete-when", metavar="FILTER", help="Rows of the files that pass it delete their key.")
+@click.option(
+    "--order-by",
+    metavar="A,B",
+    multiple=True,
+    callback=terms,
+    help="In a merge, the row with the greatest value in these columns wins for each key.",
+)
+@click.option(
+    "--delete-when", metavar="FILTER", help="In a merge, rows of the files that pass FILTER delete their key."
+)
 @click.option("--exclude", metavar="A,B", multiple=True, callback=terms, help="Columns that a merge does not store.")
 @click.option(
     "--delete-missing",
@@ -61,49 +69,97 @@ def _read_option(field: dataclasses.Field[Any]) -> Callable[[Any], Any]:
     help="Delete the table's rows, or those that pass FILTER, whose key is not in the files.",
 )
 @click.option("--history", is_flag=True, help="Keep every version of a row, in valid_from and valid_to.")
-@click.option("--track", metavar="A,B", multiple=True, callback=terms, help="The columns whose change opens a version.")
+@click.option(
+    "--track",
+    metavar="A,B",
+    multiple=True,
+    callback=terms,
+    help="With --history: the columns whose change opens a new version.",
+)
 @click.option("--where", metavar="FILTER", help="What an overwrite replaces. Every loaded row must pass it.")
 @click.option("--evolve-schema", is_flag=True, help="Add the columns that the table lacks.")
-@click.option("--replace-schema", is_flag=True, help="With a whole overwrite: give the table the files' columns.")
+@click.option(
+    "--replace-schema", is_flag=True, help="With an overwrite of the whole table: give the table the files' columns."
+)
 @click.option(
     "--match-outside",
     type=click.Choice(MATCH_OUTSIDE),
     default="warn",
-    help="When an upsert's key matches a row outside --where.",
+    help="What to do when an upsert's key matches a row outside --where.",
 )
 @branch_option
 @click.option("--run-id", metavar="ID", help="Names this load, so that a retry with the same ID loads nothing more.")
 @click.option("--job", metavar="NAME", help="The job that the run belongs to.")
 @click.option("--step", metavar="NAME", help="Tells apart several loads of one run into one table.")
-@click.option("--generation", type=click.IntRange(0), default=0, metavar="N", help="Raise it to redo a run on purpose.")
+@click.option(
+    "--generation",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="Counts deliberate re-runs: raise it to redo the same --run-id.",
+)
 @click.option(
     "--on-rerun",
     type=click.Choice(ON_RERUN),
     default="skip",
-    help="What an append does in a new generation: by default, skip.",
+    help="What an append does when its run is redone with --generation. By default, skip.",
 )
-@click.option("--partition-by", metavar="TERMS", multiple=True, callback=terms, help="For a new table: day(ts),region.")
-@click.option("--sort-by", metavar="TERMS", multiple=True, callback=terms, help="For a new table: 'id,ts desc'.")
-@click.option("--format-version", type=click.IntRange(1, 3), default=2, metavar="N", help="For a new table: 1, 2 or 3.")
 @click.option(
-    "--table-property", "table_properties", metavar="KEY=VALUE", multiple=True, callback=pairs, help="For a new table."
+    "--partition-by",
+    metavar="TERMS",
+    multiple=True,
+    callback=terms,
+    help="A new table's partitioning, such as day(ts),region.",
 )
-@click.option("--schema", metavar="FILE", callback=schema_file, help="For a new table: its columns, as JSON.")
-@click.option("--alter-table", is_flag=True, help="Make a table that exists as the flags for a new one say.")
+@click.option(
+    "--sort-by", metavar="TERMS", multiple=True, callback=terms, help="A new table's sort order, such as 'id,ts desc'."
+)
+@click.option(
+    "--format-version", type=click.IntRange(1, 3), default=2, metavar="N", help="A new table's Iceberg format version."
+)
+@click.option(
+    "--table-property",
+    "table_properties",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=pairs,
+    help="A property of a new table. Repeatable.",
+)
+@click.option("--schema", metavar="FILE", callback=schema_file, help="A new table's columns, as JSON.")
+@click.option("--alter-table", is_flag=True, help="Also apply the flags for a new table to an existing one.")
 @click.option("--new-only", is_flag=True, help="Load only the files that the table has not loaded.")
-@click.option("--load-name", metavar="NAME", help="With --new-only: the name of the record of loaded files.")
-@click.option("--on-change", type=click.Choice(ON_CHANGE), help="With --new-only: for a loaded file that has changed.")
-@click.option("--bad-rows", type=click.Choice(BAD_ROWS), help="With --new-only: for rows that cannot be read.")
+@click.option(
+    "--load-name", metavar="NAME", help="With --new-only: the name under which the loaded files are recorded."
+)
+@click.option(
+    "--on-change", type=click.Choice(ON_CHANGE), help="With --new-only: what to do when a loaded file has changed."
+)
+@click.option(
+    "--bad-rows",
+    type=click.Choice(BAD_ROWS),
+    help="With --new-only: fail on a row that cannot be read, or put it in TABLE__quarantine.",
+)
 @click.option("--max-bad-share", type=float, metavar="0..1", help="The share of a file's rows that may be quarantined.")
-@click.option("--file-column", metavar="NAME", help="With --new-only: a column for each row's file.")
-@click.option("--max-files", type=click.IntRange(1), metavar="N", help="With --new-only: the most for one commit.")
+@click.option("--file-column", metavar="NAME", help="With --new-only: a column that gets the path of each row's file.")
+@click.option(
+    "--max-files", type=click.IntRange(1), metavar="N", help="With --new-only: the most files for one commit."
+)
 @click.option(
     "--min-age", metavar="DURATION", callback=duration, help="With --new-only: leave younger files for later."
 )
-@click.option("--loaded-until", metavar="TIME", callback=moment, help="With --new-only: older files are in the table.")
+@click.option(
+    "--loaded-until",
+    metavar="TIME",
+    callback=moment,
+    help="With --new-only: treat files last modified up to TIME as already loaded.",
+)
 @combined(*map(_read_option, _READ_FIELDS))
 @click.option(
-    "--storage-option", metavar="KEY=VALUE", multiple=True, callback=pairs, help="For fsspec, to read the files."
+    "--storage-option",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=pairs,
+    help="An fsspec option for the files' URLs, such as a credential.",
 )
 @consent_options
 @format_option("--output-format")

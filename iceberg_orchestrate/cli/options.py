@@ -176,13 +176,17 @@ def format_option(flag: str = "--format") -> Callable[[F], F]:
     return click.option(flag, "output_format", type=choices, default="table", help="How to print the result.")
 
 
-branch_option = click.option("--branch", default="main", metavar="NAME", show_default=True, help="The branch.")
+branch_option = click.option(
+    "--branch", default="main", metavar="NAME", show_default=True, help="The Iceberg branch to use."
+)
 consent_options = combined(
     click.option("--dry-run", is_flag=True, help="Show what would happen, and change nothing."),
     click.option("-y", "--yes", is_flag=True, help="Do not ask for confirmation."),
 )
 snapshot_options = combined(
-    click.option("--snapshot-id", metavar="ID", help="This snapshot, not the current one."),
-    click.option("--ref", metavar="NAME", help="This branch or tag, not main."),
+    click.option("--snapshot-id", metavar="ID", help="Use this snapshot, not the current one."),
+    click.option("--ref", metavar="NAME", help="Use this branch or tag, not main."),
 )
-as_of_option = click.option("--as-of", metavar="TIME", callback=moment, help="As it was then: 2026-03-25T09:00Z.")
+as_of_option = click.option(
+    "--as-of", metavar="TIME", callback=moment, help="Use the table as it was at this time, such as 2026-03-25T09:00Z."
+)

@@ -15,7 +15,12 @@ _PREVIEW_ROWS = 100
 @click.command()
 @click.argument("query")
 @click.option(
-    "--parameter", "parameters", metavar="NAME=VALUE", multiple=True, callback=pairs, help="Text for $NAME. Repeatable."
+    "--parameter",
+    "parameters",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=pairs,
+    help="The value of $NAME in the query, as text. Repeatable.",
 )
 @format_option()
 @in_session

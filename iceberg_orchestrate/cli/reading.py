@@ -43,7 +43,12 @@ def records_of(values: Iterable[Any]) -> list[Record]:
 @click.argument("table")
 @click.option("--where", metavar="FILTER", help="Only these rows: \"day >= '2026-03-01' AND region IN ('eu')\".")
 @click.option("--columns", metavar="A,B", multiple=True, callback=terms, help="Only these columns.")
-@click.option("--limit", type=click.IntRange(0), metavar="N", help=f"At most N rows; {_PREVIEW_ROWS} for a table.")
+@click.option(
+    "--limit",
+    type=click.IntRange(0),
+    metavar="N",
+    help=f"At most N rows. With --format table, {_PREVIEW_ROWS} by default.",
+)
 @click.option("--count", is_flag=True, help="Print only the number of rows.")
 @snapshot_options
 @as_of_option
@@ -219,7 +224,14 @@ def files(
 @click.command()
 @click.argument("table")
 @snapshot_options
-@click.option("--depth", type=click.IntRange(1), default=10, metavar="N", show_default=True, help="Steps upstream.")
+@click.option(
+    "--depth",
+    type=click.IntRange(1),
+    default=10,
+    metavar="N",
+    show_default=True,
+    help="How many tables upstream to follow.",
+)
 @format_option()
 @in_session
 def lineage(

@@ -36,7 +36,11 @@ _edit_options = combined(
     click.option("--job", metavar="NAME", help="The job that the run belongs to."),
     click.option("--step", metavar="NAME", help="Tells apart several writes of one run to one table."),
     click.option(
-        "--generation", type=click.IntRange(0), default=0, metavar="N", help="Raise it to redo a run on purpose."
+        "--generation",
+        type=click.IntRange(0),
+        default=0,
+        metavar="N",
+        help="Counts deliberate re-runs: raise it to redo the same --run-id.",
     ),
     consent_options,
     format_option(),
@@ -56,7 +60,14 @@ class _Edit:
 
 @click.command()
 @click.argument("table")
-@click.option("--set", "values", metavar="COLUMN=VALUE", multiple=True, callback=pairs, help="Read as its type.")
+@click.option(
+    "--set",
+    "values",
+    metavar="COLUMN=VALUE",
+    multiple=True,
+    callback=pairs,
+    help="A column's new value, which is read as the column's type. Repeatable.",
+)
 @click.option("--set-null", metavar="A,B", multiple=True, callback=terms, help="The columns to set to null.")
 @click.option("--where", metavar="FILTER", required=True, help="The rows to update; 'true' for all.")
 @_edit_options
@@ -130,10 +141,19 @@ def _edit(table: str, edit: _Edit, branch: str, dry_run: bool, yes: bool, output
 @click.option("--columns", metavar="A,B", multiple=True, callback=terms, help="Only these columns.")
 @snapshot_options
 @as_of_option
-@click.option("--format", "file_format", type=click.Choice(["parquet", "csv"]), help="If FILE's suffix does not say.")
+@click.option(
+    "--format",
+    "file_format",
+    type=click.Choice(["parquet", "csv"]),
+    help="The file's format, if its suffix does not say.",
+)
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
 @click.option(
-    "--storage-option", metavar="KEY=VALUE", multiple=True, callback=pairs, help="For fsspec, to write the file."
+    "--storage-option",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=pairs,
+    help="An fsspec option for FILE's URL, such as a credential.",
 )
 @format_option("--output-format")
 @in_session

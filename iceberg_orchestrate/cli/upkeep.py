@@ -44,7 +44,11 @@ _policy_options = combined(
     _policy_option("retain_last", "Keep at least N snapshots.", **_COUNT),
     _policy_option("min_input_files", "Compact a partition once it has N small files.", **_COUNT),
     _policy_option("target_file_size_bytes", "The size of compacted files.", **_COUNT),
-    _policy_option("strategy", "How to compact.", type=click.Choice(["binpack", "sort", "zorder"])),
+    _policy_option(
+        "strategy",
+        "binpack combines small files; sort and zorder also reorder the rows.",
+        type=click.Choice(["binpack", "sort", "zorder"]),
+    ),
     _policy_option("sort_by", "The order for sort or zorder.", metavar="TERMS", multiple=True, callback=terms),
 )
 
@@ -65,9 +69,12 @@ def _policy(flags: dict[str, Any], tables: list[Table]) -> MaintenancePolicy:
 @click.command()
 @click.argument("target", required=False)
 @click.option(
-    "--html", metavar="FILE", type=click.Path(dir_okay=False, path_type=Path), help="Also write a page of charts."
+    "--html",
+    metavar="FILE",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also write an HTML page of charts to this file.",
 )
-@click.option("--check", is_flag=True, help="Exit with 8 if there is a finding.")
+@click.option("--check", is_flag=True, help="Exit with code 8 if a table needs attention.")
 @_policy_options
 @format_option()
 @in_session
@@ -150,7 +157,7 @@ def _advice(health: Health, commands: Commands) -> Iterator[str]:
 @click.option("--compact/--no-compact", default=None, help="Rewrite small files.  [default: yes]")
 @click.option("--expire/--no-expire", default=None, help="Expire old snapshots.  [default: yes]")
 @_policy_option("remove_orphans", "Also delete the files that no snapshot uses.", is_flag=True)
-@_policy_option("orphans_older_than", "Spare orphans younger than this.", **_AGE)
+@_policy_option("orphans_older_than", "With --remove-orphans: keep files younger than this.", **_AGE)
 @consent_options
 @format_option()
 @in_session
@@ -168,7 +175,7 @@ def maintain(session: Session, target: str, dry_run: bool, yes: bool, output_for
         due = {plan.table: lines for plan in plans if (lines := _planned(plan))}
         for line in (line for lines in due.values() for line in lines):
             note(line)
-        confirm(f"Maintain {counted(len(due), 'table')}? Deleted snapshots and files cannot be had back.", not due)
+        confirm(f"Maintain {counted(len(due), 'table')}? Deleted snapshots and files cannot be recovered.", not due)
         done = _maintain(session, [table for table in tables if table.name in due], policy, dry_run=False)
         reports = list(({plan.table: plan for plan in plans} | {report.table: report for report in done}).values())
     _show_reports(reports, output_format)

@@ -22,7 +22,7 @@ WATERMARK_PREFIX = "orchestrate.watermark."
 CHECKPOINT_PREFIX = "orchestrate.checkpoint."
 # What a merge remembers. It goes with branches and rollbacks as the others do, but says nothing of what a run has read.
 MEMORY_PREFIX = "orchestrate.remembered."
-REBUILD = Remedy("Rebuild the target: run once with {}, which overwrites it.", Setting("full_refresh", True))
+REBUILD = Remedy("Rebuild the target table: run once with {}, which overwrites it.", Setting("full_refresh", True))
 
 _POSITIONS = (WATERMARK_PREFIX, CHECKPOINT_PREFIX)
 _PREFIXES = (*_POSITIONS, MEMORY_PREFIX)

@@ -81,7 +81,7 @@ class _Table:
     def attempt_on(self, state: TableState) -> Attempt:
         self.uuid = self.uuid or state.metadata.uuid
         if state.metadata.uuid != self.uuid:
-            raise CommitConflict(f"{state.name} was dropped and made anew during this write. Run the write again.")
+            raise CommitConflict(f"{state.name} was dropped and re-created during this write. Run the write again.")
         self.metadata_files.update(self.last.metadata_files if self.last else ())
         self.last = Attempt(state, self.last.manifests if self.last else {})
         return self.last
@@ -105,7 +105,11 @@ def _with_ledger_begun(table: _Table, attempt: Attempt, answer: TableState) -> T
         commit(table.handle, partial(key_ledger.mark_without_history, attempt.metadata), table_uuid=table.uuid)
         logger.warning("The catalog of %s keeps no history. Set %s=false on it, for all tables.", answer.name, HISTORY)
     except IcebergError as error:
-        logger.warning("The catalog of %s keeps no history, and the table was not marked so. %s", answer.name, error)
+        logger.warning(
+            "The catalog of %s keeps no history, and that could not be recorded in the table's properties. %s",
+            answer.name,
+            error,
+        )
     return answer
 
 
@@ -131,7 +135,9 @@ class _Loop(Generic[R]):
 
     def _retry(self, states: Sequence[TableState]) -> tuple[Sequence[Attempt], Together[R]]:
         if len(states) > len({state.metadata.uuid or state.name for state in states}):
-            raise InvalidArgument(f"Two of {self.name} are one table. Name it once, and in one way.")
+            raise InvalidArgument(
+                f"This transaction names the same table twice, among {self.name}. Use one spelling of its name."
+            )
         patience = Patience(states[0].metadata)
         failures = unknowns = refusals = vanished = 0
         while True:

@@ -76,7 +76,8 @@ class Publication:
         head = metadata.existing_head(branch)
         if self.expected_id is not None and (head is None or str(head.id) != str(self.expected_id)):
             raise CommitConflict(
-                f"{branch!r} has moved on from snapshot {self.expected_id}. Check it again before publishing."
+                f"{branch!r} has moved on from snapshot {self.expected_id}, so it has writes that were not checked. "
+                "Check it again before publishing."
             )
         if head and branch.startswith(AUDIT_BRANCH_PREFIX):
             raise UnsafeOperation(
@@ -124,8 +125,9 @@ class Publication:
     def _require_all_staged(self, state: TableState, commits: Sequence[Commit]) -> None:
         if key := next((s.summary[AWAITS] for commit in commits for s in commit if AWAITS in s.summary), None):
             raise CommitConflict(
-                f"The write {key!r} no longer fitted when {self.branch!r} of {state.name} was staged again. Nothing "
-                "was published. Run that step again; or drop the branch, and run all its steps."
+                f"The write {key!r} could not be kept when an earlier step was re-run on the branch {self.branch!r} "
+                f"of {state.name}. Nothing was published. Run that step again; or drop the branch, and run all its "
+                "steps."
             )
 
     def _grouped(self, state: TableState, wanted: Sequence[Commit]) -> list[list[Snapshot]]:

@@ -101,14 +101,17 @@ def roll_back(attempt: Attempt, branch: str, snapshot_id: int | str) -> int:
     following = next((s for s in ancestry(metadata, head) if s.parent_id == target.id), None)
     if following and WRITE_KEY in target.summary and same_commit(target, following):
         raise UnsafeOperation(
-            f"Snapshot {target.id} is the middle of a transaction or a publish, and has its write key. A retry would "
-            "be skipped although the rest is gone.",
+            f"Snapshot {target.id} is the middle of a transaction or a publish. After a rollback to it, a retry of "
+            "that run would be skipped, although some of its rows are gone.",
             Remedy("Go back to the snapshot before that commit, or use {}.", Setting("table.undo()")),
         )
     then = metadata.schemas.get(target.document.get("schema-id", -1), metadata.schema)
     if head != target and (lost := [field.name for field in then.fields if field.id not in metadata.schema.by_id]):
         logger.warning(
-            "The schema does not go back with the rows, so %s stays without the old %s.", attempt.base.name, lost
+            "A rollback does not restore the schema, so %s stays without the old %s. Add those columns again if you "
+            "need them.",
+            attempt.base.name,
+            lost,
         )
     if head != target:
         _move_back(attempt, branch, target)

@@ -78,7 +78,8 @@ class Replayer:
         change = self.change_of(state, staged)
         if any(file.content == EQUALITY_DELETES for file in change.added):
             raise UnsupportedFeature(
-                f"Snapshot {staged[0].id} adds equality deletes, so it can only be fast-forwarded."
+                f"Snapshot {staged[0].id} adds equality deletes, so it can only be fast-forwarded, and the target "
+                "branch has moved on. Make the change again on a new branch, or on the target itself."
             )
         if any(self.doubled_file(state, head, snapshot) for snapshot in staged):
             return True
@@ -182,6 +183,8 @@ def moved_checkpoint(attempt: Attempt, onto: str, staged: Snapshot) -> str | Non
 def _require_checkpoints(attempt: Attempt, onto: str, staged: Snapshot) -> None:
     if key := moved_checkpoint(attempt, onto, staged):
         what = (
-            "What merges remember of deletes" if key.startswith(MEMORY_PREFIX) else f"The consumer or checkpoint {key}"
+            "The record of keys that merges have deleted"
+            if key.startswith(MEMORY_PREFIX)
+            else f"The consumer or checkpoint {key}"
         )
         raise CommitConflict(f"{what} has also advanced on {onto!r}. Drop the staging branch, and stage again.")

@@ -58,8 +58,8 @@ def earlier_write(
     if retried := [snapshot for snapshot in same_key if generation in generations_of(snapshot)]:
         if (first_mode := retried[0].summary.get(WRITE_MODE, mode)) != mode:
             raise AlreadyWritten(
-                f"The write key {key!r} was already used on {state.name} for another kind of write ({first_mode}), so "
-                f"this one ({mode}) would be taken for its retry.",
+                f"The write key {key!r}, which identifies this run and step, was already used on {state.name} for "
+                f"another kind of write ({first_mode}), so this one ({mode}) would be taken for its retry.",
                 Remedy("Give each write its own {}, or make both in one transaction.", Setting("step")),
             )
         logger.info("%s already has the write %r, in snapshot %d. Nothing is written.", state.name, key, retried[0].id)

@@ -67,7 +67,7 @@ class Consumer:
             raise InvalidArgument(f"{self.name!r} cannot name a consumer. Give printable text.")
         require_choice("value for reads", self.reads, READS)
         if self.max_rows is not None and self.max_rows < 1:
-            raise InvalidArgument(f"max_rows={self.max_rows} lets no row through. Give 1 or more, or None.")
+            raise InvalidArgument(f"max_rows={self.max_rows} is not a positive number. Give 1 or more, or None.")
 
     @property
     def lease(self) -> str:
@@ -141,7 +141,7 @@ class Consumer:
             if any(
                 ERASURE in s.summary and s.sequence_number > start.sequence_number for s in ancestry(metadata, head)
             ):
-                cause = "was cut by an erasure, and no longer leads back to"
+                cause = "was partly removed by an erasure, and no longer leads back to"
             raise ConsumerGap(
                 f"The history of {state.name} {cause} snapshot {start.snapshot_id}, which consumer {self.name!r} had "
                 "read up to, so what is new since then is not known.",
@@ -189,8 +189,8 @@ class Consumer:
         if self._holds_lease and attempt.metadata.refs.get(self.lease) != lease_at(snapshot_id):
             if self.lease not in attempt.metadata.refs and is_s3_tables(attempt.base.storage.properties):
                 logger.warning(
-                    "A lease is a tag, and S3 Tables stops its own expiry of a table that has one. Expire %s with this "
-                    "library, or set %s=false.",
+                    "A consumer keeps its unread snapshots with a tag (its lease), and S3 Tables stops its own "
+                    "expiry of a table that has one. Expire %s with this library, or set %s=false.",
                     attempt.base.name,
                     LEASES,
                 )
@@ -207,7 +207,7 @@ class Consumer:
         stored = state_of(stored_document(target, self.target_branch, key, lenient=lenient))
         earlier = (w for w in mirrored_watermarks(target, self.target_branch) if w.source_uuid != source.metadata.uuid)
         if not stored and not lenient and any((w.consumer, w.source) == (self.name, source.name) for w in earlier):
-            raise ConsumerGap(f"{source.name} was dropped and made anew since {self.name!r} read it.", REBUILD)
+            raise ConsumerGap(f"{source.name} was dropped and re-created since {self.name!r} read it.", REBUILD)
         return Watermark.from_json(stored) if stored else None
 
 
@@ -237,8 +237,8 @@ def poll(
             return poll_as(consumer, metadata)
         except Refused as refusal:  # without a lease an expiry can cause a gap, which is an error and never a wrong row
             logger.warning(
-                "Consumer %r goes on without a lease, since the catalog refused one on %s (%s). Allow it, or set "
-                "%s=false.",
+                "Consumer %r goes on without a lease, since the catalog refused one on %s (%s). Snapshot expiry may "
+                "then remove what it has not read. Allow it to create tags there, or set %s=false.",
                 *(consumer.name, consumer._source.name, refusal.words, LEASES),
             )
             return poll_as(replace(consumer, _holds_lease=False), metadata)
@@ -359,4 +359,9 @@ class Batch(Rows):
         try:
             commit(consumer._source, move_lease, table_uuid=self._state.metadata.uuid)
         except IcebergError as error:
-            logger.warning("The lease %r on %s was not advanced: %s", consumer.lease, self._state.name, error)
+            logger.warning(
+                "The lease %r on %s was not advanced, so it keeps more snapshots than needed until the next poll: %s",
+                consumer.lease,
+                self._state.name,
+                error,
+            )

@@ -97,4 +97,9 @@ def _on_sources(backend: Backend, marks: Iterable[Watermark], change: Callable[[
                 commit(Handle(backend, parse_identifier(source)), partial(if_same_table, uuid))
         except IcebergError as error:
             remedy = Remedy("If it stays, drop it with {}.", Setting("table.release_lease()"))
-            logger.warning("A lease on %s could not be moved or ended: %s %s", source, error, remedy)
+            logger.warning(
+                "A lease on %s (a consumer's tag, which holds back snapshot expiry) could not be moved or ended: %s %s",
+                source,
+                error,
+                remedy,
+            )

@@ -33,7 +33,7 @@ class Sensor(dg.Model, dg.Resolvable):
     partition_expr: str | dict[str, str] | None = None
     report_materializations: bool = False
     branch: str | None = None
-    operations: list[Operation] = Field(default=list(OPERATIONS))
+    operations: list[Operation | str] = Field(default=list(OPERATIONS))  # or templates
     where: str | None = None
     min_rows: int = 0
     skip_existing: bool = False
@@ -49,7 +49,7 @@ class Maintenance(dg.Model, dg.Resolvable):
     cron_schedule: str = "0 3 * * *"
     execution_timezone: str | None = None
     fresh_within: str | None = Field(default=None, description="An age, such as '2 days' or 'PT6H'.")
-    run_on: RunOn = "local"
+    run_on: RunOn | str = "local"  # or a template
     max_units: int = 8
     io_manager_key: str | None = None
     running: bool = Field(default=False, description="Whether the schedule is on from the start.")

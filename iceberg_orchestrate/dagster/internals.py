@@ -65,7 +65,10 @@ class Execution:
         try:
             return Execution(context.get_step_execution_context())
         except (AttributeError, dg.DagsterError):
-            raise InvalidArgument("This is not the context of a running step. Use dagster.materialize().") from None
+            raise InvalidArgument(
+                "This is not the context of a running step. In a test, run the asset with dagster.materialize() "
+                "instead of calling it."
+            ) from None
 
     @staticmethod
     def current() -> Execution | None:

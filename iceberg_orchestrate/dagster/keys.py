@@ -88,7 +88,9 @@ def input_settings(own: Mapping[str, Any], upstream: Mapping[str, Any]) -> dict[
         raise InvalidArgument(f"The metadata {key!r} is on an input, where it has no effect. Move it to the asset.")
     merges.require_none_on_input(own)
     for key in (key for key in _PLACE if key in own and own[key] != upstream.get(key, own[key])):
-        raise InvalidArgument(f"This input's {key!r} differs from that of its upstream. Declare it there only.")
+        raise InvalidArgument(
+            f"This input's {key!r} differs from that of its upstream asset. Declare it only on that asset."
+        )
     return {key: own[key] for key in _PLACE if key in own} | dict(upstream)
 
 
@@ -108,7 +110,9 @@ def _translated(metadata: Mapping[str, Any]) -> dict[str, Any]:
     for key, (ours, values) in _TRANSLATED.items():
         value = getattr(metadata.get(key), "value", metadata.get(key))  # they have enums for these
         if key == "mode" and value in ("error", "ignore") and ours not in metadata:
-            raise InvalidArgument(f"The metadata mode={value!r} has no equal here. Give 'write_mode' instead.")
+            raise InvalidArgument(
+                f"The metadata mode={value!r} has no equivalent in the Iceberg IO manager. Give 'write_mode' instead."
+            )
         meaning = values.get(value) if isinstance(value, str | bool) else None
         if meaning is None:
             continue

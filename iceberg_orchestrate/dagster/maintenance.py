@@ -68,10 +68,13 @@ def maintenance_definitions(
     if not isinstance(policy, MaintenancePolicy):
         raise InvalidArgument(f"policy={policy!r:.80} is not a policy. Give a MaintenancePolicy.")
     if max_units < 1:
-        raise InvalidArgument(f"max_units={max_units} lets no step run. Give 1 or more.")
+        raise InvalidArgument(f"max_units={max_units} is not a positive number. Give 1 or more.")
     checks = [checks_for(source, policy, fresh_within, name) for source in sources if source.spec]
     if fresh_within is not None and not (checks and isinstance(fresh_within, timedelta) and fresh_within > timedelta()):
-        raise InvalidArgument("fresh_within makes asset checks. Give assets to maintain, and a timedelta above zero.")
+        raise InvalidArgument(
+            "fresh_within adds asset checks, so it needs assets among the tables, and a timedelta above zero. Give "
+            "both, or leave it out."
+        )
 
     store = io_manager_key or f"{name}_io_manager"  # the default IO manager may well be the Iceberg one
     job = _job(name, sources, namespace, catalog, policy, run_on, max_units, store)

@@ -107,8 +107,8 @@ def _report_idle(own: Mapping[str, Any], mode: str | None) -> None:
     idle = [key for key, value in own.items() if _fits(key, value) and value is not False]
     if not idle:
         return
-    problem = f"The metadata {', '.join(map(repr, idle))} has no effect, since this output is no merge."
-    advice = "For one, use write_mode='merge'." if mode else "For one, give its key, as in on=['id']."
+    problem = f"The metadata {', '.join(map(repr, idle))} has no effect, since this output is not a merge."
+    advice = "To merge, use write_mode='merge'." if mode else "To merge, give its key, as in on=['id']."
     if _is_clearly_merge(own) and (mode is None or "on" in idle):
         raise InvalidArgument(f"{problem} Nothing was written. {advice} Otherwise rename or drop that metadata.")
     logger.warning("%s %s", problem, advice)

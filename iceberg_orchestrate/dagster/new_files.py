@@ -59,7 +59,9 @@ def new_files_sensor(
     """
     sources = sources_of(table, catalog)
     if not isinstance(files, NewFiles):
-        raise InvalidArgument(f"A {type(files).__name__} names no record of files. Give the asset's NewFiles(...).")
+        raise InvalidArgument(
+            f"new_files_sensor needs a NewFiles, not a {type(files).__name__}. Give the asset's NewFiles(...)."
+        )
     if len(sources) != 1:
         raise InvalidArgument("new_files_sensor watches one table. Of a multi-asset, give one of its specs.")
     if not isinstance(job, str) and not hasattr(job, "name"):

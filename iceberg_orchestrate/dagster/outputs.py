@@ -34,7 +34,9 @@ def store(manager: TableStore, context: dg.OutputContext, data: object) -> None:
     try:
         report |= _description(manager, context, result, given)
     except IcebergError as error:  # the rows are committed, so the step has succeeded
-        logger.warning("%s was written, but could not be described: %s", result.table, error)
+        logger.warning(
+            "%s was written, but its materialization metadata could not be gathered: %s", result.table, error
+        )
     shown = [key for key in (*_SHOWN_FIRST, *report) if key in report]
     context.add_output_metadata({key: report[key] for key in shown if key not in given or key.startswith("iceberg/")})
     internals.log(context, logging.WARNING if result.result.skipped else logging.INFO, result.summary())

@@ -51,8 +51,8 @@ class Partitioning:
             columns, example = {"": columns}, "a_column"
         if not isinstance(columns, Mapping) or not all(isinstance(columns.get(name), str) for name in parts):
             raise InvalidArgument(
-                f"{owner} is partitioned, and it is not known which rows a partition has. "
-                f"Name the column in its metadata: {{'partition_expr': {example!r}}}."
+                f"{owner} is partitioned, and it is not known which column holds its partition keys. Name the column "
+                f"in its metadata: {{'partition_expr': {example!r}}}."
             )
         self.dimensions = [Dimension(part, columns[name], timezone) for name, part in parts.items()]
 

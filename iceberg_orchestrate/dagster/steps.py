@@ -61,7 +61,10 @@ def step_of(execution: Execution | None) -> Step:
 
     def declared() -> list[Output]:
         if execution.has_dynamic_output:  # the first of its commits would mark the whole input as consumed
-            raise InvalidArgument("A step with a dynamic output cannot keep a position. Give it plain outputs.")
+            raise InvalidArgument(
+                "A step with a dynamic output cannot have an incremental input or a checkpoint. Give it outputs that "
+                "are not dynamic."
+            )
         return [output_of(manager, context, {}) for manager, context in execution.outputs()]
 
     if execution.attempt.step is None:

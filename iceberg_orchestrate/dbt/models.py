@@ -46,7 +46,7 @@ def write_model(catalog: Catalog, views: Views, target: Any) -> None:
         )
     if stray := next((name for name in _MISPLACED if name in config), None):
         raise InvalidArgument(
-            f"The config {stray!r} has no effect on the Iceberg table, which might be overwritten against your wish. "
+            f"The config {stray!r} has no effect on the Iceberg table, which might then be overwritten by mistake. "
             "Remove it, and give options such as mode and on under meta.iceberg."
         )
     options = options_in(config["meta"].get("iceberg"), "a model's meta.iceberg", _OPTIONS)

@@ -81,8 +81,8 @@ class SparkRows(RemoteRows):
         files = [task.file._replace(first_row_id=None) for task in changes.appended()._tasks()]
         if within is not TRUE and (outside := changes.appended().count() - changes.appended(within).count()):
             raise InvalidRows(
-                f"{outside:,} row(s) lie outside the filter `{within}`. Nothing was written. "
-                "Filter the DataFrame to the rows that this write owns, or widen the filter."
+                f"{outside:,} row(s) lie outside the filter `{within}`. Nothing was written. Filter the DataFrame to "
+                "the rows that this write replaces, or widen the filter."
             )
         return files
 

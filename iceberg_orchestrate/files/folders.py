@@ -44,7 +44,8 @@ def folder_column(
 
     if declared is not None and is_bytes(declared):
         raise UnreadableFile(
-            f"{place(0)}, column {name!r}: writers differ in how they spell bytes. Put it in the file."
+            f"{place(0)}, column {name!r}: a binary column cannot come from a folder's name, since writers differ in "
+            "how they spell bytes. Put the column in the file."
         )
     texts = []
     for index, value in enumerate(values):

@@ -74,7 +74,7 @@ class ReadOptions:
         marks = [self.delimiter or ",", *self.quote]
         if len(set(marks)) < len(marks) or self.escape == marks[0]:
             raise InvalidArgument(
-                "One character has two meanings.",
+                "The same character is given for two CSV options.",
                 Remedy("The option {} must differ from {} and {}.", *map(Setting, ("delimiter", "quote", "escape"))),
             )
 

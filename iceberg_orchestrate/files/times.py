@@ -90,7 +90,7 @@ def parse_moment(
         if has_zone.false_count:
             if not options.timezone:
                 raise Misfit(
-                    "has no UTC offset, but the column holds instants.",
+                    "has no UTC offset, but the column is a timestamp with a time zone.",
                     Remedy("Set {} to the zone it is in.", _TIMEZONE),
                     pc.invert(has_zone),
                 )

@@ -29,7 +29,7 @@ from ..write.unit_of_work import PositionMoved
 logger = logging.getLogger("iceberg_orchestrate")
 
 LOAD_ANEW = Remedy(
-    "Load the table anew: with an overwrite or, in an asset or a task, {}.", Setting("full_refresh", True)
+    "Reload the whole table: with an overwrite or, in an asset or a task, {}.", Setting("full_refresh", True)
 )
 
 _Outcome = TypeVar("_Outcome")
@@ -158,8 +158,8 @@ class Position:
             return None
         if any(other.advance.key == reading.start.advance.key for other in write.work.consumed):
             raise InvalidArgument(
-                f"This write has two loads that keep the {reading.start.advance.label}. Make them one load, or give "
-                "each a name of its own."
+                f"This write has two loads that both use the {reading.start.advance.label}. Make them one load, or "
+                "give each a name of its own."
             )
         position = cls(reading, reading.start.kept_in, replace(reading.start.advance, end={"unread": True}))
         write.consume([position])
@@ -190,7 +190,9 @@ def drain(feed: Feed, commit_next: Callable[[Feed], tuple[_Outcome, Feed | None]
             time.sleep(random.uniform(0, 0.05 * count))
         except Exception:
             if outcomes:
-                logger.warning("The first %d commit(s) of this backlog were made, and stay.", len(outcomes))
+                logger.warning(
+                    "The first %d commit(s) of this load succeeded, and their rows stay in the table.", len(outcomes)
+                )
             raise
         else:
             outcomes.append(outcome)

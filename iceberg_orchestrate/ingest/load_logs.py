@@ -112,7 +112,11 @@ def _open(backend: Backend, owner: TableState, log: _Log) -> TableState:
     columns = {name: Primitive(kind) for name, kind in log.columns.items()}
     state = open_companion(backend, owner, log_name(owner.identifier, log.suffix), columns, log.purpose, mark=LOG_OF)
     if state.metadata.properties.get(LOG_OF) != str(owner.metadata.uuid):
-        whose = "is left from an earlier table of that name" if LOG_OF in state.metadata.properties else "is not ours"
+        whose = (
+            "is left from an earlier table of that name"
+            if LOG_OF in state.metadata.properties
+            else "was not created by this library"
+        )
         raise AlreadyExists(
             f"{owner.name} keeps {log.purpose} in {state.name}, but a table of that name exists, and {whose}. Nothing "
             "was written. Rename or drop it."

@@ -74,7 +74,10 @@ class NewFiles(Feed):
     options: ReadOptions | Mapping[str, Any] | None = None
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
 
-    _to_keep_rows = "To keep them, say which files they came from, with loaded_until."
+    _to_keep_rows = (
+        "To keep them, say which files they came from: give loaded_until, the time up to which files are already in "
+        "the table."
+    )
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sources", tuple(each_source(self.sources)))
@@ -305,12 +308,13 @@ def _require_fitting(asked: NewFiles, into: Destination) -> None:
         )
     if into.taken is Taken.EXTRACT and asked.bad_rows == "quarantine":
         raise InvalidArgument(
-            "This merge deletes the rows that its data lacks, so it would delete those whose line is set aside.",
+            "This merge deletes the rows that its data lacks, so it would delete those whose line is quarantined.",
             Remedy("Use {}.", Setting("bad_rows", "fail")),
         )
     if into.taken is Taken.EXTRACT and asked.max_files != 1:
         raise InvalidArgument(
-            "This merge deletes the rows that its data lacks, and the new files may be any number of extracts.",
+            "This merge deletes the rows that its data lacks, so each commit has to hold exactly one full extract, "
+            "and there may be several new files.",
             Remedy("If each file is a whole extract, give {}.", Setting("max_files", 1)),
         )
 
@@ -326,7 +330,10 @@ def _check(asked: NewFiles) -> None:
             raise InvalidArgument(f"{value!r} cannot be used.", Remedy("{} must be {}.", Setting(name), what))
 
     if any(url.startswith(("http://", "https://")) for url in map(url_of_source, each_source(asked.sources))):
-        raise InvalidArgument("A web server lists no files and no versions. Download them to a folder, and name that.")
+        raise InvalidArgument(
+            "New files cannot be detected at an HTTP URL, since a web server lists no files and no versions. "
+            "Download them to a folder, and name that."
+        )
     require_choice("value for on_change", asked.on_change, ON_CHANGE)
     require_choice("value for bad_rows", asked.bad_rows, BAD_ROWS)
     require("name", str, lambda name: name.strip() and name.isprintable(), "printable text")
@@ -341,5 +348,6 @@ def _check(asked: NewFiles) -> None:
         )
     if asked.max_bad_share is not None and asked.bad_rows != "quarantine":
         raise InvalidArgument(
-            "Any bad row fails this load, whatever their share.", Remedy("Give {}.", Setting("bad_rows", "quarantine"))
+            "A limit on the share of bad rows needs a quarantine, since without one any bad row fails the load.",
+            Remedy("Give {}.", Setting("bad_rows", "quarantine")),
         )

@@ -60,7 +60,7 @@ class _Fit:
                     f"{did_you_mean(member.name, by_name)} Or add the column to the table first."
                 )
             if field.id in taken:
-                raise self._misfit(column, f"is the second that stands for {inside + field.name!r}")
+                raise self._misfit(column, f"is the second column that maps to {inside + field.name!r}")
             taken.add(field.id)
             self._require_same_id(member, field, mapped, column)
             yield from self._field(member, field, inner, column, dots + member.name.count("."))
@@ -99,9 +99,11 @@ class _Fit:
         held = wanted if leaf.physical_type == "INT96" and wanted.name in _MICROSECONDS else _type_of(leaf)
         if held is None or not _reads_as(held, wanted):
             stored = leaf.physical_type if leaf.logical_type.type == "NONE" else _shown(leaf)
-            raise self._misfit(column, f"is stored as {stored}, which not every engine reads rightly as {wanted}")
+            raise self._misfit(column, f"is stored as {stored}, which not every engine reads correctly as {wanted}")
         if wanted.name == "uuid" and any(map(_spans_signs, self._statistics(place))):
-            raise self._misfit(column, "has statistics that Spark, which orders UUIDs differently, would skip rows by")
+            raise self._misfit(
+                column, "has statistics that would make Spark skip matching rows, since it orders UUIDs differently"
+            )
 
     def _statistics(self, place: int) -> Iterator[Any]:
         return (self.footer.row_group(index).column(place).statistics for index in range(self.footer.num_row_groups))

@@ -169,8 +169,9 @@ def _folder_value(name: str, column: Column, text: str) -> Any:
             raise ValueError(text)
     except ValueError:
         raise SchemaMismatch(
-            f"{name}: the folder's value {text!r} for {column.name!r} is not beyond doubt one of type {kind}. Nothing "
-            f"was added. Rename the folder (a null is {_HIVE_NULL}), or append the file's rows with that column."
+            f"{name}: the folder's value {text!r} for {column.name!r} cannot be read with certainty as the type "
+            f"{kind}. Nothing was added. Rename the folder (a null is {_HIVE_NULL}), or append the file's rows with "
+            "that column."
         ) from None
     return value
 

@@ -72,7 +72,7 @@ class Query(Feed):
         if isinstance(self.parameters, str | bytes) or not isinstance(self.parameters, Mapping | Sequence | None):
             raise InvalidArgument("The query's parameters are one value. Give a dict or a list of values.")
         if not isinstance(self.chunk_rows, int) or self.chunk_rows < 1:
-            raise InvalidArgument(f"chunk_rows={self.chunk_rows!r} lets no row through. Give 1 or more.")
+            raise InvalidArgument(f"chunk_rows={self.chunk_rows!r} is not a positive whole number. Give 1 or more.")
         if self.cursor is not None and not (isinstance(self.cursor, str) and self.cursor):
             raise InvalidArgument(f"cursor={self.cursor!r} is not the name of a column. Give one.")
         for name in ("lookback", "name", "continues"):
@@ -99,7 +99,8 @@ class Query(Feed):
             )
         if into.is_partitioned:
             raise InvalidArgument(
-                "A run of one partition or time window cannot follow a cursor, whose position is the whole table's.",
+                "A run of one partition or time window cannot use a cursor, since the whole table shares one cursor "
+                "position.",
                 Remedy("Leave out {}, and limit the query to the run's rows.", Setting("cursor")),
             )
         server, name = server_of(self.url), _DEFAULT_NAME if self.name is None else self.name

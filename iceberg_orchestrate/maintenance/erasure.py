@@ -95,7 +95,7 @@ def _doubts(state: TableState, private: PrivateFilter) -> tuple[str, ...]:
     folded = {name.casefold(): name for name in names}
     if all(column.casefold() in folded for column in private.columns):
         other = next(folded[column.casefold()] for column in private.columns if column not in names)
-        return (f"It has the column {other!r}. Erase this table with a filter that is spelt so.",)
+        return (f"It has the column {other!r}. Erase this table with a filter that spells the column that way.",)
     with contextlib.suppress(InvalidFilter):
         if (part := private.part_on(names)) and Traces(part.bound_to(state), state.metadata).find(state).snapshots:
             columns = ", ".join(map(repr, part.columns))

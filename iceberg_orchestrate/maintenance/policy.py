@@ -77,7 +77,9 @@ class MaintenancePolicy:
         """Apply Iceberg's own retention and file size properties, and orchestrate.maintenance.<field-name>."""
         for key in properties:
             if key.startswith(PROPERTY_PREFIX) and key not in _PROPERTIES:
-                raise ConfigurationError(f"The table property {key} means nothing. {did_you_mean(key, _PROPERTIES)}")
+                raise ConfigurationError(
+                    f"The table property {key} is not a known maintenance setting. {did_you_mean(key, _PROPERTIES)}"
+                )
         overrides: dict[str, Any] = {}
         for key, name in _PROPERTIES.items():
             try:

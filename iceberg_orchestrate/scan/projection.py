@@ -71,7 +71,10 @@ def project(column: pa.Array | pa.ChunkedArray, found: Found, wanted: Field, con
         ]
         return nested(kind, members, None, array.is_null())
     if len(inner) != len(wanted.type.fields):
-        raise CorruptFile(f"Column {wanted.name!r} is a {wanted.type}, but a data file holds {array.type}. Restore it.")
+        raise CorruptFile(
+            f"Column {wanted.name!r} is a {wanted.type}, but a data file holds {array.type}. Restore that file, or "
+            "roll the table back."
+        )
     offsets, parts = unnest(array)
     members = [
         project(part, Found(0, field, (found.mapping or {}).get(f.name, (None, None))[1]), f, constants)

@@ -107,7 +107,9 @@ class Scan(Rows):
         own = Schema(self._fields)
         for name in as_list(columns):
             if name not in own.by_name and (name in self._table_schema.by_name or name in METADATA_FIELDS):
-                raise UnknownColumn(f"This scan has left out the column {name!r}. Select it from the start.")
+                raise UnknownColumn(
+                    f"This scan has left out the column {name!r}. Add it to the columns of the first scan."
+                )
         return replace(self, _fields=select(own, columns))
 
     def plan_files(self) -> list[PlannedFile]:

@@ -154,8 +154,8 @@ def require_unreserved(name: str) -> None:
     """For a column at the top level."""
     if name.lower() in _RESERVED_NAMES:
         raise SchemaMismatch(
-            f"The name {name!r} is reserved for one of Iceberg's metadata columns. Rename the column, to "
-            f"{'source' + name!r} say."
+            f"The name {name!r} is reserved for one of Iceberg's metadata columns. Rename the column, for example to "
+            f"{'source' + name!r}."
         )
 
 
@@ -208,7 +208,7 @@ def _cast_advice(kind: pa.DataType) -> str:
         return "A struct needs a field: give it one, or create the column as a map."
     if pa.types.is_decimal(kind):
         return "Cast it to a decimal of at most 38 digits, or to text."
-    return "Cast it first: a duration to an integer, say." if pa.types.is_temporal(kind) else "Cast it first."
+    return "Cast it first, for example a duration to an integer." if pa.types.is_temporal(kind) else "Cast it first."
 
 
 def primitive_from_arrow(original: pa.DataType, format_version: int) -> Primitive | None:

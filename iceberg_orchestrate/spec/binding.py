@@ -100,7 +100,9 @@ def _bind_predicate(predicate: Predicate, column: Column, negated: bool) -> Boun
         return Test(prefix + operator, column)
     needs = {"nan": FLOATS, "prefix": {"string"}}.get(operator)
     if not isinstance(kind, Primitive) or kind.name in OPAQUE or (needs and kind.name not in needs):
-        raise InvalidFilter(f"The test `{predicate}` does not apply to a column of type {kind}. Use another test.")
+        raise InvalidFilter(
+            f"The condition `{predicate}` does not apply to a column of type {kind}. Use another condition."
+        )
     located = list(_locate_all(column, predicate.values))
     if operator in _OPPOSITE:
         test = _bind_comparison(_OPPOSITE[operator] if negated else operator, column, *located[0])

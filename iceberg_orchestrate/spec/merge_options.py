@@ -11,7 +11,7 @@ def require_one_order(order_by: Iterable[str]) -> None:
     """For a merge with history."""
     if len(set(order_by)) != 1:
         raise InvalidArgument(
-            "History takes its valid_from and valid_to from one column of the data.",
+            "A merge with history takes its valid_from and valid_to from one column of the data.",
             Remedy("Name exactly one, as with {}.", Setting("order_by", "updated_at")),
         )
 
@@ -20,7 +20,7 @@ def require_no_track(track: object) -> None:
     """For a merge without history."""
     if track is not None:
         raise InvalidArgument(
-            "Tracked columns mean nothing without history.",
+            "Tracked columns only apply to a merge with history.",
             Remedy("Use {}, or drop {}.", Setting("history", True), Setting("track")),
         )
 

@@ -39,7 +39,7 @@ def now_ms() -> int:
 def to_ms(moment: datetime, argument: str) -> int:
     if not isinstance(moment, datetime) or moment.utcoffset() is None:
         raise InvalidArgument(
-            f"{argument}={moment!r} is not a datetime with a time zone. Give one, with tzinfo=UTC say."
+            f"{argument}={moment!r} is not a datetime with a time zone. Give one, for example with tzinfo=UTC."
         )
     return round(moment.timestamp() * 1e6) // 1000
 
@@ -284,7 +284,8 @@ def as_properties(properties: Mapping[str, Any] | None) -> dict[str, str]:
 def require_types_supported(schema: Schema, format_version: int) -> None:
     if twin := next((column for column in schema.by_id.values() if schema.by_name[column.name] is not column), None):
         raise SchemaMismatch(
-            f"{twin.name!r} would name both a column and a struct's field, which Java refuses. Rename one."
+            f"{twin.name!r} would name both a column and a struct's field, which Spark, Trino and Flink refuse. "
+            "Rename one."
         )
     for column in schema.by_id.values() if format_version < 3 else ():
         kind = column.field.type

@@ -103,7 +103,9 @@ class Following:
         """`positions` are the last refresh's, if it can be built on."""
         into, batch = self.into, None
         if into.state and (state.name, state.metadata.uuid) == (into.state.name, into.state.metadata.uuid):
-            raise InvalidArgument(f"The query reads {state.name}, the table that it fills. Give it another table.")
+            raise InvalidArgument(
+                f"The query reads {state.name}, the table that it fills. Write the result to another table."
+            )
         branch = self.home_branch if self.home_branch in state.metadata.refs else MAIN
         if not self.is_dry and keeps_history(state):
             consumer, target = self._consumer(state.identifier, branch), into.state.metadata if into.state else None

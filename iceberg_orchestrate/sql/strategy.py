@@ -68,7 +68,10 @@ def choose(
         return Choice(Method.APPEND)
     if shape.key is None:
         cause = "The changes can reach earlier rows" if shape.is_row_wise else "The query has groups or windows"
-        return full(f"{cause}, and the result has no key. Give it one, with on.")
+        return full(
+            f"{cause}, and the result has no key. To refresh incrementally, name the columns that identify a row, "
+            "with on=."
+        )
     if inexact := next((name for name in shape.key if not _is_exact(result.field(name).type)), None):
         return full(f"The key {inexact!r} is a floating-point number or a nested value.")
     if other := converted_column(result, table):

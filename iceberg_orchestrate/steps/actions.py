@@ -125,7 +125,7 @@ def action_named(mode: str | None, rules: Rules | None = None) -> Action | None:
     implied = UPSERT if rules.is_upsert else MERGE
     if mode not in (None, UPSERT, MERGE):
         raise InvalidArgument(
-            f"Key columns and the other options of a merge mean nothing to the mode {mode!r}.",
+            f"Key columns and the other options of a merge do not apply to the mode {mode!r}.",
             Remedy("Use {}, or drop {}.", Setting("mode", implied), Setting("on")),
         )
     return Merge(rules, mode or implied)

@@ -33,7 +33,11 @@ def declare(to: Output, state: TableState) -> TableState:
     """
     if to.is_draft:  # these belong to the whole table, and so to production
         if _other_partitioning(to, state.metadata) is not None:
-            logger.warning("%s keeps production's partitioning here, not the declared one.", state.name)
+            logger.warning(
+                "%s keeps production's partitioning in a branch deployment, not the declared one, since all branches "
+                "share it.",
+                state.name,
+            )
         return state
     _bring_in_line(to, trial := Attempt(state, {}))
     if trial.updates:

@@ -70,7 +70,10 @@ def require_known_origin(
     owned = bind(to.owned_rows(arrow_schema(schema.fields)), schema)
     if (has_position and not was_read) or not Scan(state, head, schema.fields[:1], owned, 1).count():
         return
-    problem = f"{state.name} has rows, but no record of what they were made from, so the whole input could double them."
+    problem = (
+        f"{state.name} has rows, but no record of how far this step has read its input, so loading the whole input "
+        "could double them."
+    )
     seeding = "" if sources else " To keep them, first commit the checkpoint's value with an append of no rows."
     seeding = seeding if to_keep is None else f" {to_keep}".rstrip()
     if to.sharing.is_exclusive or (to_keep and _wrote_without_position(to, ancestry(state.metadata, head))):
@@ -120,7 +123,10 @@ def within_changed_partitions(to: Output, state: TableState | None, batch: Batch
     With `got_all`, it was given the whole source instead of the batch.
     """
     if to.chosen.appends:
-        raise InvalidArgument("Appending whole partitions again would double their rows. Leave the write mode out.")
+        raise InvalidArgument(
+            "The incremental input reads whole partitions, and appending those again would double their rows. Leave "
+            "the write mode out."
+        )
     narrowed = to if got_all else replace(to, where=all_of([as_expression(to.where), batch.where]))
     if to.chosen.replaces_all or (isinstance(to.chosen, Merge) and to.chosen.replaces):
         return narrowed
@@ -131,8 +137,15 @@ def within_changed_partitions(to: Output, state: TableState | None, batch: Batch
             bind(batch.where, state.metadata.schema)
             return replace(to, action=ReplacePartitions(also=batch.where))
     if batch.changes and rows_changed(batch.changes.snapshots).deleted:
-        leaves = "partitions without new rows stay" if to.chosen.replaces else "an upsert leaves theirs"
-        logger.warning("Rows were deleted from %s, and %s in %s.", batch.table_name, leaves, to.table)
+        leaves = (
+            "partitions without new rows stay as they are" if to.chosen.replaces else "an upsert leaves their copies"
+        )
+        logger.warning(
+            "Rows were deleted from %s, and %s in %s. To remove them there too, run a full refresh.",
+            batch.table_name,
+            leaves,
+            to.table,
+        )
     return to
 
 

@@ -52,7 +52,11 @@ def with_hints(
         field = fields.get(hint.name)
         kind = _type_for(hint, field, rows, timezone)
         if kind is None:
-            logger.warning("The declared column %r is not in the data, and its type is not Iceberg's.", hint.name)
+            logger.warning(
+                "The declared column %r is not in the data, and its type is not an Iceberg type, so it is left out "
+                "of the table.",
+                hint.name,
+            )
             continue
         is_key = hint.is_key and not (pa.types.is_floating(kind) or pa.types.is_nested(kind) or pa.types.is_null(kind))
         required = (hint.required or (field is not None and not field.nullable)) and not pa.types.is_null(kind)
@@ -75,7 +79,9 @@ def _type_for(hint: ColumnHint, field: pa.Field | None, rows: Iterable[pa.Table]
             conform(part.select([hint.name]), wanted, timezone)
     except SchemaMismatch:
         logger.warning(
-            "Column %r is declared as %s, which its values are not. It gets their type.", hint.name, hint.type
+            "Column %r is declared as %s, but its values do not fit that type. It gets their type instead.",
+            hint.name,
+            hint.type,
         )
         return field.type
     return parse_type(_LOOSE[hint.type_name]) if hint.type_name in ("int", "float") else declared

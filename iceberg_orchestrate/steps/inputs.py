@@ -85,5 +85,6 @@ class Followed:
         require_choice("kind of incremental read", self.reads, READS)
         if self.source.snapshot_id is not None:
             raise InvalidArgument(
-                f"Nothing is ever new in one snapshot of {self.source.table.name}. Read it whole, or follow a branch."
+                f"An incremental input cannot be pinned to one snapshot of {self.source.table.name}, since nothing is "
+                "ever new there. Read it whole, or follow a branch."
             )

@@ -53,7 +53,9 @@ def output_from(
     is_merge = rules.on or not rules.is_upsert or upsert is not None or mode in (UPSERT, MERGE)
     action = action_named(mode, rules if is_merge else None)
     if match_outside != "warn" and not is_merge:
-        logger.warning("%s", Remedy("{} has no effect, since this is no upsert.", Setting("match_outside")))
+        logger.warning(
+            "%s", Remedy("{} has no effect, since this is not an upsert or a merge.", Setting("match_outside"))
+        )
     definition = Definition(
         schema=None if schema is None else as_schema(schema() if callable(schema) else schema),
         hints=hints,
@@ -78,7 +80,9 @@ def followed_from(
             require_choice("option of a table to follow", key, _PER_SOURCE)
         table, where = catalog.table(given.get("table", "")), given.get("where")
         if table.name in found:
-            raise InvalidArgument(f"{table.name} is followed twice. Follow it once, and split its rows in the step.")
+            raise InvalidArgument(
+                f"{table.name} is named twice as an incremental input. Name it once, and split its rows in the step."
+            )
         bound: Expression | None = parse_filter(where, given.get("parameters")) if isinstance(where, str) else where
         chosen = Input(table, where=bound, columns=as_list(given.get("columns")) or None, branch=given.get("branch"))
         found[table.name] = Followed(chosen, given.get("reads", reads), consumer, max_rows)

@@ -209,7 +209,9 @@ def _several_snapshots(trial: Trial) -> None:
 
 
 def _two_tables(trial: Trial) -> None:
-    limit = "catalog.transaction() and `together` are refused. Write the tables in separate steps."
+    limit = (
+        "catalog.transaction(), published_together and other_tables are refused. Write the tables in separate steps."
+    )
     with _unless_refused(limit), trial.catalog.transaction() as change:
         tables = [trial.table, trial.new_table()]
         for table in tables:

@@ -96,7 +96,9 @@ class _PerWindow(Feed):
         for scan in pinned.values():
             state = scan._state
             if into.state and (state.name, state.metadata.uuid) == (into.state.name, into.state.metadata.uuid):
-                raise InvalidArgument(f"The query reads {state.name}, the table that it fills. Give it another table.")
+                raise InvalidArgument(
+                    f"The query reads {state.name}, the table that it fills. Write the result to another table."
+                )
             scans[id(scan)] = new_scan(state, ref=self.home_branch) if self.home_branch in state.metadata.refs else scan
         return _WindowRows(self, {name: scans[id(scan)] for name, scan in pinned.items()})
 

@@ -93,7 +93,8 @@ def _are_all_newer(table: Table, doomed: Sequence[Snapshot], first_attempt_at: d
     newer = [s for s in doomed if first_attempt_at and s.timestamp_ms >= to_ms(first_attempt_at, "first_attempt_at")]
     if newer and len(newer) < len(doomed):
         raise UnsafeOperation(
-            f"{table.name} was written to after this rollback was first tried, in snapshot {newer[0].id}, and "
-            "those rows would be lost too. If they should be, start the rollback anew."
+            f"{table.name} was written to after this rollback was first tried, in snapshot {newer[0].id}, and those "
+            "rows would be lost too. If they should be, start the rollback again, as a new run or by clearing the "
+            "task."
         )
     return bool(newer)

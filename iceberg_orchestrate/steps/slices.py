@@ -106,7 +106,10 @@ def _type_of(column: str, schema: pa.Schema) -> pa.DataType:
     top, _, rest = column.partition(".")
     if rest and top in schema.names and pa.types.is_struct(schema.field(top).type):
         return _type_of(rest, pa.schema(schema.field(top).type))
-    raise UnknownColumn(f"There is no column {column!r} to partition the runs by. {did_you_mean(column, schema.names)}")
+    raise UnknownColumn(
+        f"The table has no column {column!r} to hold the run's partition or data interval. "
+        f"{did_you_mean(column, schema.names)}"
+    )
 
 
 def _utc(moment: datetime) -> datetime:

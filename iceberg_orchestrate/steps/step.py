@@ -156,7 +156,7 @@ class Step:
         holders = [kept.checkpoints for kept in self._kept.values() if name in kept.checkpoints]
         if not any(held[checkpoint.name].kept_in == checkpoint.kept_in for held in holders):
             raise InvalidArgument(
-                f"{checkpoint!r:.80} is not one of this step's. Pass step.checkpoint(...).advanced_to(...)."
+                f"{checkpoint!r:.80} is not one of this step's checkpoints. Pass step.checkpoint(...).advanced_to(...)."
             )
         for held in holders:
             held[checkpoint.name] = held[checkpoint.name].advanced_to(checkpoint.value)
@@ -342,7 +342,8 @@ class Step:
             to = replace(to, action=Overwrite() if changed else Append())
         if self._reads_own and to.action is None:
             raise InvalidArgument(
-                f"This step reads {to.table}, its own table, so its rows may be all of it or only the new ones.",
+                f"This step reads {to.table}, its own table, so it is not clear whether its output is the whole table "
+                "or only new rows.",
                 Remedy("Say which, with {} or {}.", Setting("mode", "overwrite"), Setting("mode", "append")),
             )
         if self._accumulated and to.chosen.appends and not keeps_position:
@@ -365,7 +366,12 @@ class Step:
             return replace(to, action=to.chosen.for_refresh(to.owns_all))
         if self._keeps_position and to.chosen.replaces and not changed:
             does = "deletes the missing rows" if isinstance(to.chosen, Merge) else "overwrites"
-            logger.warning("This step gets only what is new, and %s in %s, so earlier rows there go.", does, to.table)
+            logger.warning(
+                "This step gets only what is new, and %s in %s, so earlier rows there are removed. To keep them, "
+                "append or upsert.",
+                does,
+                to.table,
+            )
         keeps_rows = self._is_stateful or (is_fed and not to.chosen.replaces_all)
         return replace(to, replace_schema=False) if keeps_rows else to
 
@@ -418,12 +424,15 @@ class Step:
 
     def _require_early(self, what: str, changes_action: bool) -> None:
         if self._has_chosen and changes_action:
-            raise InvalidArgument(f"This step reads {what} after it has given rows. Read it first.")
+            raise InvalidArgument(
+                f"This step reads {what} after it has returned or yielded rows. Read it before the first rows."
+            )
 
     def _require_followable(self, followed: Followed) -> None:
         if not self.outputs:
             raise InvalidArgument(
-                "An incremental input keeps its position in the step's Iceberg output, and this step has none."
+                "An incremental input stores how far it has read in the step's Iceberg output, and this step has "
+                "none. Give the step an output that the Iceberg IO manager stores."
             )
         if partitioned := [to for to in self.outputs if to.slices]:
             raise InvalidArgument(
@@ -437,7 +446,10 @@ class Step:
             )
         kinds = [followed.reads, *(other.reads for other, _ in self._followed)]
         if "partitions" in kinds and len(kinds) > 1:
-            raise InvalidArgument("An input that reads 'partitions' must be the step's only incremental input.")
+            raise InvalidArgument(
+                "An input that reads 'partitions' must be the step's only incremental input. Read the other tables "
+                "whole."
+            )
 
     def _poll(self, followed: Followed, to: Output, target: TableState | None, until: int | None) -> Polled:
         source, name = followed.source, followed.consumer or (to.run and to.run.step) or ""

@@ -225,7 +225,7 @@ class Found:
         """For a retry that has no record of what its first try saw."""
         if self.updated_ms >= to_ms(first_try, "first_try"):
             raise UnsafeOperation(
-                f"{name} has changed since this drop was first tried, so it may have been made anew. Nothing was "
+                f"{name} has changed since this drop was first tried, so it may have been re-created. Nothing was "
                 "dropped. Check it, and clear the task to drop it."
             )
 

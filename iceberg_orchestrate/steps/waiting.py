@@ -64,8 +64,8 @@ class Awaited:
             return TableEvent(state.name, self.branch, head.id, "")
         if (names_writer or where is not None) and not keeps_history(state):
             logger.warning(
-                "The catalog of %s shows only the current snapshot, so the awaited commit is missed if another follows "
-                "it between two looks. Wait for its rows instead, with no writer and no `after`.",
+                "The catalog of %s shows only the current snapshot, so the awaited commit is missed if another "
+                "follows it between two polls. Wait for its rows instead, with no writer and no `after`.",
                 state.name,
             )
         counts = self._is_by_writer if names_writer else changes_rows

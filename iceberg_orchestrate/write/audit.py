@@ -120,8 +120,8 @@ def _commit_without_branch(writes: Sequence[Audited]) -> Together[list[WriteResu
 
 def _outrun(writes: Sequence[Audited]) -> CommitConflict:
     return CommitConflict(
-        f"Other writers changed the same rows of {' and '.join(write.base.name for write in writes)} during each "
-        f"of {_MAX_AUDITS} audits, and nothing was published. Try again when they are quieter."
+        f"Other writers changed the same rows of {' and '.join(write.base.name for write in writes)} during each of "
+        f"{_MAX_AUDITS} audits, and nothing was published. Try again when fewer writers are changing those rows."
     )
 
 

@@ -119,7 +119,7 @@ def convert(array: pa.Array, wanted: Type, name: str, timezone: str | None) -> p
         ]
         return nested(kind, members, None, array.is_null())
     if not is_list(array.type) and not pa.types.is_map(array.type):
-        raise misfit("Give it the table's shape.")
+        raise misfit("Give it the same nested type as the table's column.")
     offsets, parts = unnest(array)
     if isinstance(wanted, Map) and is_list(array.type) and pa.types.is_struct(parts[0].type):
         is_reversed = member_names(parts[0].type) == ["value", "key"]
@@ -127,7 +127,7 @@ def convert(array: pa.Array, wanted: Type, name: str, timezone: str | None) -> p
     if isinstance(wanted, Map) and not len(parts[0]):  # only empty maps, which show no type
         parts = [pa.nulls(0)] * 2
     if not isinstance(wanted, List | Map) or len(parts) != len(wanted.fields):
-        raise misfit("Give it the table's shape.")
+        raise misfit("Give it the same nested type as the table's column.")
     members = [_member(part, f, f"{name}.{f.name}", timezone) for part, f in zip(parts, wanted.fields, strict=True)]
     return nested(kind, members, offsets, array.is_null())
 

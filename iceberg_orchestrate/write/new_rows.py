@@ -218,8 +218,8 @@ def confined(parts: Iterable[tuple[_Part, pa.Table]], within: Expression, schema
 
 def outside_error(count: int, within: Expression, sample: str) -> InvalidRows:
     return InvalidRows(
-        f"{count:,} row(s) lie outside the filter `{within}`, such as {sample}. Nothing was written. "
-        "Filter the data to the rows that this write owns, or widen the filter."
+        f"{count:,} row(s) lie outside the filter `{within}`, such as {sample}. Nothing was written. Filter the data "
+        "to the rows that this write replaces, or widen the filter."
     )
 
 

@@ -201,7 +201,10 @@ class PendingWrite:
 
     def _begin_append(self) -> None:
         if any(batch.advance.restarts for batch in self.work.consumed) and not self.work.writes:
-            raise UnsafeOperation("A full refresh holds rows that the target has already. Overwrite, do not append.")
+            raise UnsafeOperation(
+                "A full refresh reads rows that the target already has, so an append would double them. Overwrite, "
+                "do not append."
+            )
         self.work.appends = True
 
     def _add(self, make_step: Callable[[], WriteStep]) -> None:
@@ -280,9 +283,9 @@ def _warn_of_surprises(write: PendingWrite, result: WriteResult) -> None:
         )
     if result.deleted_rows and (loads := _other_loads(write)):
         logger.warning(
-            "This write replaced rows of %s, and what its load %r has read stays as it was. So that load brings back "
-            "none of them, and adds again any newer rows that this write has brought. If that was not meant, "
-            "overwrite the table with the load itself.",
+            "This write replaced rows of %s, but the incremental load %r keeps its position. So that load will not "
+            "bring those rows back, and will add again any newer rows that this write has brought. If that was not "
+            "meant, overwrite the table with that load's NewFiles or Query.",
             write.base.name,
             loads[0],
         )

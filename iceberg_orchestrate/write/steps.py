@@ -40,8 +40,8 @@ class WriteStep(ABC):
         self.plan = self.plan or self.compute(state, head)
         if isinstance(self.plan, RowEdit) and self.plan.setbacks > _MAX_SETBACKS:
             raise CommitConflict(
-                f"Other writers changed the same rows of {state.name} {_MAX_SETBACKS} times while this write was being "
-                "prepared, and nothing was written. Try again when they are quieter."
+                f"Other writers changed the same rows of {state.name} {_MAX_SETBACKS} times while this write was "
+                "being prepared, and nothing was written. Try again when fewer writers are changing those rows."
             )
         return self.plan.change if isinstance(self.plan, RowEdit) else self.plan
 

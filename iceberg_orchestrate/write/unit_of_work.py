@@ -224,8 +224,9 @@ class UnitOfWork:
             carrier = next((s for s in ancestry(metadata, head) if moved[0].key in s.summary), None)
             return result_of([carrier] if carrier else [], head, skipped=True)
         raise PositionMoved(
-            f"The {moved[0].label} in {state.name} has moved since it was read, so these rows may be there already. "
-            f"Nothing was written. {'Poll' if moved[0].inputs else 'Read it'} again."
+            f"The {moved[0].label} in {state.name} has moved since it was read, because another run committed or the "
+            "table was rolled back, so these rows may be there already. Nothing was written. "
+            f"{'Poll' if moved[0].inputs else 'Read it'} again."
         )
 
 

@@ -375,7 +375,7 @@ class SingleWriter:
             catalog.create_table(table.name, SCHEMA).append(some(7))
 
         interleave(table, recreate)
-        with pytest.raises((CommitConflict, CommitUnknown), match="made anew"):
+        with pytest.raises((CommitConflict, CommitUnknown), match="dropped and re-created"):
             table.append(some(2))
         assert agreed(table, "id") == [7]
 

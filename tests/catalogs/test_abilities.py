@@ -142,7 +142,10 @@ def test_a_consumer_that_may_not_write_to_its_source(server, caplog):
     source.append(some(1))
     server.fail("POST", TABLE, error(403, "Forbidden", "read-only user"))
     assert rows(source.consumer("copy", "db.copy").poll(), "id") == [1]
-    assert "read-only user). Allow it, or set orchestrate.leases=false" in caplog.text
+    assert (
+        "read-only user). Snapshot expiry may then remove what it has not read. "
+        "Allow it to create tags there, or set orchestrate.leases=false" in caplog.text
+    )
 
 
 def test_checkpoints_and_watchers_work_without_history(nessie):

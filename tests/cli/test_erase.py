@@ -14,7 +14,7 @@ def test_it_shows_its_plan_and_asks(cli, orders, answer):
     assert rows(orders, "id") == [1, 2, 3]
     questions = answer(True)
     done = cli("erase shop.orders --where", WHERE)
-    assert questions == ["Erase from 1 table? Rows and snapshots cannot be had back."]
+    assert questions == ["Erase from 1 table? Rows and snapshots cannot be recovered."]
     assert done.out.startswith("shop.orders: erase: 1 row erased") and rows(orders, "id") == [1, 3]
 
 

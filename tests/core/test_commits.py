@@ -298,7 +298,7 @@ def test_a_table_made_anew_during_a_write_is_not_written(catalog, table):
         catalog.drop_table("db.t")
         catalog.create_table("db.t", pa.schema([("other", pa.string())]))
 
-    with pytest.raises(CommitConflict, match="made anew"), just_before_commit(rival):
+    with pytest.raises(CommitConflict, match="dropped and re-created"), just_before_commit(rival):
         table.append(day(1, 1))
     assert table.snapshot() is None
 

@@ -97,7 +97,7 @@ def test_a_lagging_consumer_is_named_and_under_force_gets_a_gap(catalog, target,
         source.erase(WHERE)
     assert "Forced past the consumer 'copy'" in str(source.erase(WHERE, force=True))
     source.append(people("cat"))
-    with pytest.raises(ConsumerGap, match=r"cut by an erasure.*full_refresh"):
+    with pytest.raises(ConsumerGap, match=r"partly removed by an erasure.*full_refresh"):
         consumer.poll()
     assert rows(consumer.poll(full_refresh=True), "id") == ["ann", "bob", "cat"]
 

@@ -176,7 +176,7 @@ def test_delete_missing(table, caplog):
         ([put(1, 2)], FEED | {"order_by": "when"}, UnknownColumn, "'when'"),
         ([put(1, 2)], FEED | {"order_by": "id"}, InvalidArgument, "part of the key"),
         ([put(1, 2)], FEED | {"exclude": ["op", "lsn"]}, InvalidArgument, "has to be stored"),
-        ([put(1, 2)], FEED | {"track": "v"}, InvalidArgument, "without history"),
+        ([put(1, 2)], FEED | {"track": "v"}, InvalidArgument, "only apply to a merge with history"),
         ([put(1, 2)], HISTORY | {"track": "w"}, UnknownColumn, "'w'"),
         ([put(1, 2)], HISTORY | {"order_by": None}, InvalidArgument, "exactly one"),
         ([put(1, 2)], FEED | {"history": "false"}, InvalidArgument, "neither True nor False"),

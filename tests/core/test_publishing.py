@@ -286,7 +286,7 @@ def test_a_re_run_keeps_the_runs_other_steps_or_waits_for_them(table):
         stage(step, n, 0)
     table.append(day(4, 9))
     stage(2, 2, 1)
-    with pytest.raises(CommitConflict, match="'//r/4/' no longer fitted"):
+    with pytest.raises(CommitConflict, match="'//r/4/' could not be kept when an earlier step was re-run"):
         table.publish("wap")
     stage(4, 4, 1)
     table.publish("wap")
@@ -332,7 +332,7 @@ def test_an_awaited_step_may_have_no_rows_any_more(table):
     load(table, 0)
     table.append(day(3, 2))
     load(table, 1)
-    with pytest.raises(CommitConflict, match="no longer fitted"):
+    with pytest.raises(CommitConflict, match="could not be kept when an earlier step was re-run"):
         table.publish("wap")
     table.upsert([], on=["n"], run=Run("r", step="upsert", generation=1), branch="wap")
     table.publish("wap")

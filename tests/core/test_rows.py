@@ -421,7 +421,7 @@ def test_converts_when_nothing_is_lost(catalog, kind, values, expected):
         (pa.date32(), [datetime(2026, 1, 1, 12)], "time of day"),
         (UUID, ["nonsense"], "'c' is uuid"),
         (pa.binary(2), [b"abc"], "fixed"),
-        (pa.list_(pa.int64()), [1], "the table's shape"),
+        (pa.list_(pa.int64()), [1], "the same nested type as the table's column"),
         (pa.map_(pa.string(), pa.timestamp("us", "UTC")), [{"a": datetime(2026, 1, 1)}], "'c.value'.*timezone="),
         (pa.map_(pa.string(), pa.float32()), [[("a", 0.1)]], "0.1 would change"),
         (pa.list_(pa.field("element", pa.int64(), False)), [[1, None]], "'c.element' is required"),

@@ -403,7 +403,7 @@ def test_a_step_that_would_start_from_nothing_does_not_append_to_its_own_old_row
     if edit == "it was overwritten":
         commit(replace(to, action=Overwrite(), run=Run("plain")), some(1, 2))
         followed.pop("db.other")
-    with pytest.raises(UnsafeOperation, match="no record of what they were made from"):
+    with pytest.raises(UnsafeOperation, match="no record of how far this step has read"):
         if edit == "a checkpoint is added":
             next_page(replace(to, run=Run("next")))
         run_step([to], lambda _, new: [[batch for batch in new.values() if batch]], followed)

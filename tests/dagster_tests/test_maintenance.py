@@ -175,7 +175,7 @@ def test_health_and_freshness_checks(catalog, monkeypatch):
     [
         ({}, "nothing to maintain"),
         ({"tables": "db.t", "run_on": "rey"}, "Did you mean 'ray'"),
-        ({"tables": "db.t", "fresh_within": timedelta(hours=1)}, "Give assets"),
+        ({"tables": "db.t", "fresh_within": timedelta(hours=1)}, "needs assets among the tables"),
     ],
 )
 def test_mistakes_show_when_the_definitions_load(arguments, advice):

@@ -190,7 +190,7 @@ def test_columns_that_do_not_fit(catalog, write):
     for data, problem in [
         ({"id": [1], "Name": ["a"]}, "'Name' that the table lacks.*Did you mean 'name'"),
         ({"id": [1], "point": [{"x": 1, "z": 1}]}, "'point.z' that the table lacks"),
-        (pa.table([[1], [2]], ["id", "id"]), "second that stands for 'id'"),
+        (pa.table([[1], [2]], ["id", "id"]), "second column that maps to 'id'"),
         ({"name": ["a"]}, "lacks the required column 'id'"),
         ({"id": [1], "point": [{"y": 1}]}, "'point.x' is required"),
         ({"id": [1, None]}, "nulls in the required column 'id'"),

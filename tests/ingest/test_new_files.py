@@ -424,7 +424,7 @@ def test_a_quarantine_takes_no_delete_and_no_row_of_an_extract(catalog, landing)
     landing.put("a.csv", "1,1,a,c", "2,1,b,c", "1,2,,d", ",3,c,c", "4,,d,c", header="id,lsn,v,op")
     table.merge(NewFiles(landing.pattern, **ASIDE), "id", order_by="lsn", delete_when="op = 'd'", exclude="op")
     assert (ids(table), [line for _, line, _ in quarantined(catalog)]) == ([2], [5, 6])
-    with pytest.raises(InvalidArgument, match="whose line is set aside"):
+    with pytest.raises(InvalidArgument, match="whose line is quarantined"):
         table.merge(NewFiles(landing.pattern, max_files=1, **ASIDE), "id", delete_missing=True)
 
 
@@ -493,8 +493,8 @@ def test_a_name_that_is_no_text_is_named(target, landing):
 def test_an_overwrite_with_other_data_says_that_the_record_stays(target, landing, caplog):
     files = NewFiles(landing.put("a.csv", 1))
     target.append(files), target.overwrite(files, "id < 9"), target.overwrite(files)
-    assert "stays as it was" not in caplog.text
+    assert "keeps its position" not in caplog.text
     target.overwrite([{"id": 2}])
-    assert "its load 'files' has read stays as it was" in caplog.text
+    assert "the incremental load 'files' keeps its position" in caplog.text
     with pytest.raises(InvalidArgument, match="by itself"):
         target.append([files])

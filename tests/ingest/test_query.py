@@ -243,7 +243,7 @@ def test_a_lost_column_stops_an_append_but_not_a_merge(table, source):
     source.add((1, 5, "a"))
     table.append(source.query())
     source.run("ALTER TABLE t DROP COLUMN note; INSERT INTO t VALUES (2, 5)")
-    with pytest.raises(UnsafeOperation, match="lost a column.*Load the table anew"):
+    with pytest.raises(UnsafeOperation, match="lost a column.*Reload the whole table"):
         table.append(source.query())
     table.merge(source.query(), on=["id"])
     assert judged(table) == [(1, 5, "a"), (2, 5, None)]
@@ -268,7 +268,7 @@ def test_a_counter_that_went_back_is_refused_and_a_clock_reported(catalog, table
     assert by_time.append(source.query(cursor="note")).snapshot_id is None
     assert "restored" in caplog.text
     source.add((3, 2, "2026-01-10"))
-    with pytest.raises(UnsafeOperation, match="is 2, and the position is at 9"):
+    with pytest.raises(UnsafeOperation, match="is 2, but the table has already loaded up to 9"):
         table.append(source.query())
     table.overwrite(source.query())
     source.add((4, 3, "2026-01-11"))

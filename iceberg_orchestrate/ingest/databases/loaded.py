@@ -44,8 +44,8 @@ def recall(backend: Backend, value: Json) -> Fingerprints:
                     parts.append(np.frombuffer(found.buffers()[1], NONE.dtype, len(found), found.offset * WIDTH))
     if sum(map(len, parts)) != value["count"]:
         raise UnsafeOperation(
-            f"The table {'.'.join(value['table'])}, which tells the newest loaded rows from new ones, was dropped, "
-            "renamed or changed. Rows could be doubled, so nothing was written.",
+            f"The table {'.'.join(value['table'])}, which records the newest rows that this query has loaded, was "
+            "dropped, renamed or changed. Rows could be doubled, so nothing was written.",
             LOAD_ANEW,
         )
     return np.concatenate(parts)

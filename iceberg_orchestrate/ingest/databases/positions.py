@@ -72,6 +72,6 @@ def looking_back(cursor: str, last: Any, lookback: Lookback) -> Any:
     if not isinstance(lookback, timedelta) and type(last) in (int, float):
         return last - (math.ceil(lookback) if isinstance(last, int) else float(lookback))
     raise InvalidArgument(
-        f"The cursor {cursor!r} has values such as {last!r:.60}, and {lookback!r} cannot be taken from those.",
+        f"The cursor {cursor!r} has values such as {last!r:.60}, and {lookback!r} cannot be subtracted from those.",
         Remedy("Give {} a timedelta for times, a number for numbers, or nothing.", Setting("lookback")),
     )

@@ -155,8 +155,8 @@ class NewRows(Reading):
         cursor, moment = self._how.cursor, as_time(newest)
         if moment and moment.replace(tzinfo=UTC) > datetime.now(UTC) + timedelta(days=1):
             logger.warning(
-                "The cursor %r has reached %s, which is in the future. Later runs will miss rows with an earlier time. "
-                "If the value is wrong, correct it and load the table anew.",
+                "The cursor %r has reached %s, which is in the future. Later runs will miss rows with an earlier "
+                "time. If the value is wrong, correct it and reload the table with an overwrite or a full refresh.",
                 cursor,
                 newest,
             )
@@ -186,8 +186,8 @@ class NewRows(Reading):
             raise UnsafeOperation("A newer release has stored this query's position. Upgrade iceberg-orchestrate.")
         if (stored := self._before.get("query")) not in (None, self._how.digest, self._how.continues):
             raise InvalidArgument(
-                f"The position {self._how.name!r} of {self._into.handle.name} belongs to a query with another "
-                "database, text, parameters or cursor. Nothing was written.",
+                f"The stored cursor position {self._how.name!r} of {self._into.handle.name} belongs to a query with "
+                "another database, text, parameters or cursor. Nothing was written.",
                 Remedy(
                     "For a second query into this table, give it a position of its own with {}, and it loads all its "
                     "rows. If it is the same query, edited or moved, go on from there with {}.",
@@ -199,9 +199,8 @@ class NewRows(Reading):
     def _require_same_cursor(self, kind: str) -> None:
         if self._before and self._before["cursor"] != [self._how.cursor, kind]:
             raise UnsafeOperation(
-                "The position is a value of {!r} ({}), and the cursor is now {!r} ({}). Nothing was written.".format(
-                    *self._before["cursor"], self._how.cursor, kind
-                ),
+                "The stored position is a value of the cursor {!r} ({}), and the cursor is now {!r} ({}). Nothing "
+                "was written.".format(*self._before["cursor"], self._how.cursor, kind),
                 LOAD_ANEW,
             )
 
@@ -209,7 +208,10 @@ class NewRows(Reading):
         """A clock goes on after a restore. A counter gives out its values again, and those rows would be missed."""
         if (newest := database.greatest(self._how.cursor, None)) is None:
             return
-        cause = f"The greatest value of the cursor {self._how.cursor!r} is {newest}, and the position is at {start}."
+        cause = (
+            f"The greatest value of the cursor {self._how.cursor!r} is {newest}, but the table has already loaded up "
+            f"to {start}."
+        )
         if as_time(newest) is None:
             raise UnsafeOperation(
                 f"{cause} If only the newest rows were deleted, the load goes on once there is a newer one. If the "

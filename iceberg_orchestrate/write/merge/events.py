@@ -65,7 +65,7 @@ def _stored_part(shape: Shape, patch: Patch) -> Patch:
         own := [n for n in HISTORY_COLUMNS if n in patch.rows.column_names and n not in rules.exclude]
     ):
         raise InvalidArgument(
-            f"History fills the column {own[0]!r} itself, and the data has one too. Nothing was written.",
+            f"A merge with history fills the column {own[0]!r} itself, and the data has one too. Nothing was written.",
             Remedy("Rename it in the data, or leave it out with {}.", Setting("exclude", own)),
         )
     new = [f for f in patch.rows.schema if f.name not in names and shape.conversion.evolve_schema]

@@ -171,7 +171,7 @@ class Memory:
             companion = recalled.companion or self._written_to.load()
             batches = [list(batch) for batch in (*self._fewer(companion, recalled.batches), new)]
             end = {"table": list(companion.identifier), "uuid": companion.metadata.uuid, "batches": batches}
-        return Advance(self.key, "memory of deletes", recalled.stored, end, restarts=recalled.is_lost)
+        return Advance(self.key, "record of deleted keys", recalled.stored, end, restarts=recalled.is_lost)
 
     @property
     def _cutoff_ms(self) -> int:

@@ -157,6 +157,8 @@ def _require_consistent(rules: Rules) -> None:
         require_no_track(rules.track)
     require_stored((*rules.on, *rules.order_by, *(rules.track or ())), rules.exclude)
     if rules.history and (own := [name for name in (*rules.on, *rules.order_by) if name in HISTORY_COLUMNS]):
-        raise InvalidArgument(f"History fills the column {own[0]!r} itself. Rename that column of the data.")
+        raise InvalidArgument(
+            f"A merge with history fills the column {own[0]!r} itself. Rename that column of the data."
+        )
     if not (rules.update and rules.insert) and not rules.is_upsert:
         raise InvalidArgument("Only a plain upsert can leave out its updates or its inserts. Allow both.")

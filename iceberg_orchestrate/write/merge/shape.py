@@ -52,7 +52,10 @@ class Shape:
         schema = metadata.schema
         keys, order = key_columns(schema, rules.on), [_plain(schema.column(n), "an order") for n in rules.order_by]
         if both := [column.name for column in order if column in keys]:
-            raise InvalidArgument(f"{both[0]!r} is part of the key, so it cannot order a key's rows. Name another.")
+            raise InvalidArgument(
+                f"{both[0]!r} is part of the key, so it cannot order a key's rows. Order by another column, such as "
+                "the time of the change."
+            )
         if rules.history:
             _require_history_columns(table, schema, rules, sample)
         scope = None if rules.scope is None else bind(rules.scope, schema)
@@ -123,7 +126,10 @@ def key_columns(schema: Schema, on: Sequence[str]) -> list[Column]:
 
 def _plain(column: Column, role: str) -> Column:
     if column.repeated or not isinstance(column.field.type, Primitive) or column.field.type.name in OPAQUE:
-        raise InvalidArgument(f"{column.name!r}, of type {column.field.type}, cannot be {role}. Use plain columns.")
+        raise InvalidArgument(
+            f"{column.name!r}, of type {column.field.type}, cannot be {role}. Use columns of a primitive type, "
+            "outside lists and maps."
+        )
     return column
 
 
@@ -132,7 +138,10 @@ def _require_history_columns(table: str, schema: Schema, rules: Rules, sample: s
     order = schema.column(name)
     for column in (order, *map(schema.column, rules.track or ())):
         if len(column.trail) > 1:
-            raise InvalidArgument(f"History takes only top-level columns, and {column.name!r} is none. Name one.")
+            raise InvalidArgument(
+                f"A merge with history takes only top-level columns, and {column.name!r} is nested. Name a top-level "
+                "one."
+            )
     if lacking := [column for column in HISTORY_COLUMNS if column not in schema.names]:
         raise SchemaMismatch(
             f"{table} lacks {' and '.join(map(repr, lacking))}, where history keeps when a row{sample and ' such as '}"

@@ -22,7 +22,7 @@ def test_mistakes_show_when_the_dag_is_parsed():
         ({"track": ["v"]}, "Use history=True"),
         ({"order_by": "lsn", "exclude": ["lsn"]}, "Leave it out of exclude"),
         ({"order_by": 1}, "does not name columns"),
-        ({"delete_when": True}, "is no filter"),
+        ({"delete_when": True}, "is not a filter"),
         ({"mode": "append", "delete_missing": True}, "Use mode='merge'"),
         ({"other_tables": {"db.u": {"orderby": "lsn"}}}, "Did you mean 'order_by'"),
         ({"other_tables": {"db.u": {"history": True}}}, "Name exactly one"),

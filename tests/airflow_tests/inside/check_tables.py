@@ -116,7 +116,7 @@ def test_a_retried_drop_or_export_spares_what_came_since(catalog, tmp_path, monk
     done = run(dag)
     assert (set(metadata_of(kept).refs), done.xcom("branch")["skipped"]) == ({"main"}, True)
     assert judged(catalog.load_table("db.t")) == [9]
-    assert done.xcom("table")["skipped"] if has_store else "made anew" in done.error("table", UnsafeOperation)
+    assert done.xcom("table")["skipped"] if has_store else "re-created" in done.error("table", UnsafeOperation)
     assert (rows(pq.read_table(tmp_path / "a.parquet")), done.xcom("export")["snapshot_id"]) == ([1, 2], str(head))
     assert (done.clear("table").states("table"), catalog.list_tables()) == (["success"], ["db.kept"])
 
