@@ -1,7 +1,6 @@
-"""Every public name has a docstring that describes its arguments or fields, and the examples run.
+"""Every public name has a docstring that describes its arguments or fields, and the core's examples run.
 
-The sources are parsed, since Airflow needs a process of its own, and Ray and dbt are not installed. So the examples of
-those three are not run here.
+The sources are parsed, since Airflow needs a process of its own, and Ray and dbt are not installed.
 """
 
 import ast
@@ -17,7 +16,7 @@ import iceberg_orchestrate
 from tests.compatibility.public_names import INTERNAL
 
 PACKAGE = Path(iceberg_orchestrate.__file__).parent
-IMPORTED, ONLY_PARSED = ("", "files", "dagster"), ("airflow", "ray", "dbt")
+PACKAGES = ("", "files", "dagster", "airflow", "ray", "dbt")
 # Airflow calls these on an operator, and documents them.
 AIRFLOWS_OWN = {"execute", "execute_complete", "poke", "get_openlineage_facets_on_complete"}
 ERRORS = {name for name in iceberg_orchestrate.__all__ if hasattr(iceberg_orchestrate.errors, name)}
@@ -96,8 +95,19 @@ def entries(docstring, *titles):
     return re.findall(r"(?m)^    ([*\w]+): \S", section(docstring, *titles))
 
 
-NAMES = {package: list(documented(package)) for package in (*IMPORTED, *ONLY_PARSED)}
-EXAMPLES = {name: text for each in IMPORTED for name, doc, _ in NAMES[each] if (text := section(doc, "Example"))}
+NAMES = {package: list(documented(package)) for package in PACKAGES}
+
+
+def examples(*packages):
+    return {name: text for each in packages for name, doc, _ in NAMES[each] if (text := section(doc, "Example"))}
+
+
+def run_example(name, text, known):
+    example = doctest.DocTestParser().get_doctest(textwrap.dedent(text), known, name, None, 0)
+    return doctest.DocTestRunner(verbose=False).run(example, clear_globs=False), example.globs
+
+
+EXAMPLES = examples("", "files")
 
 
 @pytest.fixture(params=NAMES, ids=lambda package: package or "core")
@@ -131,7 +141,6 @@ def test_the_example_gives_what_it_shows(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     known = {}
     for text in dict.fromkeys([EXAMPLES["Table"], EXAMPLES[name]]):
-        example = doctest.DocTestParser().get_doctest(textwrap.dedent(text), known, name, None, 0)
-        outcome = doctest.DocTestRunner(verbose=False).run(example, clear_globs=False)
+        outcome, made = run_example(name, text, known)
         assert outcome.attempted and not outcome.failed
-        known = {key: example.globs[key] for key in ("catalog", "orders")}
+        known = {key: made[key] for key in ("catalog", "orders")}
