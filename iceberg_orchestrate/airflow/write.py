@@ -7,10 +7,24 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..errors import InvalidArgument, NoMatchingFiles, require_choice
-from ..run import MATCH_OUTSIDE, MERGE_OPTIONS, MODES, NEW_FILES_OPTIONS, ON_RERUN, READS, Run
+from ..run import (
+    MATCH_OUTSIDE,
+    MERGE_OPTIONS,
+    MODES,
+    NEW_FILES_OPTIONS,
+    ON_RERUN,
+    READS,
+    BadRows,
+    MatchOutside,
+    OnChange,
+    OnRerun,
+    Reads,
+    Run,
+    WriteMode,
+)
 from ..wording import in_the_words_of
 from . import mapped, merges
 from .base import MAIN, STEP_ARGUMENT, CommitOperator, TableOperator, as_flag, spelled
@@ -45,12 +59,85 @@ _FLAGS = ("evolve_schema", "replace_schema", "alter_table", "history")
 
 
 class IcebergWriteOperator(CommitOperator):
-    """Write rows to a table as one snapshot, exactly once. docs/airflow.md describes each argument.
+    """Write files, a database query or a function's rows to a table, exactly once. The first write creates the table.
 
-    The rows come from `source` (files), `sql` or `python_callable`. With `new_only`, each file is loaded once. With
-    `consumes`, the function gets what is new in that table as `batch`. With `time_column`, the run's data interval is
-    replaced. With `on`, the rows are merged by that key. With `other_tables`, the function returns rows for each table
-    by name, and all are one commit.
+    Give one of `source`, `sql` and `python_callable`, or only `consumes` to copy what is new in another table. A retry
+    after the commit writes nothing. The XCom has the `snapshot_id` and the row counts. `@task.iceberg` takes the same
+    arguments.
+
+    Args:
+        table: The table, as "namespace.table".
+        source: Files, as a path, folder, glob, URL or `ObjectStoragePath`, or a list of them.
+        read_options: A dict of the options of `files.ReadOptions`.
+        if_no_files: Whether to "fail" or "skip" the task when a source matches no file.
+        new_only: Load only the files that the table has not loaded, as `NewFiles` does, and skip if there are none.
+        load_name: The name under which the table stores the loaded files, or the position of `cursor`.
+        on_change: With `new_only`, for a loaded file that has changed: "error" (the default), "skip" or "replace".
+        bad_rows: With `new_only`, for unreadable rows: "fail" (the default) or "quarantine".
+        max_bad_share: With a quarantine, the share of a file's rows, from 0 to 1, above which the task still fails.
+        file_column: With `new_only`, a text column that gets the path of each row's file. "replace" needs it.
+        max_files: With `new_only`, the most files for one commit. The task goes on until none is left.
+        min_age: With `new_only`, younger files are left for a later run.
+        loaded_until: With `new_only` on a table that has rows, files last modified up to this time count as loaded.
+        sql: A query on another database, or a `.sql` file.
+        sql_conn_id: The Airflow connection of that database.
+        sql_parameters: The query's values, in its driver's style.
+        chunk_rows: How many rows the driver fetches at a time.
+        cursor: A column of the query that only grows. Each run then loads only the new rows, as `Query` does.
+        lookback: How far behind the cursor's newest value a transaction may still commit.
+        continues: Lets an edited query keep its position. The error that refuses the edit gives the value.
+        python_callable: A function that returns or yields the rows. An argument named `iceberg_step` gets its
+            `StepContext`.
+        op_args: The function's positional arguments.
+        op_kwargs: Its keyword arguments.
+        consumes: A table to read incrementally. The function gets what is new as `batch`, or with a list of tables as
+            `batches`. In place of a name, a dict has `table` and any of `where`, `parameters`, `columns`, `branch` and
+            `reads`.
+        consumer: The name under which the target stores how far it has read. A new name reads everything again.
+        reads: What a batch holds: the appended "rows", the "changelog", or all rows of the changed "partitions".
+        max_rows: Cut a backlog into batches of about this size, each a call and a commit.
+        full_refresh: Read all of the consumed tables, files or query again, and overwrite the task's rows.
+        mode: "append", "overwrite", "overwrite_partitions", "upsert" or "merge". By default "merge" with one of its
+            options, "upsert" with only `on`, "overwrite" with `time_column` or `reads="partitions"`, else "append".
+        time_column: Replace the rows whose value in this column lies in the run's data interval, and refuse others.
+        where: The rows that the task replaces. Data outside them is refused.
+        parameters: The values of the `:names` in `where`, `delete_when` and `delete_missing`.
+        on: The key columns of an upsert or a merge.
+        order_by: Stored columns that order the changes of one key. The greatest wins.
+        delete_when: A filter on the data. Rows that pass it delete their key.
+        exclude: Columns of the data that a merge does not store.
+        delete_missing: Delete the task's rows whose key is not in the data: all of them, or those that pass a filter.
+        history: Keep every version of a row, between `valid_from` and `valid_to`.
+        track: The columns whose change opens a new version.
+        branch: The branch to write to. A new one starts from main.
+        audit: Checks that each get a `Scan` of the staged table. If one fails, nothing is published.
+        evolve_schema: Add new columns and widen types as the data needs, in the same commit.
+        timezone: The zone of timestamps that have none, such as "Europe/Berlin".
+        on_rerun: What a cleared append does if it had committed: "skip", "append" again, or "error".
+        write_key: Identifies the write, in place of the DAG, run, task and map index.
+        schema: A new table's columns: a list of dicts, a `pyarrow.Schema`, or a function that returns either.
+        partition_by: The partitioning of a new table. By default it follows `time_column`.
+        sort_by: The sort order of a new table.
+        table_properties: The properties of a new table.
+        alter_table: Also apply those four to an existing table that differs.
+        replace_schema: With an overwrite of the whole table, give it the declared columns, or else the data's.
+        match_outside: When a key matches a row outside `where` or the data interval: "warn", "allow" or "error".
+        other_tables: Further tables of the same commit, each with its own options, such as `{"db.t": {"on": "id"}}`.
+            The function then returns a dict of rows by table name.
+        iceberg_conn_id: The Airflow connection of the catalog.
+        **kwargs: Airflow's own arguments, such as `task_id`.
+
+    Raises:
+        InvalidArgument: Arguments do not go together, or a choice is unknown. Most are checked when the DAG is parsed.
+
+    Example:
+        >>> from iceberg_orchestrate.airflow import IcebergWriteOperator
+        >>> load = IcebergWriteOperator(
+        ...     task_id="load",
+        ...     table="shop.orders",
+        ...     source="landing/{{ data_interval_start | ds }}/*.csv",
+        ...     time_column="ordered_at",
+        ... )
     """
 
     template_fields: Sequence[str] = (
@@ -69,11 +156,11 @@ class IcebergWriteOperator(CommitOperator):
         *,
         source: Any = None,
         read_options: Any = None,
-        if_no_files: str = "fail",
+        if_no_files: Literal["fail", "skip"] = "fail",
         new_only: bool = False,
         load_name: str | None = None,
-        on_change: str | None = None,
-        bad_rows: str | None = None,
+        on_change: OnChange | None = None,
+        bad_rows: BadRows | None = None,
         max_bad_share: float | None = None,
         file_column: str | None = None,
         max_files: int | None = None,
@@ -91,10 +178,10 @@ class IcebergWriteOperator(CommitOperator):
         op_kwargs: Mapping[str, Any] | None = None,
         consumes: str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]] | None = None,
         consumer: str | None = None,
-        reads: str = "rows",
+        reads: Reads = "rows",
         max_rows: int | None = None,
         full_refresh: bool | str = False,
-        mode: str | None = None,
+        mode: WriteMode | str | None = None,  # or a template
         time_column: str | None = None,
         where: str | Expression | None = None,
         parameters: Mapping[str, Any] | None = None,
@@ -109,7 +196,7 @@ class IcebergWriteOperator(CommitOperator):
         audit: Audit = None,
         evolve_schema: bool = False,
         timezone: str | None = None,
-        on_rerun: str = "skip",
+        on_rerun: OnRerun = "skip",
         write_key: str | None = None,
         schema: Any = None,
         partition_by: str | Sequence[str] | None = None,
@@ -117,7 +204,7 @@ class IcebergWriteOperator(CommitOperator):
         table_properties: Mapping[str, Any] | None = None,
         alter_table: bool = False,
         replace_schema: bool | str = False,
-        match_outside: str = "warn",
+        match_outside: MatchOutside = "warn",
         other_tables: Mapping[str, Mapping[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -153,28 +240,42 @@ class IcebergWriteOperator(CommitOperator):
         if self.sql is not None and self.sql_conn_id is None:
             raise InvalidArgument(f"Task {self.task_id!r} has a query and no database. Give sql_conn_id.")
         if self.cursor is not None and (self.sql is None or self.write_key is not None):
-            raise InvalidArgument("cursor keeps its own position in the query in sql=. Give sql, and no write_key.")
+            raise InvalidArgument(
+                "cursor needs a query in sql=, and cannot go with write_key, since the cursor's position already "
+                "makes a retry safe. Give sql, and no write_key."
+            )
         if not isinstance(self.chunk_rows, int) or self.chunk_rows < 1:
-            raise InvalidArgument(f"chunk_rows={self.chunk_rows!r} lets no row through. Give 1 or more.")
+            raise InvalidArgument(f"chunk_rows={self.chunk_rows!r} is not a positive whole number. Give 1 or more.")
         if (self.consumes is None) != (self.consumer is None):
             raise InvalidArgument(
-                "consumes= and consumer= go together: the table to follow, and a name to keep the progress under. "
-                "That name must outlast the task's, since a new one reads the whole table again."
+                "consumes= and consumer= go together: the table to read incrementally, and the name under which the "
+                "progress is stored. Give both. Keep that name even if you rename the task, since a new one reads "
+                "the whole table again."
             )
         if self.consumes is not None and self.time_column:
-            raise InvalidArgument("What is new in a table is not a data interval. Drop time_column, or consumes.")
+            raise InvalidArgument(
+                "time_column replaces the run's data interval, but consumes reads new rows of any time, so they "
+                "cannot go together. Drop time_column, or consumes."
+            )
         if self.consumes is None and self.reads != READS[0]:
-            raise InvalidArgument(f"reads={self.reads!r} is about a table to follow. Give consumes, or drop reads.")
+            raise InvalidArgument(
+                f"reads={self.reads!r} only applies to a table that is read with consumes=. Give consumes, or drop "
+                "reads."
+            )
         if self.python_callable is None and (self.other_tables or isinstance(self.consumes, list | tuple)):
             raise InvalidArgument("Only a function can read or write several tables. Give python_callable.")
         if self.new_only and (self.source is None or self.write_key is not None):
             raise InvalidArgument(
-                "new_only keeps its own record of the files in source=. Give source, and no write_key."
+                "new_only needs files in source=, and cannot go with write_key, since the list of loaded files "
+                "already makes a retry safe. Give source, and no write_key."
             )
         if hasattr(self.source, "loaded_until"):  # a NewFiles
             require_no_template(self.source)
             for name in (name for name in (*NEW_FILES_OPTIONS, "write_key") if getattr(self, name) is not None):
-                raise InvalidArgument(f"A NewFiles as the source has its own options and record. Drop {name}.")
+                raise InvalidArgument(
+                    f"source is a NewFiles, which has its own options and its own list of loaded files. Drop {name} "
+                    "from the task."
+                )
         require_choice("value for if_no_files", self.if_no_files, ("fail", "skip"))
         require_choice("value for on_rerun", self.on_rerun, ON_RERUN)
         for options in self._tables().values():
@@ -190,7 +291,9 @@ class IcebergWriteOperator(CommitOperator):
     def _tables(self) -> dict[str, Mapping[str, Any]]:
         others = self.other_tables or {}
         if not isinstance(others, Mapping) or not all(isinstance(options, Mapping) for options in others.values()):
-            raise InvalidArgument("other_tables has each table's options by its name, as in {'db.t': {'on': 'id'}}.")
+            raise InvalidArgument(
+                "other_tables must be a dict of each table's options by its name, as in {'db.t': {'on': 'id'}}."
+            )
         if str(self.table) in others:
             raise InvalidArgument(f"{self.table} is the task's own table. Leave it out of other_tables.")
         return {str(self.table): {name: getattr(self, name) for name in _PER_TABLE}, **others}
@@ -208,7 +311,9 @@ class IcebergWriteOperator(CommitOperator):
                 self._check_mapped_deletes(outputs)
             if self.time_column:
                 self.log.info(
-                    "This run owns the rows with %s from %s until %s.", self.time_column, *data_interval(context)
+                    "This run's data interval covers the rows with %s from %s until %s.",
+                    self.time_column,
+                    *data_interval(context),
                 )
             followed = followed_from(catalog, self.consumes, str(self.consumer), self.reads, self.max_rows)
             produce = partial(self._produce, context, catalog)

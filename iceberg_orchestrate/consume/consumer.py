@@ -19,7 +19,7 @@ from ..commit.checkpoints import REBUILD, Advance, state_of, stored_document, wr
 from ..commit.loop import commit
 from ..commit.snapshots import write_base
 from ..errors import ConsumerGap, IcebergError, InvalidArgument, NoSuchNamespace, NoSuchTable, require_choice
-from ..run import READS, WRITE_MODE
+from ..run import READS, WRITE_MODE, Reads
 from ..scan.changes import Changes, changelog_schema, labelled
 from ..scan.pushdown.conditions import Condition
 from ..scan.rows import Rows
@@ -39,12 +39,22 @@ logger = logging.getLogger("iceberg_orchestrate")
 
 @dataclass(frozen=True)
 class Consumer:
-    """Reads what is new in a table since its last batch was committed to the target."""
+    """Reads what is new in a source table since its last batch was committed. Get it from `Table.consumer`.
+
+    Attributes:
+        name: The name under which the target stores how far this consumer has read.
+        reads: What a batch holds, which is "rows", "changelog" or "partitions".
+        columns: The columns that it reads. None for all.
+        max_rows: The size at which a backlog is cut into batches, or None.
+        branch: The source's branch.
+        target_branch: The target's branch.
+        where: The filter on the rows that it reads, or None.
+    """
 
     name: str
     _source: Handle = field(repr=False)
     _target: Handle = field(repr=False)
-    reads: str = "rows"
+    reads: Reads = "rows"
     columns: tuple[str, ...] | None = None
     max_rows: int | None = None
     branch: str = MAIN
@@ -57,25 +67,39 @@ class Consumer:
             raise InvalidArgument(f"{self.name!r} cannot name a consumer. Give printable text.")
         require_choice("value for reads", self.reads, READS)
         if self.max_rows is not None and self.max_rows < 1:
-            raise InvalidArgument(f"max_rows={self.max_rows} lets no row through. Give 1 or more, or None.")
+            raise InvalidArgument(f"max_rows={self.max_rows} is not a positive number. Give 1 or more, or None.")
 
     @property
     def lease(self) -> str:
-        """The name of the tag on the source that keeps expiry from what this consumer has not read."""
+        """The name of the tag on the source that keeps unread snapshots from being expired."""
         return lease_name(self.name, self._target.name, self.target_branch)
 
     @property
     def watermark(self) -> int | None:
-        """The source snapshot that the target reflects."""
+        """The id of the last source snapshot that was committed to the target. None before the first batch."""
         stored = self._stored(self._source.load(), self._target_metadata(), lenient=False)
         return stored.snapshot_id if stored else None
 
     def poll(self, full_refresh: bool = False) -> Batch | None:
-        """What is new, or None. The first batch, like a full refresh, is the whole table."""
+        """Get what is new. The first batch is the whole table.
+
+        Args:
+            full_refresh: Get the whole table again, to overwrite the target with.
+
+        Returns:
+            A batch to pass as `consumed=` to the write of its output, or None if nothing is new.
+
+        Raises:
+            ConsumerGap: The source was rolled back, created again, or lost unread snapshots. Do a full refresh.
+            NotAppendOnly: `reads` is "rows", and the source had rows deleted or overwritten.
+        """
         return poll(self, full_refresh, self._target_metadata).batch
 
     def release(self) -> None:
-        """Give up the lease. The watermark stays, so the consumer can go on for as long as the history does."""
+        """Drop this consumer's lease, so that it no longer holds back the source's snapshot expiry.
+
+        Its position stays, so it can go on for as long as the source keeps the snapshots since then.
+        """
         commit(self._source, lambda a: a.apply([remove_ref(self.lease)] if self.lease in a.metadata.refs else []))
 
     def _next_batch(
@@ -117,7 +141,7 @@ class Consumer:
             if any(
                 ERASURE in s.summary and s.sequence_number > start.sequence_number for s in ancestry(metadata, head)
             ):
-                cause = "was cut by an erasure, and no longer leads back to"
+                cause = "was partly removed by an erasure, and no longer leads back to"
             raise ConsumerGap(
                 f"The history of {state.name} {cause} snapshot {start.snapshot_id}, which consumer {self.name!r} had "
                 "read up to, so what is new since then is not known.",
@@ -165,8 +189,8 @@ class Consumer:
         if self._holds_lease and attempt.metadata.refs.get(self.lease) != lease_at(snapshot_id):
             if self.lease not in attempt.metadata.refs and is_s3_tables(attempt.base.storage.properties):
                 logger.warning(
-                    "A lease is a tag, and S3 Tables stops its own expiry of a table that has one. Expire %s with this "
-                    "library, or set %s=false.",
+                    "A consumer keeps its unread snapshots with a tag (its lease), and S3 Tables stops its own "
+                    "expiry of a table that has one. Expire %s with this library, or set %s=false.",
                     attempt.base.name,
                     LEASES,
                 )
@@ -183,7 +207,7 @@ class Consumer:
         stored = state_of(stored_document(target, self.target_branch, key, lenient=lenient))
         earlier = (w for w in mirrored_watermarks(target, self.target_branch) if w.source_uuid != source.metadata.uuid)
         if not stored and not lenient and any((w.consumer, w.source) == (self.name, source.name) for w in earlier):
-            raise ConsumerGap(f"{source.name} was dropped and made anew since {self.name!r} read it.", REBUILD)
+            raise ConsumerGap(f"{source.name} was dropped and re-created since {self.name!r} read it.", REBUILD)
         return Watermark.from_json(stored) if stored else None
 
 
@@ -213,8 +237,8 @@ def poll(
             return poll_as(consumer, metadata)
         except Refused as refusal:  # without a lease an expiry can cause a gap, which is an error and never a wrong row
             logger.warning(
-                "Consumer %r goes on without a lease, since the catalog refused one on %s (%s). Allow it, or set "
-                "%s=false.",
+                "Consumer %r goes on without a lease, since the catalog refused one on %s (%s). Snapshot expiry may "
+                "then remove what it has not read. Allow it to create tags there, or set %s=false.",
                 *(consumer.name, consumer._source.name, refusal.words, LEASES),
             )
             return poll_as(replace(consumer, _holds_lease=False), metadata)
@@ -249,12 +273,18 @@ def _whole_commits(metadata: TableMetadata, branch: str, snapshots: list[Snapsho
 
 @dataclass(frozen=True, repr=False)
 class Batch(Rows):
-    """Pass it as `consumed=` to the write that stores its output. Until that commits, polls give it again."""
+    """What is new for a consumer, from `Consumer.poll`. Read it with the methods of `Rows`.
+
+    Pass it as `consumed=` to the write that stores its output. Until that commits, polls give these rows again.
+
+    Attributes:
+        changes: The source's `Changes` that it covers. None when the batch is the whole table.
+    """
 
     _consumer: Consumer
     _state: TableState
     _end: Snapshot
-    changes: Changes | None  # None when the batch is the whole table
+    changes: Changes | None
     advance: Advance
 
     def __repr__(self) -> str:
@@ -262,14 +292,17 @@ class Batch(Rows):
 
     @property
     def table_name(self) -> str:
+        """The source table's name."""
         return self._state.name
 
     @property
     def snapshot_id(self) -> int:
+        """The last source snapshot that the batch covers."""
         return self._end.id
 
     @property
     def is_full(self) -> bool:
+        """Whether the batch is the whole table, as the first one and a full refresh are."""
         return self.changes is None
 
     @property
@@ -279,6 +312,7 @@ class Batch(Rows):
 
     @property
     def schema(self) -> pa.Schema:
+        """The batch's columns, as an Arrow schema."""
         rows = self._rows()
         return changelog_schema(rows._fields) if isinstance(rows, Scan) and self._is_changelog else rows.schema
 
@@ -325,4 +359,9 @@ class Batch(Rows):
         try:
             commit(consumer._source, move_lease, table_uuid=self._state.metadata.uuid)
         except IcebergError as error:
-            logger.warning("The lease %r on %s was not advanced: %s", consumer.lease, self._state.name, error)
+            logger.warning(
+                "The lease %r on %s was not advanced, so it keeps more snapshots than needed until the next poll: %s",
+                consumer.lease,
+                self._state.name,
+                error,
+            )

@@ -10,6 +10,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from ..consume.watcher import OPERATIONS
 from ..errors import InvalidArgument, require_choice
 from ..maintenance.policy import MaintenancePolicy
+from ..run import Operation, RunOn
 from .io_manager import IcebergIOManager
 from .maintenance import maintenance_definitions
 from .resources import IcebergCatalogResource
@@ -32,7 +33,7 @@ class Sensor(dg.Model, dg.Resolvable):
     partition_expr: str | dict[str, str] | None = None
     report_materializations: bool = False
     branch: str | None = None
-    operations: list[str] = Field(default=list(OPERATIONS))
+    operations: list[Operation | str] = Field(default=list(OPERATIONS))  # or templates
     where: str | None = None
     min_rows: int = 0
     skip_existing: bool = False
@@ -48,14 +49,28 @@ class Maintenance(dg.Model, dg.Resolvable):
     cron_schedule: str = "0 3 * * *"
     execution_timezone: str | None = None
     fresh_within: str | None = Field(default=None, description="An age, such as '2 days' or 'PT6H'.")
-    run_on: str = "local"
+    run_on: RunOn | str = "local"  # or a template
     max_units: int = 8
     io_manager_key: str | None = None
     running: bool = Field(default=False, description="Whether the schedule is on from the start.")
 
 
 class IcebergComponent(dg.Component, dg.Model, dg.Resolvable):
-    """An Iceberg catalog with its IO manager, the tables that others write, sensors on them, and maintenance."""
+    """An Iceberg catalog with its IO manager, the tables that others write, sensors on them, and maintenance.
+
+    Use it in a `defs.yaml`, as `type: iceberg_orchestrate.dagster.IcebergComponent`.
+
+    Args:
+        catalog: The arguments of `IcebergCatalogResource`.
+        namespace: The namespace of the assets' tables. By default an asset key's last prefix, or "public".
+        io_manager_key: The resource key that the IO manager gets.
+        preview_rows: How many rows a materialization shows. 0 shows none.
+        webserver_url: The address of Dagster's UI. With it, each snapshot links to its run.
+        sources: Tables that others write, as asset specs.
+        sensors: For each sensor, the arguments of `snapshot_sensor`. An asset `selection` may take the place of `job`,
+            and `running` takes that of `default_status`.
+        maintenance: The arguments of `maintenance_definitions`, with `running` in place of `default_status`.
+    """
 
     catalog: Catalog | None = None
     namespace: str | None = None
@@ -67,6 +82,11 @@ class IcebergComponent(dg.Component, dg.Model, dg.Resolvable):
     maintenance: Maintenance | None = None
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        """Build the IO manager, assets, sensors and maintenance. Dagster calls it.
+
+        Args:
+            context: Dagster's load context.
+        """
         manager = IcebergIOManager(
             catalog=IcebergCatalogResource(**(self.catalog or Catalog()).model_dump()),
             namespace=self.namespace,

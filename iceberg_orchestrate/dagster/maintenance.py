@@ -8,7 +8,7 @@ import dagster as dg
 
 from ..errors import IcebergError, InvalidArgument, require_choice
 from ..maintenance.policy import MaintenancePolicy
-from ..run import Run
+from ..run import Run, RunOn
 from ..steps.maintenance import EXECUTORS, TableMaintenance, before_and_after, raise_if_failed
 from . import internals
 from .health_checks import FRESHNESS, HEALTH, checks_for, failed_evaluations, health_verdict
@@ -30,14 +30,36 @@ def maintenance_definitions(
     execution_timezone: str | None = None,
     default_status: dg.DefaultScheduleStatus = dg.DefaultScheduleStatus.STOPPED,
     fresh_within: timedelta | None = None,
-    run_on: str = "local",
+    run_on: RunOn = "local",
     max_units: int = 8,
     io_manager_key: str | None = None,
 ) -> dg.Definitions:
-    """Definitions to merge into yours, for tables by name, for assets, and for all tables in and below a namespace.
+    """A job that compacts tables and expires their snapshots, its schedule, and a health check for each asset.
 
-    Each table's compaction is spread over at most `max_units` steps, or over Ray tasks with `run_on="ray"`.
-    The steps pass small values through files; give `io_manager_key` if they do not share a disk.
+    Args:
+        tables: Assets, or table names.
+        namespace: Also maintain every table in and below this namespace, as listed at each run.
+        catalog: Where table names are looked up: an `IcebergCatalogResource`, or the resource key of one or of an
+            `IcebergIOManager`. By default, the default catalog.
+        policy: Thresholds and retention. By default, `MaintenancePolicy()`.
+        name: The job's name.
+        cron_schedule: When it runs.
+        execution_timezone: The schedule's time zone.
+        default_status: Whether the schedule starts stopped or running.
+        fresh_within: Adds a check that each asset was written within this time, and a schedule that runs it.
+        run_on: "local" compacts in Dagster steps, and "ray" in Ray tasks.
+        max_units: The most compaction steps for one table.
+        io_manager_key: An IO manager that passes small values between the steps. Give one if they share no disk.
+
+    Returns:
+        Definitions to merge into yours, with `Definitions.merge`.
+
+    Raises:
+        InvalidArgument: There is nothing to maintain, or an argument has a value that cannot work.
+
+    Example:
+        >>> from iceberg_orchestrate.dagster import maintenance_definitions
+        >>> maintenance = maintenance_definitions(namespace="shop", cron_schedule="0 4 * * *")
     """
     sources, policy = sources_of(tables, catalog), policy or MaintenancePolicy()
     require_choice("value for run_on", run_on, EXECUTORS)
@@ -46,10 +68,13 @@ def maintenance_definitions(
     if not isinstance(policy, MaintenancePolicy):
         raise InvalidArgument(f"policy={policy!r:.80} is not a policy. Give a MaintenancePolicy.")
     if max_units < 1:
-        raise InvalidArgument(f"max_units={max_units} lets no step run. Give 1 or more.")
+        raise InvalidArgument(f"max_units={max_units} is not a positive number. Give 1 or more.")
     checks = [checks_for(source, policy, fresh_within, name) for source in sources if source.spec]
     if fresh_within is not None and not (checks and isinstance(fresh_within, timedelta) and fresh_within > timedelta()):
-        raise InvalidArgument("fresh_within makes asset checks. Give assets to maintain, and a timedelta above zero.")
+        raise InvalidArgument(
+            "fresh_within adds asset checks, so it needs assets among the tables, and a timedelta above zero. Give "
+            "both, or leave it out."
+        )
 
     store = io_manager_key or f"{name}_io_manager"  # the default IO manager may well be the Iceberg one
     job = _job(name, sources, namespace, catalog, policy, run_on, max_units, store)

@@ -23,7 +23,25 @@ from .settings import Place
 
 
 def iceberg_step(context: dg.AssetExecutionContext | dg.OpExecutionContext) -> StepContext:
-    """The running step, from which an asset or op gets checkpoints, its own table, and any other table."""
+    """The running asset's or op's `StepContext`, which gives it checkpoints, its own table and any other table.
+
+    Args:
+        context: Dagster's execution context.
+
+    Raises:
+        InvalidArgument: The step has no output that an `IcebergIOManager` stores.
+
+    Example:
+        >>> import dagster as dg
+        >>> from iceberg_orchestrate.dagster import iceberg_step
+        >>> @dg.asset
+        ... def pages(context):
+        ...     step = iceberg_step(context)
+        ...     last = step.checkpoint("page")
+        ...     page = (last.value or 0) + 1
+        ...     step.consume(last.advanced_to(page))
+        ...     return [{"page": page}]
+    """
     execution = Execution.behind(context)
     if not (outputs := execution.outputs()):
         raise InvalidArgument("This step has no output that the Iceberg IO manager stores. Give it one.")
@@ -43,7 +61,10 @@ def step_of(execution: Execution | None) -> Step:
 
     def declared() -> list[Output]:
         if execution.has_dynamic_output:  # the first of its commits would mark the whole input as consumed
-            raise InvalidArgument("A step with a dynamic output cannot keep a position. Give it plain outputs.")
+            raise InvalidArgument(
+                "A step with a dynamic output cannot have an incremental input or a checkpoint. Give it outputs that "
+                "are not dynamic."
+            )
         return [output_of(manager, context, {}) for manager, context in execution.outputs()]
 
     if execution.attempt.step is None:

@@ -8,11 +8,12 @@ import re
 import zoneinfo
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 from ..errors import InvalidArgument, Remedy, Setting, did_you_mean, require_choice
 
-FORMATS = ("csv", "tsv", "json", "jsonl", "parquet", "avro", "orc", "excel")
+FileFormat = Literal["csv", "tsv", "json", "jsonl", "parquet", "avro", "orc", "excel"]
+FORMATS: tuple[FileFormat, ...] = get_args(FileFormat)
 NUMERIC_DATE_FORMATS = ("excel", "epoch_s", "epoch_ms", "epoch_us")
 _CHOICES = {"format": FORMATS, "decimal": (".", ","), "date_order": ("dmy", "mdy")}
 _COUNTS = ("header_line", "footer_rows")
@@ -25,9 +26,31 @@ def _option(description: str, default: Any = None) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """How to read input files. Each field's description is its `metadata["help"]`."""
+    """How to read input files. What is left unset is detected, and a file that is ambiguous is refused.
 
-    format: str | None = _option(f"One of {', '.join(FORMATS)}.")
+    Args:
+        format: "csv", "tsv", "json", "jsonl", "parquet", "avro", "orc" or "excel".
+        encoding: The text encoding, such as "utf-8" or "cp1250".
+        delimiter: The character between CSV fields, or "tab".
+        quote: The character around CSV fields. Empty if quotes are ordinary text.
+        escape: The character before a quote inside a quoted field, if the quote is not doubled.
+        header_line: The line that holds the column names, from 1. With 0 there is none.
+        footer_rows: How many rows at the end are not data.
+        sheet: The name of the Excel sheet.
+        decimal: The decimal mark, "." or ",".
+        date_order: "dmy" if 03/04/2024 is in April, "mdy" if it is in March.
+        date_format: A `strptime` pattern; or for numbers, "excel", "epoch_s", "epoch_ms" or "epoch_us".
+        timezone: The zone of times that have no offset, such as "Europe/Paris".
+        null_values: The texts that stand for a missing value, in text columns too.
+        text_columns: New columns to keep as text, whatever they look like.
+        trim: Remove the spaces around text values.
+        folder_columns: Make columns of folder names such as `day=2026-03-01`.
+
+    Raises:
+        InvalidArgument: An option has a value that cannot work.
+    """
+
+    format: FileFormat | None = _option(f"One of {', '.join(FORMATS)}.")  # noqa: RUF009
     encoding: str | None = _option("The text encoding, such as utf-8, cp1250 or shift_jis.")
     delimiter: str | None = _option("The character between CSV fields, or 'tab'.")
     quote: str = _option("The character around CSV fields; empty if quotes are ordinary text.", '"')
@@ -35,8 +58,8 @@ class ReadOptions:
     header_line: int | None = _option("The line that holds the column names, from 1; 0 if there is none.")
     footer_rows: int | None = _option("How many rows at the end are not data.")
     sheet: str | None = _option("The name of the Excel sheet.")
-    decimal: str | None = _option("The decimal mark: '.' or ','.")
-    date_order: str | None = _option("dmy if 03/04/2024 is in April, mdy if it is in March.")
+    decimal: Literal[".", ","] | None = _option("The decimal mark: '.' or ','.")
+    date_order: Literal["dmy", "mdy"] | None = _option("dmy if 03/04/2024 is in April, mdy if it is in March.")
     date_format: str | None = _option(f"A strptime pattern, or one of {', '.join(NUMERIC_DATE_FORMATS)}.")
     timezone: str | None = _option("The zone of times that have no offset, such as UTC or Europe/Paris.")
     null_values: tuple[str, ...] | None = _option("What stands for a missing value, in text columns too.")
@@ -51,13 +74,20 @@ class ReadOptions:
         marks = [self.delimiter or ",", *self.quote]
         if len(set(marks)) < len(marks) or self.escape == marks[0]:
             raise InvalidArgument(
-                "One character has two meanings.",
+                "The same character is given for two CSV options.",
                 Remedy("The option {} must differ from {} and {}.", *map(Setting, ("delimiter", "quote", "escape"))),
             )
 
     @classmethod
     def from_mapping(cls, values: Mapping[str, Any] | None) -> ReadOptions:
-        """Options from configuration. Keys may have dashes; None leaves an option unset."""
+        """Make options from configuration.
+
+        Args:
+            values: Each option by its name, with underscores or dashes. None leaves an option unset.
+
+        Raises:
+            InvalidArgument: A name is unknown, or a value cannot work.
+        """
         names = [field.name for field in dataclasses.fields(cls)]
         given = {str(key).replace("-", "_"): value for key, value in (values or {}).items()}
         for key in given:

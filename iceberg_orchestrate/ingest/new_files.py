@@ -8,14 +8,14 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import Any
 
 from ..catalog.base import Handle
 from ..errors import InvalidArgument, NoMatchingFiles, NoSuchTable, Remedy, Setting, UnsafeOperation, require_choice
 from ..files.listing import ListedFile, is_open_for_writing, list_files, looks_the_same, names_in
 from ..files.options import ReadOptions
 from ..files.sources import Sources, each_source, url_of_source, without_secrets
-from ..run import BAD_ROWS, ON_CHANGE
+from ..run import BAD_ROWS, ON_CHANGE, BadRows, OnChange
 from ..spec.metadata import to_ms
 from .feeds import Destination, Feed, Reading, Taken
 from .file_load import FileLoad, Plan
@@ -28,25 +28,44 @@ _QUIET_SECONDS = 1.0  # a fresh file in a store that shows unfinished files is w
 
 @dataclass(frozen=True, repr=False, eq=False)
 class NewFiles(Feed):
-    """The files in `sources` that the table has not loaded. Give it to a write, or return it from an asset or a task.
+    """The files that a table has not loaded yet. Pass it to a write, or return it from an asset or a task.
 
-    `sources` are paths, folders, globs or fsspec URLs. A file is known by its path, size and version. `name` names the
-    record of loaded files; loaders with the same name share it.
+    The list of loaded files is committed with the rows, so each file is loaded once. A file is known by its path, size
+    and version. The write raises `UnreadableFile` for a file that cannot be read.
 
-    `on_change` says what a known file that has changed does: "error", "skip", or "replace" its rows, which needs
-    `file_column`, a text column for each row's file. With `bad_rows="quarantine"`, rows that cannot be read go to the
-    table `<table>__quarantine`; a file with more than `max_bad_share` of them, from 0 to 1, fails the load.
+    Args:
+        sources: Paths, folders, globs or fsspec URLs. They may match nothing.
+        name: The name of the list of loaded files. Loads with the same name share it.
+        on_change: What to do when a loaded file has changed. "error" raises `UnsafeOperation`, "skip" keeps its old
+            rows, and "replace" swaps them for the new ones, which needs `file_column`.
+        bad_rows: "fail" the load, or "quarantine" unreadable rows in the table `<table>__quarantine`.
+        file_column: A text column that gets the path of each row's file.
+        max_bad_share: With a quarantine, the share of a file's rows, from 0 to 1, above which the load still fails.
+        max_files: The most files for one commit. A backlog then takes several.
+        min_age: Younger files are left for a later load.
+        loaded_until: For a table that already has rows. At a source's first load, files last modified up to this time
+            are recorded as loaded without being read.
+        options: How to read the files, as a `files.ReadOptions` or a dict.
+        storage_options: fsspec's options for the URLs, such as credentials.
 
-    `max_files` is the most that one commit takes. A file younger than `min_age` is left for a later load. For a table
-    that already has rows, `loaded_until` says that files last modified up to then are in it; it counts at each
-    source's first load. `options` and `storage_options` are those of `read_files`.
+    Raises:
+        InvalidArgument: An option has a value that cannot work.
+
+    Example:
+        >>> from datetime import timedelta
+        >>> from pathlib import Path
+        >>> from iceberg_orchestrate import NewFiles
+        >>> _ = Path("monday.jsonl").write_text('{"id": 3, "region": "west"}')
+        >>> landing = NewFiles("*.jsonl", min_age=timedelta(0))
+        >>> [orders.append(landing).added_rows for run in range(2)]
+        [1, 0]
     """
 
     sources: Sources
     _: KW_ONLY
     name: str = "files"
-    on_change: Literal["error", "skip", "replace"] = "error"
-    bad_rows: Literal["fail", "quarantine"] = "fail"
+    on_change: OnChange = "error"
+    bad_rows: BadRows = "fail"
     file_column: str | None = None
     max_bad_share: float | None = None
     max_files: int | None = None
@@ -55,7 +74,10 @@ class NewFiles(Feed):
     options: ReadOptions | Mapping[str, Any] | None = None
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
 
-    _to_keep_rows = "To keep them, say which files they came from, with loaded_until."
+    _to_keep_rows = (
+        "To keep them, say which files they came from: give loaded_until, the time up to which files are already in "
+        "the table."
+    )
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "sources", tuple(each_source(self.sources)))
@@ -286,12 +308,13 @@ def _require_fitting(asked: NewFiles, into: Destination) -> None:
         )
     if into.taken is Taken.EXTRACT and asked.bad_rows == "quarantine":
         raise InvalidArgument(
-            "This merge deletes the rows that its data lacks, so it would delete those whose line is set aside.",
+            "This merge deletes the rows that its data lacks, so it would delete those whose line is quarantined.",
             Remedy("Use {}.", Setting("bad_rows", "fail")),
         )
     if into.taken is Taken.EXTRACT and asked.max_files != 1:
         raise InvalidArgument(
-            "This merge deletes the rows that its data lacks, and the new files may be any number of extracts.",
+            "This merge deletes the rows that its data lacks, so each commit has to hold exactly one full extract, "
+            "and there may be several new files.",
             Remedy("If each file is a whole extract, give {}.", Setting("max_files", 1)),
         )
 
@@ -307,7 +330,10 @@ def _check(asked: NewFiles) -> None:
             raise InvalidArgument(f"{value!r} cannot be used.", Remedy("{} must be {}.", Setting(name), what))
 
     if any(url.startswith(("http://", "https://")) for url in map(url_of_source, each_source(asked.sources))):
-        raise InvalidArgument("A web server lists no files and no versions. Download them to a folder, and name that.")
+        raise InvalidArgument(
+            "New files cannot be detected at an HTTP URL, since a web server lists no files and no versions. "
+            "Download them to a folder, and name that."
+        )
     require_choice("value for on_change", asked.on_change, ON_CHANGE)
     require_choice("value for bad_rows", asked.bad_rows, BAD_ROWS)
     require("name", str, lambda name: name.strip() and name.isprintable(), "printable text")
@@ -322,5 +348,6 @@ def _check(asked: NewFiles) -> None:
         )
     if asked.max_bad_share is not None and asked.bad_rows != "quarantine":
         raise InvalidArgument(
-            "Any bad row fails this load, whatever their share.", Remedy("Give {}.", Setting("bad_rows", "quarantine"))
+            "A limit on the share of bad rows needs a quarantine, since without one any bad row fails the load.",
+            Remedy("Give {}.", Setting("bad_rows", "quarantine")),
         )

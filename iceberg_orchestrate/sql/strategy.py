@@ -11,6 +11,7 @@ import pyarrow as pa
 from ..spec.history import PREVIOUS_WRITE_MS, ancestry, changes_rows, erases_rows, previous_write_tags
 from ..spec.metadata import Snapshot, TableMetadata
 from .columns import natural
+from .result import RefreshStrategy
 from .shapes import Opaque, Shape, Use
 from .sources import Source
 
@@ -34,8 +35,9 @@ class Choice:
     cause: str = ""  # of a full run
 
     @property
-    def strategy(self) -> str:
-        return {Method.NOTHING: "unchanged", Method.FULL: "full"}.get(self.method, "incremental")
+    def strategy(self) -> RefreshStrategy:
+        named: dict[Method, RefreshStrategy] = {Method.NOTHING: "unchanged", Method.FULL: "full"}
+        return named.get(self.method, "incremental")
 
     @property
     def reason(self) -> str:
@@ -66,7 +68,10 @@ def choose(
         return Choice(Method.APPEND)
     if shape.key is None:
         cause = "The changes can reach earlier rows" if shape.is_row_wise else "The query has groups or windows"
-        return full(f"{cause}, and the result has no key. Give it one, with on.")
+        return full(
+            f"{cause}, and the result has no key. To refresh incrementally, name the columns that identify a row, "
+            "with on=."
+        )
     if inexact := next((name for name in shape.key if not _is_exact(result.field(name).type)), None):
         return full(f"The key {inexact!r} is a floating-point number or a nested value.")
     if other := converted_column(result, table):
