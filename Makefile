@@ -18,7 +18,7 @@ export AWS_EC2_METADATA_DISABLED := true
 # Without bytecode, every process that the tests start compiles Dagster or Airflow anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-engines test-wide lint bench dagster airflow constraints clean
+.PHONY: demo test test-engines test-wide lint docs bench dagster airflow constraints clean
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -61,6 +61,12 @@ lint: $(VENV)/dev.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Every page is read anew, so that no warning hides in a cache. A warning fails the build.
+docs: $(VENV)/docs.installed
+	rm -rf build/docs
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --doctree-dir build/docs/.doctrees docs build/docs
+	@echo "Open $(CURDIR)/build/docs/index.html"
+
 bench: $(VENV)/dev-engines.installed
 	tests/engines/spark/install.sh
 	tests/engines/catalogs/install.sh
@@ -75,4 +81,4 @@ constraints: | $(BIN)/uv
 	  --output-file constraints.txt pyproject.toml
 
 clean:
-	rm -rf .venv* .engines .demo .bench
+	rm -rf .venv* .engines .demo .bench build/docs
