@@ -1,0 +1,131 @@
+"""Follows a tutorial as its reader does: saves its files, types its commands, clicks, and compares what is printed."""
+
+import contextlib
+import os
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+
+from tests.support import ROOT, duckdb_query, pyiceberg_rows, rows, snapshots_of
+
+_DONE = "the command ended with"
+_PARTS = re.compile(
+    r"```sh\n(?P<command>[^`]*)```(?:\n\n```text\n(?P<shown>[^`]*)```)?"
+    r"|```python\n(?P<file># (?P<path>[^\s,]+)(?P<continued>, continued)?\n[^`]*)```"
+    r"|\*\*(?P<label>[^*]+)\*\*"
+)
+# Times, snapshot ids and run ids, which differ from reader to reader.
+_VARIES = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\dZ|\b\d{12,}\b|\b[0-9a-f]{8}\b\S*|(?<=[a-z]__)\S+")
+
+
+class Terminal(contextlib.AbstractContextManager):
+    """One bash with job control, as in a terminal. What it has started ends with it."""
+
+    def __init__(self, folder, variables):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self._bash = subprocess.Popen(["bash"], cwd=folder, env=variables, text=True, start_new_session=True, **pipes)
+        self._started = set()
+        self.run("set -m")
+
+    def run(self, commands):
+        """Whether every command succeeded, and what they printed."""
+        self._started |= set(psutil.Process(self._bash.pid).children(recursive=True))
+        self._bash.stdin.write(f"failed=0; trap failed=1 ERR\n{{\n{commands}\n}} < /dev/null\necho {_DONE} $failed\n")
+        self._bash.stdin.flush()
+        printed = ""
+        while _DONE not in (line := self._bash.stdout.readline()):
+            assert line, f"The shell has ended.\n{printed}"
+            printed += line
+        return line.split()[-1] == "0", printed
+
+    def still_running(self, after_seconds=0):
+        _, alive = psutil.wait_procs(self._started, after_seconds)
+        return [process for process in alive if _is_running(process)]
+
+    def __exit__(self, *error):
+        self.run(":")
+        for process in self.still_running():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        self._bash.kill()
+        self._bash.wait()
+
+
+def _is_running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+
+
+class Reader:
+    """A subclass stands for the orchestrator. `labels` has what to do where the page names a button or a status."""
+
+    patience_seconds = 0
+
+    def __init__(self, page, terminal, folder):
+        self.text, self.terminal, self.folder = (ROOT / "docs" / "tutorials" / page).read_text(), terminal, folder
+        self.labels, self.last_saved = {}, None
+
+    def follow(self):
+        parts = list(_PARTS.finditer(self.text))
+        assert sum(part[0].count("```") for part in parts) == self.text.count("```"), "A block would not be run."
+        for part in parts:
+            print(time.strftime("%X"), part[0].strip("`*\n").replace("\n", " ")[:100], flush=True)
+            if part["label"]:
+                self.labels[part["label"]]()
+            elif part["file"]:
+                self.save(self.folder / part["path"], part["file"], bool(part["continued"]))
+            elif part["shown"]:
+                self.look(part["command"], part["shown"])
+            else:
+                self.type(part["command"])
+
+    def save(self, path, text, is_continued):
+        path.write_text(f"{path.read_text()}\n\n{text}" if is_continued else text)
+        self.last_saved = path
+
+    def type(self, commands):
+        succeeded, printed = self.terminal.run(commands)
+        assert succeeded, f"{commands}\n{printed}"
+
+    def look(self, command, shown):
+        def is_shown():
+            printed = self.terminal.run(command)[1]
+            assert _words(printed) == _words(shown), f"{command}\n{printed}"
+
+        self.wait_until(is_shown)
+
+    def wait_until(self, check):
+        deadline = time.monotonic() + self.patience_seconds
+        while time.monotonic() < deadline:
+            with contextlib.suppress(AssertionError):
+                return check()
+            time.sleep(5)
+        return check()
+
+
+def _words(text):
+    return [_VARIES.sub("…", line).split() for line in text.splitlines()]
+
+
+def new_users_variables():
+    ours = ("AIRFLOW", "DAGSTER_HOME", "ICEBERG_ORCHESTRATE", "PYTHON", "PYTEST", "VIRTUAL_ENV")
+    return {name: value for name, value in os.environ.items() if not name.startswith(ours)} | {"no_proxy": "127.0.0.1"}
+
+
+def check_tables(folder: Path, monkeypatch):
+    """What both tutorials leave behind, as other engines read it."""
+    from iceberg_orchestrate import load_catalog
+
+    monkeypatch.setenv("ICEBERG_ORCHESTRATE_HOME", str(folder / "lake"))
+    orders, customers, revenue, payouts = (
+        load_catalog().load_table(f"shop.{name}") for name in ("orders", "customers", "revenue", "payouts")
+    )
+    for read in (pyiceberg_rows, duckdb_query):
+        assert rows(read(orders)) == [(1, 1, 30), (2, 2, 12), (3, 1, 8)]
+        assert rows(read(customers), "name", "country") == [("Ada", "Norway"), ("Bo", "Denmark")]
+        assert rows(read(revenue)) == [("Denmark", 1, 12), ("Norway", 2, 38)]
+        assert rows(read(payouts)) == [(1, 5)]
+    assert len(orders.scan().plan_files()) == len(snapshots_of(payouts)) == 1
