@@ -57,6 +57,12 @@ def skip_internal(app, what, name, value, skip, options):
     return True if name in INTERNAL else None
 
 
+def name_template_fields(app, what, name, value, options, lines):
+    """An operator's class knows which arguments Airflow renders, so its docstring does not repeat them."""
+    if what == "class" and (fields := getattr(value, "template_fields", None)):
+        lines += ["", f":Templated: {', '.join(f'``{field}``' for field in fields)}"]
+
+
 def require_public_names(app, env):
     """Fail the build if a public class, function or method is not in the API reference."""
     documented = set(env.domains["py"].objects)
@@ -72,4 +78,5 @@ def require_public_names(app, env):
 def setup(app):
     app.connect("source-read", add_navigation)
     app.connect("autodoc-skip-member", skip_internal)
+    app.connect("autodoc-process-docstring", name_template_fields, priority=600)  # after napoleon
     app.connect("env-check-consistency", require_public_names)

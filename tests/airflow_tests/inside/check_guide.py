@@ -35,13 +35,12 @@ def dags_in(blocks, tmp_path, monkeypatch):
     return dags
 
 
-def test_the_readmes_dags_run(catalog, tmp_path, monkeypatch):
+def test_the_readmes_dag_runs(catalog, tmp_path, monkeypatch):
     dags = dags_in(snippets("README.md")[1:], tmp_path, monkeypatch)
-    Path("landing/2026-03-02").mkdir(parents=True)
-    Path("landing/2026-03-02/a.csv").write_text("id,amount\n1,50\n2,150\n")
-    assert run(dags["load_payments"], pendulum.datetime(2026, 3, 2)).state == "success"
-    assert run(dags["find_big_payments"]).state == "success"
-    assert judged(catalog.load_table("demo.big_payments")) == [(2, 150)]
+    subprocess.run(["sh", "-ec", snippets("README.md", "sh")[1].splitlines()[0]], check=True)  # lands a file
+    assert [run(dags["orders"]).state for _ in range(2)] == ["success"] * 2
+    assert judged(catalog.load_table("shop.orders"), "amount") == [12, 30]
+    assert judged(catalog.load_table("shop.revenue")) == [("north", 42)]
 
 
 def test_the_page_on_steps(catalog, tmp_path, monkeypatch):
