@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ..errors import InvalidArgument, UnsupportedFeature
+from ..run import OnChange
 from .announcements import TableAddress
 from .compat import AIRFLOW_3, Asset
 from .connections import DEFAULT_CONN_ID
@@ -66,7 +67,7 @@ def new_files_asset(
     table: str,
     *,
     load_name: str | None = None,
-    on_change: str | None = None,
+    on_change: OnChange | None = None,
     min_age: timedelta | None = None,
     branch: str = "main",
     iceberg_conn_id: str = DEFAULT_CONN_ID,
@@ -97,7 +98,9 @@ def new_files_asset(
     address, seconds = _address(iceberg_conn_id, table, branch), _seconds(poll_interval)
     landing = Landing.of(source, load_name, on_change, min_age)
     if "{{" in landing.text or "{%" in landing.text:
-        raise InvalidArgument("A watcher belongs to no run, so nothing renders its templates. Give a glob instead.")
+        raise InvalidArgument(
+            "new_files_asset cannot render templates, since its watcher runs outside any DAG run. Use a glob instead."
+        )
     if not AIRFLOW_3:
         raise UnsupportedFeature("Airflow 2 has no asset watchers. Wait for files with IcebergNewFilesSensor.")
     from airflow.sdk import AssetWatcher

@@ -24,7 +24,7 @@ from ..maintenance.policy import MaintenancePolicy
 from ..maintenance.reachability import every_file
 from ..maintenance.results import Progress
 from ..maintenance.upkeep import MaintenanceReport
-from ..run import Run
+from ..run import FormatVersion, OnRerun, Run
 from ..scan.rows import Rows
 from ..spec.arrow_types import schema_from_arrow
 from ..spec.declared import Declaration, as_schema, key_names, require_nanoseconds_kept, with_keys
@@ -82,6 +82,9 @@ def open_table(location: str | os.PathLike[str], **properties: Any) -> Table:
         location: A metadata file, or a table's folder that has a `version-hint.text`.
         **properties: Storage properties, such as `s3.endpoint`.
 
+    Raises:
+        NoSuchTable: There is no table at that location.
+
     Example:
         >>> from iceberg_orchestrate import open_table
         >>> open_table(orders.metadata_location).scan().count()
@@ -128,7 +131,11 @@ def _companions_to_drop(owner: Handle, state: TableState) -> list[Handle]:
     try:
         return [*companions_of(owner, state), *logs_of(owner.backend, state).values()]
     except IcebergError as error:
-        logger.warning("If %s has companion tables, they were not found and are not dropped: %s", owner.name, error)
+        logger.warning(
+            "Any tables kept beside %s (__state_*, __files, __quarantine) could not be listed, and are not dropped: %s",
+            owner.name,
+            error,
+        )
         return []
 
 
@@ -157,7 +164,7 @@ class Catalog:
         partition_by: Sequence[str] | None = None,
         sort_by: Sequence[str] | None = None,
         properties: Mapping[str, Any] | None = None,
-        format_version: int = 2,
+        format_version: FormatVersion = 2,
         *,
         location: str | None = None,
         exist_ok: bool = False,
@@ -321,7 +328,7 @@ class Catalog:
         *,
         run: Run | None = None,
         branch: str = MAIN,
-        on_rerun: str = "skip",
+        on_rerun: OnRerun = "skip",
         consumed: Consumed = None,
         audit: Audit | Mapping[str, Audit] = None,
     ) -> CatalogTransaction:

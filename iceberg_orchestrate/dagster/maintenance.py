@@ -8,7 +8,7 @@ import dagster as dg
 
 from ..errors import IcebergError, InvalidArgument, require_choice
 from ..maintenance.policy import MaintenancePolicy
-from ..run import Run
+from ..run import Run, RunOn
 from ..steps.maintenance import EXECUTORS, TableMaintenance, before_and_after, raise_if_failed
 from . import internals
 from .health_checks import FRESHNESS, HEALTH, checks_for, failed_evaluations, health_verdict
@@ -30,7 +30,7 @@ def maintenance_definitions(
     execution_timezone: str | None = None,
     default_status: dg.DefaultScheduleStatus = dg.DefaultScheduleStatus.STOPPED,
     fresh_within: timedelta | None = None,
-    run_on: str = "local",
+    run_on: RunOn = "local",
     max_units: int = 8,
     io_manager_key: str | None = None,
 ) -> dg.Definitions:
@@ -68,10 +68,13 @@ def maintenance_definitions(
     if not isinstance(policy, MaintenancePolicy):
         raise InvalidArgument(f"policy={policy!r:.80} is not a policy. Give a MaintenancePolicy.")
     if max_units < 1:
-        raise InvalidArgument(f"max_units={max_units} lets no step run. Give 1 or more.")
+        raise InvalidArgument(f"max_units={max_units} is not a positive number. Give 1 or more.")
     checks = [checks_for(source, policy, fresh_within, name) for source in sources if source.spec]
     if fresh_within is not None and not (checks and isinstance(fresh_within, timedelta) and fresh_within > timedelta()):
-        raise InvalidArgument("fresh_within makes asset checks. Give assets to maintain, and a timedelta above zero.")
+        raise InvalidArgument(
+            "fresh_within adds asset checks, so it needs assets among the tables, and a timedelta above zero. Give "
+            "both, or leave it out."
+        )
 
     store = io_manager_key or f"{name}_io_manager"  # the default IO manager may well be the Iceberg one
     job = _job(name, sources, namespace, catalog, policy, run_on, max_units, store)

@@ -10,7 +10,7 @@ from typing import Any
 from ..api.catalog import Catalog
 from ..errors import InvalidArgument, Remedy, Setting, require_choice
 from ..ingest.new_files import NewFiles
-from ..run import MATCH_OUTSIDE, MERGE_OPTIONS
+from ..run import MATCH_OUTSIDE, MERGE_OPTIONS, Reads
 from ..spec.declared import as_schema
 from ..spec.expressions import Expression
 from ..spec.filter_parser import parse_filter
@@ -53,7 +53,9 @@ def output_from(
     is_merge = rules.on or not rules.is_upsert or upsert is not None or mode in (UPSERT, MERGE)
     action = action_named(mode, rules if is_merge else None)
     if match_outside != "warn" and not is_merge:
-        logger.warning("%s", Remedy("{} has no effect, since this is no upsert.", Setting("match_outside")))
+        logger.warning(
+            "%s", Remedy("{} has no effect, since this is not an upsert or a merge.", Setting("match_outside"))
+        )
     definition = Definition(
         schema=None if schema is None else as_schema(schema() if callable(schema) else schema),
         hints=hints,
@@ -68,7 +70,7 @@ def output_from(
 
 
 def followed_from(
-    catalog: Catalog, sources: Any, consumer: str, reads: str, max_rows: int | None
+    catalog: Catalog, sources: Any, consumer: str, reads: Reads, max_rows: int | None
 ) -> dict[str, Followed]:
     """`sources` is a table's name, a dict with that and its options, a list of those, or None."""
     found = {}
@@ -78,7 +80,9 @@ def followed_from(
             require_choice("option of a table to follow", key, _PER_SOURCE)
         table, where = catalog.table(given.get("table", "")), given.get("where")
         if table.name in found:
-            raise InvalidArgument(f"{table.name} is followed twice. Follow it once, and split its rows in the step.")
+            raise InvalidArgument(
+                f"{table.name} is named twice as an incremental input. Name it once, and split its rows in the step."
+            )
         bound: Expression | None = parse_filter(where, given.get("parameters")) if isinstance(where, str) else where
         chosen = Input(table, where=bound, columns=as_list(given.get("columns")) or None, branch=given.get("branch"))
         found[table.name] = Followed(chosen, given.get("reads", reads), consumer, max_rows)
