@@ -1,4 +1,4 @@
-"""`make demo`: New York's flights and weather of 2013 (nycflights13, CC0) through Dagster and Airflow."""
+"""`make demo`: New York's flights and weather of 2013 (nycflights13, CC0) through Dagster, Airflow and SQL."""
 
 import os
 import sys
@@ -37,7 +37,7 @@ def main(home: Path) -> None:
     os.environ.update(PYICEBERG_HOME=str(home), ICEBERG_ORCHESTRATE_HOME=str(home), DAGSTER_DISABLE_TELEMETRY="1")
     warnings.simplefilter("ignore")
 
-    from examples import airflow_demo
+    from examples import airflow_demo, changes_demo
     from examples.dagster_project import demo as dagster_demo
 
     print("== Dagster ==\n", flush=True)
@@ -48,6 +48,9 @@ def main(home: Path) -> None:
 
     print("\n== Airflow ==\n", flush=True)
     airflow_demo.run_demo(home)
+
+    print(f"\n== A change feed, and a table in SQL ==\n\n{changes_demo.TOTALS} is: {changes_demo.QUERY}\n", flush=True)
+    changes_demo.run_demo()
 
     shown = os.path.relpath(home)
     print(f"\nThe tables are in {shown}. To look around:")

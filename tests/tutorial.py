@@ -3,12 +3,17 @@
 import contextlib
 import os
 import re
+import shlex
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 import psutil
+from click.testing import CliRunner
 
+from iceberg_orchestrate import load_catalog
+from iceberg_orchestrate.cli.app import main
 from tests.support import ROOT, duckdb_query, pyiceberg_rows, rows, snapshots_of
 
 _DONE = "the command ended with"
@@ -18,7 +23,7 @@ _PARTS = re.compile(
     r"|\*\*(?P<label>[^*]+)\*\*"
 )
 # Times, snapshot ids and run ids, which differ from reader to reader.
-_VARIES = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\dZ|\b\d{12,}\b|\b[0-9a-f]{8}\b\S*|(?<=[a-z]__)\S+")
+_VARIES = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\dZ|\b\d{12,}\b|\b[0-9a-f]{8}\b\S*|\b(asset_triggered|manual)__\S+")
 
 
 class Terminal(contextlib.AbstractContextManager):
@@ -92,10 +97,13 @@ class Reader:
 
     def look(self, command, shown):
         def is_shown():
-            printed = self.terminal.run(command)[1]
+            printed = self.output_of(command)
             assert _words(printed) == _words(shown), f"{command}\n{printed}"
 
         self.wait_until(is_shown)
+
+    def output_of(self, command):
+        return self.terminal.run(command)[1]
 
     def wait_until(self, check):
         deadline = time.monotonic() + self.patience_seconds
@@ -117,8 +125,6 @@ def new_users_variables():
 
 def check_tables(folder: Path, monkeypatch):
     """What both tutorials leave behind, as other engines read it."""
-    from iceberg_orchestrate import load_catalog
-
     monkeypatch.setenv("ICEBERG_ORCHESTRATE_HOME", str(folder / "lake"))
     orders, customers, revenue, payouts = (
         load_catalog().load_table(f"shop.{name}") for name in ("orders", "customers", "revenue", "payouts")
@@ -129,3 +135,51 @@ def check_tables(folder: Path, monkeypatch):
         assert rows(read(revenue)) == [("Denmark", 1, 12), ("Norway", 2, 38)]
         assert rows(read(payouts)) == [(1, 5)]
     assert len(orders.scan().plan_files()) == len(snapshots_of(payouts)) == 1
+
+
+def save_files(page, folder):
+    """Save each block of a recipe whose first line is a comment with the name of its file."""
+    for text, path in re.findall(r"```\w+\n((?:#|--) (\S+\.\w+)\n[^`]*)```", (ROOT / page).read_text()):
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(text)
+
+
+class ReaderWithoutServers(Reader):
+    """It is installed already, and `run_what_is_due` does in this process what the servers would start."""
+
+    def type(self, commands):
+        if "pip install" in commands:
+            commands = "mkdir shop && cd shop"
+        elif "kill -9" in commands:
+            assert int((self.folder / "task.pid").read_text()) == os.getpid()
+            return
+        left_out = re.compile(r"&$|^airflow db migrate|^kill ")
+        super().type("\n".join(":" if left_out.search(line) else line for line in commands.splitlines()))
+
+    def look(self, command, shown):
+        self.run_what_is_due()
+        super().look(command, shown)
+
+    def output_of(self, command):
+        program, *arguments = shlex.split(command)
+        assert program == "iceberg-orchestrate"
+        return CliRunner().invoke(main, arguments).output
+
+
+def installed_variables():
+    """As if the tutorial's install had given the environment of these tests."""
+    return os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+
+
+def die_instead_of_hanging(monkeypatch):
+    """Returns the list of hangs so far."""
+    sleep, hangs = time.sleep, []
+
+    def sleep_or_die(seconds):
+        if seconds == 600:
+            hangs.append(seconds)
+            raise ConnectionError("The worker is gone.")
+        sleep(seconds)
+
+    monkeypatch.setattr(time, "sleep", sleep_or_die)
+    return hangs
