@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from pygments.lexers import SqlJinjaLexer
 from sphinx.util import logging
 
 ROOT = Path(__file__).parents[1]
@@ -76,6 +77,7 @@ def require_public_names(app, env):
 
 
 def setup(app):
+    app.add_lexer("sql", SqlJinjaLexer)  # for dbt's models
     app.connect("source-read", add_navigation)
     app.connect("autodoc-skip-member", skip_internal)
     app.connect("autodoc-process-docstring", name_template_fields, priority=600)  # after napoleon
