@@ -1,4 +1,4 @@
-"""The recipes that need only the library. tests/engines/hosts has those for Dagster and Airflow, and tests/wide/dbt dbt's."""
+"""The recipes that need only the library. The others are in tests/engines/hosts and tests/wide/dbt."""
 
 import re
 from datetime import date

@@ -1,4 +1,4 @@
-"""Dagster's tutorial and recipes, with real jobs and no daemon. tests/wide/tutorials has the tutorial with its servers."""
+"""Dagster's tutorial and recipes, with real jobs and no daemon. tests/wide/tutorials runs the servers."""
 
 import runpy
 import subprocess

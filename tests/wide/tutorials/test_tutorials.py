@@ -121,7 +121,9 @@ class Airflow(LiveReader):
     def check_runs(self):
         assert "failed" not in {run["state"] for run in self.runs()}
         path = "/api/v2/dags/refresh_revenue/dagRuns/{dag_run_id}/taskInstances/refresh/xcomEntries/return_value"
-        strategies = [self.request("GET", path.format(**run))["value"]["strategy"] for run in self.runs("refresh_revenue")]
+        strategies = [
+            self.request("GET", path.format(**run))["value"]["strategy"] for run in self.runs("refresh_revenue")
+        ]
         # Each source's watcher reports its table when it starts, and the two events may or may not share a run.
         assert strategies in (["full", *["unchanged"] * n, "incremental", "incremental"] for n in (0, 1))
 
