@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import time
 
 import dagster as dg
 import httpx
@@ -37,6 +38,8 @@ class LiveReader(Reader):
 
     def type(self, commands):
         if "jobs -p" in commands:
+            self.wait_until(self.has_no_run_left)
+            time.sleep(45)  # longer than a poll, so that a refresh which the compaction had started would show
             self.wait_until(self.has_no_run_left)
             assert self.addresses() == {"127.0.0.1"}
             self.check_runs()
