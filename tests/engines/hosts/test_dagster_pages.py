@@ -6,6 +6,8 @@ import time
 from datetime import date
 
 import dagster as dg
+from dagster._core.definitions.job_base import InMemoryJob
+from dagster._core.execution.api import execute_run
 
 from tests.dagster_tests.helpers import QUIET, judged, key_range, metadata_of
 from tests.support import snapshots_of, snippets
@@ -78,12 +80,19 @@ def test_pipes_with_a_script_that_is_killed_after_its_commit(catalog, tmp_path):
     script.write_text(script.read_text().replace(report, kill + report))
     job = runpy.run_path(str(tmp_path / "definitions.py"))["defs"].resolve_implicit_global_asset_job_def()
 
-    for runs in (1, 2):
-        result = job.execute_in_process(QUIET)
-        reported = metadata_of(result, "scores")
-        assert (result.retry_attempts_for_node("scores"), reported["skipped"]) == (1, True)
-        assert reported["snapshot_id"] == str(catalog.load_table("ml.scores").snapshot().id)
-        assert judged(catalog, "ml.scores") == sorted([(1, 0.9), (2, 0.4)] * runs)
+    instance, once = dg.DagsterInstance.ephemeral(), [(1, 0.9), (2, 0.4)]
+    first = job.execute_in_process(QUIET, instance=instance)
+    reported = metadata_of(first, "scores")
+    assert (first.retry_attempts_for_node("scores"), reported["skipped"]) == (1, True)
+    assert reported["snapshot_id"] == str(catalog.load_table("ml.scores").snapshot().id)
+    assert judged(catalog, "ml.scores") == once
+
+    again = instance.create_run_for_job(job, run_config=QUIET, root_run_id=first.run_id, parent_run_id=first.run_id)
+    assert execute_run(InMemoryJob(job.with_executor_def(dg.in_process_executor)), again, instance).success
+    assert judged(catalog, "ml.scores") == once
+
+    job.execute_in_process(QUIET, instance=instance)
+    assert judged(catalog, "ml.scores") == sorted(once * 2)
 
 
 def test_a_backfill(catalog, tmp_path, monkeypatch):
