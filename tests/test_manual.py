@@ -69,7 +69,9 @@ def test_the_readme_lists_every_page():
 
 
 def test_troubleshooting_has_every_error_and_no_other():
-    expected = [name for name, value in vars(errors).items() if errors.IcebergError in getattr(value, "__mro__", ())[1:]]
+    expected = [
+        name for name, value in vars(errors).items() if errors.IcebergError in getattr(value, "__mro__", ())[1:]
+    ]
     assert len(expected) > 20
     assert sorted(re.findall(r"^### (.*)", (DOCS / "troubleshooting.md").read_text(), re.MULTILINE)) == sorted(expected)
 
@@ -78,9 +80,8 @@ def test_the_tests_that_are_cited_exist_and_need_nothing_outside_a_clone():
     cited = {path for page in PAGES for path in re.findall(r"\btests/[\w/]*(?:\.\w+)?", page.read_text())}
     assert len(cited) > 10
     assert [path for path in cited if not (ROOT / path).exists()] == []
-    # A file may also hold a few cases on FOREIGN_TABLES, which lie outside the clone. It may not be skipped as a whole.
-    modules = [ROOT / path for path in cited if path.endswith(".py")]
-    assert [path for path in modules if re.search(r"^pytestmark = .*skip", path.read_text(), re.MULTILINE)] == []
+    modules = [file for path in cited for file in (ROOT / path, *(ROOT / path).rglob("*.py")) if file.suffix == ".py"]
+    assert [file for file in modules if "FOREIGN_TABLES" in file.read_text()] == []  # a plain clone lacks those
 
 
 def test_the_reference_has_every_property_and_key():
