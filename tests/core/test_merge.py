@@ -264,7 +264,7 @@ def test_a_partitioned_runs_extract_closes_the_versions_of_other_days_in_its_reg
         table = run(day, region, keys)
     assert rows(table, "id", "valid_from", "valid_to") == [(1, 1, 2), (1, 3, None), (2, 1, 3), (8, 1, None)]
     changes = [{"id": key, "day": key + 3, "region": "north"} for key in (1, 2)]
-    with pytest.raises(InvalidRows, match="no extract as of one time"):
+    with pytest.raises(InvalidRows, match="not one extract with a single time"):
         write(
             catalog,
             {
