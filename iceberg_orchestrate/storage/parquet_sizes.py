@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..kernels.sizes import column_size, leaf_arrays, leaf_fields, value_sizes
+from ..kernels.sizes import column_size, leaf_arrays, leaf_fields
 from ..spec.arrow_types import is_bytes, is_text, plain_type
 from ..spec.arrow_versions import ARROW
 from .batches import CAUTIOUS_ROWS, SLACK_BYTES, measure_for, rows_within
@@ -125,7 +125,7 @@ def _longest_entry(reopen: Callable[..., Any], index: int, leaf: FileLeaf, chunk
         if not pa.types.is_dictionary(values.type):
             return int(chunk.total_uncompressed_size)
         if len(values.dictionary):
-            return int(pc.max(value_sizes(values.dictionary)).as_py())
+            return int(pc.max(pc.binary_length(values.dictionary)).as_py()) + _OFFSET_BYTES
         reader.set_batch_size(CAUTIOUS_ROWS)
     return _OFFSET_BYTES
 

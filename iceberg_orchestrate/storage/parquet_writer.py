@@ -31,8 +31,8 @@ from .parquet_threads import ThreadedWriter, suits_threads
 
 _CODECS = {"zstd": "zstd", "gzip": "gzip", "snappy": "snappy", "brotli": "brotli", "lz4_raw": "lz4", "lz4": "lz4"}
 _CODECS |= {"uncompressed": "none"}
-_TINY_FILE_ROWS, _SMALL_FILE_ROWS, _SAMPLE_ROWS = 200, 250_000, 4096
-_SAMPLE_BYTES = 8 << 20
+_TINY_FILE_ROWS, _FEW_ROWS, _SMALL_FILE_ROWS, _SAMPLE_ROWS = 128, 8192, 250_000, 4096
+_FEW_BYTES, _SAMPLE_BYTES = 2 << 20, 8 << 20
 _FOOTER_BYTES_PER_CHUNK = 100
 # Arrow sees whether a page or a dictionary is full only after this many values, and a reader holds a page whole.
 _VALUES_PER_CHECK = 256
@@ -47,7 +47,7 @@ class ParquetFormat:
     options: dict[str, Any]
     bloom_filters: tuple[BloomFilter, ...]
     has_dictionary: dict[int, bool]  # by field id, where a property says
-    _dictionaries: dict[int, list[str]] = field(default_factory=dict)
+    _dictionaries: dict[tuple[bool, int], list[str]] = field(default_factory=dict)
 
     @staticmethod
     def of(metadata: TableMetadata, fields: tuple[Field, ...]) -> ParquetFormat:
@@ -91,19 +91,21 @@ class ParquetFormat:
     def unannotated(self) -> list[Field]:
         return [leaf.column.field for leaf in self.leaves if lacks_annotation(leaf.column.field)]
 
-    def dictionary_columns(self, rows: pa.Table) -> bool | list[str]:
+    def dictionary_columns(self, rows: pa.Table) -> list[str]:
         """Arrow keeps a dictionary even where it only adds time and bytes. A sample decides, once for each size."""
-        is_tiny, is_small = rows.num_rows < _TINY_FILE_ROWS, rows.num_rows < _SMALL_FILE_ROWS
-        if is_tiny and not self.has_dictionary:
-            return True
-        size_class = 0 if is_tiny else rows.num_rows.bit_length() // 2 if is_small else -1
+        count = rows.num_rows
+        # Within one page, the codec finds most repeats by itself.
+        is_one_page = count < _FEW_ROWS and (rows.get_total_buffer_size() < _FEW_BYTES or rows.nbytes < _FEW_BYTES)
+        size_class = is_one_page, count.bit_length() // 2 if count < _SMALL_FILE_ROWS else -1
         if size_class not in self._dictionaries:
-            sample = next(slices(rows.slice(0, _SAMPLE_ROWS), _SAMPLE_BYTES))
+            is_tiny = is_one_page and count < _TINY_FILE_ROWS
+            most_distinct = 0.15 if is_one_page else 0.9 if count < _SMALL_FILE_ROWS else 1  # they may yet repeat
+            sample = rows if is_tiny else next(slices(rows.slice(0, _SAMPLE_ROWS), _SAMPLE_BYTES))
 
             def gets_one(leaf: Leaf) -> bool:
-                if leaf.id in self.has_dictionary:
-                    return self.has_dictionary[leaf.id]
-                return is_tiny or not leaf.measured or _suits_dictionary(values_of(sample, leaf.column), is_small)
+                if leaf.id in self.has_dictionary or is_tiny:
+                    return self.has_dictionary.get(leaf.id, False)
+                return not leaf.measured or _suits_dictionary(values_of(sample, leaf.column), most_distinct)
 
             self._dictionaries[size_class] = [path_in_file(leaf.column) for leaf in self.leaves if gets_one(leaf)]
         return self._dictionaries[size_class]
@@ -150,9 +152,9 @@ def write_parquet(
     return metrics.describe(file, footers[0])
 
 
-def _suits_dictionary(sample: pa.Array, is_small_file: bool) -> bool:
+def _suits_dictionary(sample: pa.Array, most_distinct: float) -> bool:
     distinct = len(sample.unique()) / len(sample)
-    if is_small_file and distinct >= 0.9:  # in a large file they may yet repeat
+    if distinct > most_distinct:
         return False
     if distinct < 0.02 or not pa.types.is_integer(sample.type):
         return True
