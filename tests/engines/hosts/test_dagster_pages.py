@@ -33,7 +33,8 @@ class Dagster(ReaderWithoutServers):
         }
 
     def reload(self):
-        self.defs = runpy.run_path(str(self.folder / "definitions.py"))["defs"]
+        names = runpy.run_path(str(self.folder / "definitions.py")).values()
+        (self.defs,) = [value for value in names if isinstance(value, dg.Definitions)]  # Dagster loads only one
         dg.Definitions.validate_loadable(self.defs)
 
     def run(self, job, **options):
