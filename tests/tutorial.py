@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -31,7 +32,9 @@ class Terminal(contextlib.AbstractContextManager):
 
     def __init__(self, folder, variables):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        self._bash = subprocess.Popen(["bash"], cwd=folder, env=variables, text=True, start_new_session=True, **pipes)
+        # Tests that run as a background job ignore SIGINT. Dagster would inherit that, and then ignore SIGTERM too.
+        session = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+        self._bash = subprocess.Popen(["bash"], cwd=folder, env=variables, text=True, **session, **pipes)
         self._started = set()
         self.run("set -m")
 
