@@ -110,11 +110,11 @@ def million(repeats):
 
 
 def many_tables():
-    """Each has 1,000 files, in a link to one manifest."""
+    """Each has 2,000 files, in a link to one manifest."""
     with scratch_folder() as folder:
         catalog, names = our_catalog(folder), [f"db.t{number}" for number in range(2000)]
         template = _real_file(catalog)
-        manifest = _write_manifest(catalog.load_table("db.sample")._handle.load(), template, range(1000))
+        manifest = _write_manifest(catalog.load_table("db.sample")._handle.load(), template, range(2000))
         for name in names:
             table = _new_table(catalog, name)
             own = replace(manifest, path=f"{table.location}/metadata/{uuid.uuid4()}-m0.avro")
@@ -122,4 +122,4 @@ def many_tables():
             _with_snapshot(table, [own], template)
         _, resident, _ = in_new_process(touch_tables, str(folder), names)
     sizes = [f"{size / 10**6:.0f} MB" for size in resident.values()]
-    print_table(["Tables planned, of 1,000 files each", *(f"{count:,}" for count in resident)], [["Memory", *sizes]])
+    print_table(["Tables planned, of 2,000 files each", *(f"{count:,}" for count in resident)], [["Memory", *sizes]])

@@ -40,8 +40,9 @@ from ..storage.redaction import redact
 from ..storage.state import TableState
 from ..write.companions import LOG_OF, STAGED, companion_name, companions_of, log_name, logs_of
 from ..write.merge.rules import Rules
-from .table import Consumed, Table
+from .table import Table
 from .transaction import Audit, CatalogTransaction
+from .writes import Consumed
 
 logger = logging.getLogger("iceberg_orchestrate")
 

@@ -8,9 +8,10 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, get_args
 
 from ..errors import InvalidArgument, Remedy, Setting, require_choice
+from ..run import CompactionStrategy
 from ..scan.planning import FileTask, plan_files, target_of
 from ..spec.binding import ALWAYS, Bound
 from ..spec.manifests import DATA, PartitionKey
@@ -22,7 +23,7 @@ from ..storage.manifest_reader import read_manifest_list
 from ..storage.state import TableState
 from ..write.data_files import target_file_bytes
 
-STRATEGIES = ("binpack", "sort", "zorder")
+STRATEGIES = get_args(CompactionStrategy)
 
 _SMALL, _LARGE = 0.75, 1.8  # of the target size, as in Java
 _TARGETS_PER_GROUP = 20  # a larger partition is bin-packed in several groups, so that workers can share it

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
 import orjson
 
@@ -28,6 +28,20 @@ from .expiry import Expiry, choose_expired, reclaimable
 from .policy import MaintenancePolicy, property_that_sets
 from .results import Figures, human_bytes
 from .words import age_in_words, counted
+
+FindingKind = Literal[
+    "small_files",
+    "deletes",
+    "layout",
+    "manifests",
+    "snapshots",
+    "metadata_size",
+    "stale_lease",
+    "stale_branch",
+    "ignored_property",
+    "column_name",
+    "clock",
+]
 
 _LARGE_METADATA_BYTES = 16 << 20
 _NAMED_REFS = 3
@@ -56,7 +70,7 @@ class Finding:
         policy: The policy under which `Table.maintain` fixes it. None if `maintain` does not.
     """
 
-    kind: str
+    kind: FindingKind
     message: str
     action: str
     subject: str = ""

@@ -26,6 +26,7 @@ _BYTES = fastavro.parse_schema("bytes")
 _LONG = fastavro.parse_schema("long")
 _HEADER = fastavro.parse_schema({"type": "map", "values": "bytes"})
 _MAGIC = b"Obj\x01"
+_MISCOUNTED = "a block does not hold the records that it announces"
 _FIXED = re.compile(r'\{"type":"fixed","name":"fixed_\d+","size":\d+\}|"fixed_\d+"(?=\])')  # defined, or used again
 
 
@@ -46,11 +47,30 @@ class Container:
         """Recent versions of Java put a length before a partition value of type fixed, which Avro does not."""
         return "iceberg.schema" in self.header and '"fixed_' in self.header["avro.schema"]  # only Java writes that key
 
-    def records(self) -> list[Any]:
-        """As dicts keyed by the text of each field id."""
+    def records(self, without: frozenset[str] = frozenset()) -> list[Any]:
+        """As dicts keyed by the text of each field id. The fields in `without` need not be there."""
         with _failures(self.location):
-            prefixed = self.may_prefix_fixed and _with_prefixed_fixed(self.header, self.blocks)
-            return prefixed or _decode(self.blocks, _plain_array_schema(self.header["avro.schema"]))
+            if self.may_prefix_fixed and (prefixed := _with_prefixed_fixed(self.header, self.blocks)):
+                return prefixed
+            text = self.header["avro.schema"]
+            return _decode(
+                self.blocks, _plain_array_schema(text), _plain_array_schema(text, without) if without else None
+            )
+
+    def records_with_bytes(self) -> list[tuple[Any, bytes]]:
+        """Each record, and how the file spells it."""
+        found = []
+        with _failures(self.location):
+            schema = _plain_record_schema(self.header["avro.schema"])
+            for count, body in self.blocks:
+                stream, start = io.BytesIO(body), 0
+                for _ in range(count):
+                    found.append(
+                        (fastavro.schemaless_reader(stream, schema, None), body[start : (start := stream.tell())])
+                    )
+                if start != len(body):
+                    raise ValueError(_MISCOUNTED)
+        return found
 
 
 def open_container(data: bytes, location: str) -> Container:
@@ -75,14 +95,14 @@ def _failures(location: str) -> Iterator[None]:
         ) from None
 
 
-def _decode(blocks: Iterable[tuple[Any, bytes]], schema: Any) -> list[Any]:
+def _decode(blocks: Iterable[tuple[Any, bytes]], schema: Any, wanted: Any = None) -> list[Any]:
     records: list[Any] = []
     for count, body in blocks:
         # A count, that many items and a zero is how Avro spells an array.
         stream = io.BytesIO(encode(_LONG, count) + body + b"\0")
-        block: Any = fastavro.schemaless_reader(stream, schema, None)
+        block: Any = fastavro.schemaless_reader(stream, schema, wanted)
         if len(block) != count or stream.read(1):
-            raise ValueError("a block does not hold the records that it announces")
+            raise ValueError(_MISCOUNTED)
         records += block
     return records
 
@@ -116,24 +136,30 @@ def _blocks(data: bytes, stream: io.BytesIO, codec: str) -> Iterable[tuple[Any, 
         yield count, zlib.decompress(body, -15) if codec == "deflate" else body
 
 
-def plain_schema(node: Any) -> Any:
+def plain_schema(node: Any, without: frozenset[str] = frozenset()) -> Any:
     if isinstance(node, list):
-        return [plain_schema(branch) for branch in node]
+        return [plain_schema(branch, without) for branch in node]
     if not isinstance(node, dict):
         return node
     if node["type"] == "record":
-        fields = [{"name": str(f.get("field-id", f["name"])), "type": plain_schema(f["type"])} for f in node["fields"]]
+        named = ((str(f.get("field-id", f["name"])), f["type"]) for f in node["fields"])
+        fields = [{"name": name, "type": plain_schema(kind, without)} for name, kind in named if name not in without]
         return {"type": "record", "name": node["name"], "fields": fields}
     if node["type"] == "array":
-        return {"type": "array", "items": plain_schema(node["items"])}
+        return {"type": "array", "items": plain_schema(node["items"], without)}
     if node["type"] == "fixed":
         return {"type": "fixed", "name": node["name"], "size": node["size"]}
-    return node if node["type"] in ("map", "enum") else plain_schema(node["type"])
+    return node if node["type"] in ("map", "enum") else plain_schema(node["type"], without)
 
 
 @lru_cache(maxsize=64)
-def _plain_array_schema(text: str) -> Any:
-    return fastavro.parse_schema({"type": "array", "items": plain_schema(orjson.loads(text))})
+def _plain_array_schema(text: str, without: frozenset[str] = frozenset()) -> Any:
+    return fastavro.parse_schema({"type": "array", "items": plain_schema(orjson.loads(text), without)})
+
+
+@lru_cache(maxsize=16)
+def _plain_record_schema(text: str) -> Any:
+    return fastavro.parse_schema(plain_schema(orjson.loads(text)))
 
 
 def encode(schema: Any, value: Any) -> bytes:

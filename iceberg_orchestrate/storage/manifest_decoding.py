@@ -55,7 +55,8 @@ _MAPS = {
     "lower_bounds": ("125", 126, _BYTES),
     "upper_bounds": ("128", 129, _BYTES),
 }
-_MAP_COLUMNS = {f"2.{number}" for number, _, _ in _MAPS.values()}
+_MAP_IDS = frozenset(number for number, _, _ in _MAPS.values())
+_MAP_COLUMNS = {f"2.{number}" for number in _MAP_IDS}
 _PAIRS = [(number, itemgetter(str(key), str(key + 1))) for number, key, _ in _MAPS.values()]
 
 
@@ -88,11 +89,11 @@ def decode_entries(metadata: TableMetadata, manifest: Manifest, container: Conta
 
 
 def decode_columns(container: Container, with_statistics: bool, natively: bool) -> Decoded:
-    """Statistics come along, even unasked, where leaving them out would save little."""
     with decoding(container.location):
         arrays = native_columns(container, lambda n: with_statistics or n not in _MAP_COLUMNS) if natively else None
         if arrays is None:
-            return _from_records(container.records())
+            records = container.records(without=frozenset() if with_statistics else _MAP_IDS)
+            return _from_records(records, with_statistics)
         columns = {
             name: _cast(arrays[ids], kind) if ids in arrays else pa.nulls(container.count, kind)
             for name, (ids, kind) in _FIELDS.items()
@@ -133,7 +134,7 @@ def _lists(records: Sequence[Any]) -> tuple[dict[str, list[Any]], dict[str, list
     return lists, {key: [file["102"][key] for file in files] for key in files[0]["102"]}
 
 
-def _from_records(records: Sequence[Any]) -> Decoded:
+def _from_records(records: Sequence[Any], with_statistics: bool) -> Decoded:
     lists, partition = _lists(records)
 
     def map_column(number: str, key: int, kind: pa.DataType) -> MapColumn:
@@ -146,7 +147,7 @@ def _from_records(records: Sequence[Any]) -> Decoded:
     return Decoded(
         {name: pa.array(lists[name], kind) for name, (_, kind) in _FIELDS.items()},
         {key: pa.array(values) for key, values in partition.items()},
-        {name: map_column(*each) for name, each in _MAPS.items()},
+        {name: map_column(*each) for name, each in _MAPS.items()} if with_statistics else None,
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias, TypeVar
@@ -14,6 +15,7 @@ from .cache import Cache
 from .file_set import FileSet, StatisticsColumns
 from .locations import is_written_once
 from .manifest_decoding import Decoded, decode_columns, decode_entries, decoding, file_set, no_files
+from .manifest_schemas import manifest_list_schema
 from .native_avro import can_decode_natively
 from .parallel import cpu_count
 from .state import TableState
@@ -46,7 +48,7 @@ def read_manifest_list(state: TableState, snapshot: Snapshot | None) -> Sequence
     if manifests is None:
         container = open_container(state.storage.read(location), location)
         with decoding(location):
-            manifests = [_manifest(record, snapshot) for record in container.records()]
+            manifests = _manifests(container, snapshot, state.metadata.format_version)
         _require_whole_list(location, snapshot, manifests)
         remember_manifest_list(location, manifests)
     return manifests
@@ -140,7 +142,8 @@ def _suits_columns(metadata: TableMetadata, container: Container) -> bool:
     if container.count < COLUMNS_FROM_ENTRIES:
         return False
     head = metadata.head()
-    return max(container.count, head.count("total-data-files") if head else 0) >= COLUMNS_FROM_FILES
+    files = max(container.count, head.count("total-data-files") if head else 0)
+    return files >= COLUMNS_FROM_FILES or sys.modules.get("polars") is not None
 
 
 def _file_set(
@@ -169,6 +172,17 @@ def _require_whole_list(location: str, snapshot: Snapshot, manifests: Sequence[M
     """An Avro file that is cut right after its header is valid and empty. It must not read as an empty table."""
     if not manifests and snapshot.count("total-data-files") > 0:
         raise CorruptFile(f"{location} lists no manifest, though its snapshot has files. Restore it, or roll back.")
+
+
+def _manifests(container: Container, snapshot: Snapshot, version: int) -> list[Manifest]:
+    """The rows of a list that we wrote go into the next one as they are."""
+    if container.header.get("avro.schema", "").encode() != manifest_list_schema(version).text:
+        return [_manifest(record, snapshot) for record in container.records()]
+    manifests = []
+    for record, encoded in container.records_with_bytes():
+        manifests.append(_manifest(record, snapshot))
+        manifests[-1].encoded[version] = encoded
+    return manifests
 
 
 def _manifest(record: Any, snapshot: Snapshot) -> Manifest:

@@ -13,8 +13,8 @@ from .cache import Cache
 from .files import Storage
 from .locations import is_written_once
 
-_CACHE: Cache[TableMetadata] = Cache(96 << 20)
-_PARSED_BYTES_PER_BYTE, _PARSED_BYTES_AT_LEAST = 4, 16 << 10
+_CACHE: Cache[TableMetadata] = Cache(64 << 20)
+_PARSED_BYTES_PER_BYTE, _PARSED_BYTES_AT_LEAST = 4, 32 << 10
 
 
 def read_metadata(storage: Storage, location: str) -> TableMetadata:
