@@ -24,8 +24,12 @@ def _measure(prepare, arguments, without_fast):
     start = time.perf_counter()
     result = work()
     seconds = time.perf_counter() - start
+    return seconds, summarize(result), peak_bytes()
+
+
+def peak_bytes():
     status = Path("/proc/self/status").read_text()  # unlike getrusage, it does not count the parent's peak
-    return seconds, summarize(result), int(status.partition("VmHWM:")[2].split()[0]) * 1024
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
 
 def _nothing(_):

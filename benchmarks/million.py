@@ -92,7 +92,7 @@ def million(repeats):
             writer.write_table(lineitem().slice(0, 1000))
         for name, per_file in OPERATIONS.items():
             for without_fast in (False, True):
-                # Without `fast` one pass over a million files takes minutes.
+                # Without `fast` one pass over a million files takes a minute, nearly all of it in fastavro.
                 turns = 2 * repeats - 1 if not per_file else 1 if without_fast else repeats
                 if without_fast and per_file and name != "Full plan":
                     continue

@@ -1,13 +1,15 @@
 """Where the time goes in the kinds of work that come closest to Arrow's own speed."""
 
 import cProfile
+import itertools
 import pstats
 from pathlib import Path
 
 import pyarrow as pa
 
-from benchmarks.harness import duration, lineitem, print_table, scratch_catalog
-from benchmarks.peers import KEY, upsert_rows
+from benchmarks.contenders import KEY
+from benchmarks.delta import VECTORS, scattered_upsert
+from benchmarks.harness import duration, print_table, scratch_catalog
 
 LEAST_SHARE = 0.04
 
@@ -30,17 +32,23 @@ def largest_costs(work):
 
 
 def profile():
-    base, rows = upsert_rows()
+    parts, changed = scattered_upsert()
+    rows = pa.concat_tables(parts).combine_chunks()
     with scratch_catalog() as catalog:
-        large, small = (catalog.create_table(name, base.schema) for name in ("db.large", "db.small"))
-        daily = catalog.create_table("db.daily", base.schema, ["day(l_shipdate)"])
-        large.append(lineitem())
-        small.append(base)
-        for _ in range(2):
-            large.scan().to_arrow()
-        lines = [
-            ["Scan 3M rows", *largest_costs(large.scan().to_arrow)],
-            ["Upsert 1,000 rows into 200,000", *largest_costs(lambda: small.upsert(rows, on=KEY))],
-            ["Append 1M rows into 2,526 partitions", *largest_costs(lambda: daily.append(lineitem().slice(0, 10**6)))],
-        ]
+        large, copied, compacted = (catalog.create_table(f"db.{name}", rows.schema) for name in "abc")
+        vectors = catalog.create_table("db.vectors", rows.schema, **VECTORS)
+        daily = catalog.create_table("db.daily", rows.schema, ["day(l_shipdate)"])
+        for table, part in itertools.product((copied, vectors), parts):
+            table.append(part)
+        for start in range(0, 10**6, 5000):
+            compacted.append(rows.slice(start, 5000))
+        work = {
+            "Append 1.5M rows": lambda: large.append(rows),
+            "Scan those rows": lambda: large.scan().to_arrow(),
+            "Upsert 15,000 scattered keys": lambda: copied.upsert(changed, on=KEY),
+            "The same, with deletion vectors": lambda: vectors.upsert(changed, on=KEY),
+            "Compact 200 files": compacted.compact,
+            "Append 1M rows into 2,526 partitions": lambda: daily.append(rows.slice(0, 10**6)),
+        }
+        lines = [[name, *largest_costs(each)] for name, each in work.items()]
     print_table(["Work", "On one core", "Largest shares"], lines)

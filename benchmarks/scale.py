@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from benchmarks.contenders import peak_bytes
 from benchmarks.harness import FOLDER, duration, lineitem, print_table, scratch_catalog, timed
 from iceberg_orchestrate import MaintenancePolicy, Run, col
 from iceberg_orchestrate.storage.cache import clear_caches
@@ -126,8 +127,7 @@ def _stream(gigabytes):
 
 def peak_of(work, *arguments):
     seconds, rows = timed(lambda: work(*arguments))
-    status = Path("/proc/self/status").read_text()  # unlike getrusage, it does not count the parent's peak
-    return rows, seconds, int(status.partition("VmHWM:")[2].split()[0]) * 1024
+    return rows, seconds, peak_bytes()
 
 
 def _append(table, gigabytes):
