@@ -94,6 +94,9 @@ def test_a_bloom_filter_that_arrow_cannot_write_is_reported(catalog, caplog):
 def test_statistics_and_dictionaries_by_column(catalog):
     properties = {f"write.parquet.stats-enabled.column.{name}": False for name in ("who.ssn", "tags.element")}
     properties |= {f"write.parquet.dict-encoding-enabled.column.{n}": n == "id" for n in ("id", "word", "tags.element")}
+    table = written(catalog, {})
+    assert [path for path, chunk in chunks(table).items() if chunk.has_dictionary_page] == ["word", "tags.list.element"]
+    catalog.drop_table(table.name)
     table = written(catalog, properties)
     assert [path for path, chunk in chunks(table).items() if chunk.is_stats_set] == ["id", "word", "who.age"]
     assert [path for path, chunk in chunks(table).items() if chunk.has_dictionary_page] == ["id"]
@@ -103,11 +106,8 @@ def test_statistics_and_dictionaries_by_column(catalog):
         == rows(pyiceberg_rows(table, row_filter="who.ssn = 's7'"), "id")
         == [7]
     )
-    table.overwrite(NESTED[:1])
-    assert [path for path, chunk in chunks(table).items() if not chunk.has_dictionary_page] == [
-        "word",
-        "tags.list.element",
-    ]
+    table.overwrite(NESTED[:1])  # so few rows get a dictionary only where a property asks for one
+    assert [path for path, chunk in chunks(table).items() if chunk.has_dictionary_page] == ["id"]
 
 
 @needs_arrow(23, "a limit on the rows of a page")
