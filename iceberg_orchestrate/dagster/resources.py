@@ -64,7 +64,7 @@ class TableStore(dg.ConfigurableIOManager):
 
     def __init__(self, **fields: Any) -> None:
         require_known_fields(type(self).__name__, fields, type(self).model_fields)
-        super().__init__(**{"catalog": IcebergCatalogResource(), **fields})
+        super().__init__(**fields if "catalog" in fields else {"catalog": IcebergCatalogResource(), **fields})
 
 
 def require_known_fields(owner: str, given: Mapping[str, Any], known: Iterable[str]) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -135,7 +135,8 @@ def _tasks(
         for judged in filter(None, for_manifests(state, survivors, data)):
             # Deletes are never pruned by their statistics: a rewrite of a file needs all of them, whatever its filter.
             deletes = deletes or DeleteIndex(state.metadata, live_entries(state, delete_manifests))
-            tasks += (FileTask(entry, deletes.applying_to(entry), verdict == ALL) for entry, verdict in judged)
+            parts = [(entry, deletes.applying_to(entry), verdict == ALL) for entry, verdict in judged]
+            tasks += map(partial(tuple.__new__, FileTask), parts)  # twice as fast as calling the class
     tasks.sort(key=lambda task: task.entry.sequence_number or 0)
     return tasks
 

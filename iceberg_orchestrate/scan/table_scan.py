@@ -116,7 +116,8 @@ class Scan(Rows):
     def plan_files(self) -> list[PlannedFile]:
         """The data files that the scan reads, without those that metadata shows to have no matching row."""
         with collector_paused():
-            return [PlannedFile(task.path, task.record_count, task.size_bytes, task) for task in self._tasks()]
+            pairs = ((task.entry.file, task) for task in self._tasks())
+            return [PlannedFile(file.path, file.record_count, file.size_bytes, task) for file, task in pairs]
 
     def of_files(self, files: Sequence[PlannedFile]) -> Scan:
         """The same scan of only some of its files. It can be pickled, to be read on another machine.

@@ -12,6 +12,7 @@ from ..spec.arrow_types import arrow_children
 
 _BYTES_PER_ARRAY = 300  # what Arrow and Python spend on an array beside its values
 _CONVERTED_BYTES = 32 << 20
+_CRUMB_ROWS = 1000
 
 
 def weight(rows: pa.Table) -> int:
@@ -67,7 +68,10 @@ def convertible(rows: pa.Table) -> Iterator[pa.Table]:
 
     A dictionary, a view or one of Arrow's large types may hold any amount in one array. There is at least one part.
     """
-    if not any(map(_may_be_huge, rows.schema.types)) or decoded_size(rows) <= _CONVERTED_BYTES:
+    if not any(map(_may_be_huge, rows.schema.types)):
+        yield rows.combine_chunks() if _is_in_crumbs(rows) else rows
+        return
+    if decoded_size(rows) <= _CONVERTED_BYTES:
         yield rows
         return
     for part in slices(rows, _CONVERTED_BYTES):
@@ -79,6 +83,14 @@ def convertible(rows: pa.Table) -> Iterator[pa.Table]:
             for column in part.columns
         ]
         yield pa.Table.from_arrays(columns, schema=rows.schema)
+
+
+def _is_in_crumbs(rows: pa.Table) -> bool:
+    """As a selective filter leaves them. Every later step has a cost for each chunk."""
+    chunks = rows.column(0).num_chunks if rows.num_columns else 0
+    are_many = chunks > 1 and rows.num_rows < chunks * _CRUMB_ROWS
+    are_flat = are_many and not any(t.num_fields or isinstance(t, pa.BaseExtensionType) for t in rows.schema.types)
+    return bool(are_flat and rows.nbytes <= _CONVERTED_BYTES)
 
 
 def _may_be_huge(kind: pa.DataType) -> bool:

@@ -84,7 +84,8 @@ class ThreadedWriter:
     def _encode(self, rows: pa.Table | None) -> memoryview:
         """Without rows, a file that has only the whole schema."""
         sink = pa.BufferOutputStream()
-        with pq.ParquetWriter(sink, self._schema if rows is None else rows.schema, **self._options) as writer:
+        schema = self._schema if rows is None else pa.schema(map(self._schema.field, rows.column_names))
+        with pq.ParquetWriter(sink, schema, **self._options) as writer:
             if rows is not None:
                 writer.write_table(rows, row_group_size=rows.num_rows)
         return memoryview(sink.getvalue()).cast("B")

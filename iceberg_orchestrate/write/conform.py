@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -28,6 +29,7 @@ from ..spec.arrow_types import (
 from ..spec.arrow_versions import ARROW, is_bool8
 from ..spec.types import FLOATS, SPATIAL, TIMESTAMPS, Field, List, Map, Primitive, Struct, Type, can_promote
 
+_HALVES_AT_ONCE = 1 << 16  # they stay in the processor's cache
 _EVOLVE = Setting("evolve_schema", True)
 _ARROW_ERRORS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 
@@ -206,9 +208,21 @@ def _number(array: pa.Array, wanted: Primitive, kind: pa.DataType, misfit: Calla
 
 def _require_digits(array: pa.Array, wanted: Primitive) -> None:
     """Arrow lets a decimal wrap round as it gains scale, and DuckDB exports 39 digits in a type of 38."""
+    if pa.types.is_decimal128(array.type) and _lie_within(array, wanted.precision - wanted.scale + array.type.scale):
+        return
     for end in pc.min_max(array).as_py().values():
         if end and Decimal(end).adjusted() >= wanted.precision - wanted.scale:
             raise pa.ArrowInvalid(f"{end} has too many digits before the point")
+
+
+def _lie_within(decimals: pa.Array, digits: int) -> bool:
+    """A quick proof from the 64-bit halves of each value, even of those under nulls. False proves nothing."""
+    if not len(decimals) or not 0 < digits < 19:
+        return False
+    halves = np.frombuffer(decimals.buffers()[1], "<i8", 2 * len(decimals), 16 * decimals.offset)
+    parts = (halves[start : start + _HALVES_AT_ONCE] for start in range(0, len(halves), _HALVES_AT_ONCE))
+    limit = 10**digits
+    return all(-limit < p.min() and p.max() < limit and np.array_equal(p[::2] >> 63, p[1::2]) for p in parts)
 
 
 def _widening(have: pa.DataType, wanted: Primitive) -> Remedy | None:
