@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import quote
@@ -12,6 +13,8 @@ from ..commit.checkpoints import CHECKPOINT_PREFIX, Advance, same, state_of, sto
 from ..commit.snapshots import require_ref_name, write_base
 from ..errors import InvalidArgument
 from ..spec.metadata import TableMetadata
+
+logger = logging.getLogger("iceberg_orchestrate")
 
 MAX_VALUE_BYTES = 16 << 10  # every later commit writes it again, with the table's metadata
 
@@ -50,6 +53,12 @@ class Checkpoint:
             InvalidArgument: The value is too large, or is not plain JSON, such as a datetime.
         """
         text, start = _as_json(self.name, value), self.advance.start
+        if value is None and self.value is not None:
+            logger.warning(
+                "The checkpoint %r goes back to None, as it was before the first load, so the next run may load "
+                "everything again. If the source ends without a next position, store one that you can resume from.",
+                self.name,
+            )
         stays = same((start or {}).get("value"), orjson.loads(text))
         end = start if stays else {"value": orjson.loads(text)}
         return replace(self, advance=replace(self.advance, end=end), _text=text)

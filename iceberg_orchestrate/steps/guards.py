@@ -77,7 +77,8 @@ def require_known_origin(
     seeding = "" if sources else " To keep them, first commit the checkpoint's value with an append of no rows."
     seeding = seeding if to_keep is None else f" {to_keep}".rstrip()
     if to.sharing.is_exclusive or (to_keep and _wrote_without_position(to, ancestry(state.metadata, head))):
-        raise UnsafeOperation(problem, Remedy("Rebuild it once, in a run with {}.{}", FULL_REFRESH, seeding))
+        advice = "Rebuild it once, in a run with {}. That also removes rows that other steps wrote.{}"
+        raise UnsafeOperation(problem, Remedy(advice, FULL_REFRESH, seeding))
     logger.warning("%s %s", problem, Remedy("If it does, rebuild the table in a run with {}.", FULL_REFRESH))
 
 
@@ -231,7 +232,7 @@ def warn_of_other_writers(to: Output, state: TableState, own_keys: Sequence[str]
     if others := _other_positions(to, state, own_keys):
         logger.warning(
             "This step replaces all rows of %s, so %d other consumer(s) or checkpoint(s) of it start again "
-            "from nothing on their next run.",
+            "from nothing. Their rows are gone until they run, which may have to be in one run with this step.",
             state.name,
             len(others),
         )

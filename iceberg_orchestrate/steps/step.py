@@ -360,7 +360,7 @@ class Step:
             to = guards.within_changed_partitions(to, state, asked, got_all=changed.is_full)
         if self.full_refresh and not is_stateful and not to.chosen.replaces_all:
             logger.warning(
-                "A full refresh leaves the rows of %s as they are: its step depends on no earlier run.", to.table
+                "A full refresh does not rebuild %s: its step keeps no progress, so it writes as usual.", to.table
             )
         if self.full_refresh and is_stateful:
             return replace(to, action=to.chosen.for_refresh(to.owns_all))

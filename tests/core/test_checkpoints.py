@@ -180,3 +180,11 @@ def test_a_lost_one_is_never_guessed_and_a_full_refresh_recovers(catalog, table)
         table.append([{"n": 1}], consumed=mark.advanced_to({"page": 1}))
     table.overwrite([{"n": 1}], consumed=mark.advanced_to({"page": 1}))
     assert (mark.value, state(table)) == (None, ({"page": 1}, [1]))
+
+
+def test_going_back_to_none_is_warned_of(catalog, caplog):
+    table = catalog.create_table("db.pages", pa.schema({"id": pa.int64()}))
+    table.append([{"id": 1}], consumed=table.checkpoint("api").advanced_to("page 2"))
+    assert not caplog.messages
+    table.append([{"id": 2}], consumed=table.checkpoint("api").advanced_to(None))
+    assert "goes back to None" in caplog.text and table.checkpoint("api").value is None

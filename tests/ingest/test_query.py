@@ -268,7 +268,7 @@ def test_a_counter_that_went_back_is_refused_and_a_clock_reported(catalog, table
     assert by_time.append(source.query(cursor="note")).snapshot_id is None
     assert "restored" in caplog.text
     source.add((3, 2, "2026-01-10"))
-    with pytest.raises(UnsafeOperation, match="is 2, but the table has already loaded up to 9"):
+    with pytest.raises(UnsafeOperation, match="is 2, but the table has already loaded up to at least 9"):
         table.append(source.query())
     table.overwrite(source.query())
     source.add((4, 3, "2026-01-11"))

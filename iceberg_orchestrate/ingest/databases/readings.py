@@ -210,7 +210,7 @@ class NewRows(Reading):
             return
         cause = (
             f"The greatest value of the cursor {self._how.cursor!r} is {newest}, but the table has already loaded up "
-            f"to {start}."
+            f"to at least {start}."
         )
         if as_time(newest) is None:
             raise UnsafeOperation(
@@ -219,8 +219,9 @@ class NewRows(Reading):
                 LOAD_ANEW,
             )
         logger.warning(
-            "%s The newest rows were deleted or corrected, or the source was restored. The table keeps them, and rows "
-            "behind the position are not loaded. %s",
+            "%s The newest rows were deleted or corrected, or the source was restored. This load deletes no row, and "
+            "skips rows behind its position. Only a restored source calls for action: %s That drops any history which "
+            "the table keeps.",
             cause,
             LOAD_ANEW,
         )

@@ -160,7 +160,11 @@ def _check_extract_of_a_partition(shape: Shape, stamp: Order | None) -> None:
         raise InvalidRows(
             f"This run has the rows with `{rules.owned}`, and they differ in {rules.order_by[0]!r}, so they are not "
             "one extract with a single time. Nothing was written.",
-            Remedy("Give all of them the extract's time there, or drop {}.", Setting("delete_missing")),
+            Remedy(
+                "If they are several extracts, run one partition at a time. If they are one, give all of them its "
+                "time. If they are only the rows that changed, drop {}.",
+                Setting("delete_missing"),
+            ),
         )
     if not rules.reaches_back and stamp is not None:
         remedy = Remedy(
