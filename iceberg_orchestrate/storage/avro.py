@@ -90,7 +90,7 @@ def _failures(location: str) -> Iterator[None]:
     except Exception as error:
         pass_on_if_interrupt(error)
         raise CorruptFile(
-            f"{location} cannot be decoded: {error or type(error).__name__}. "
+            f"{location} cannot be decoded: {str(error) or 'it is cut short or damaged'}. "
             "Restore the file, or roll the table back to a snapshot that does not use it."
         ) from None
 

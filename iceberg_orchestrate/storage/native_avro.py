@@ -11,6 +11,7 @@ import importlib.util
 import io
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
@@ -25,6 +26,8 @@ _PRIMITIVES = ("boolean", "int", "long", "float", "double", "bytes", "string")
 _END_MARK = 0x1CEBE26
 
 _inherited_polars = False
+# A fork waits for it. The child would get a module that is half imported, by a thread that it does not have.
+_IMPORTING = threading.RLock()
 
 
 def native_columns(container: Container, wanted: Callable[[str], bool]) -> dict[str, pa.Array] | None:
@@ -46,7 +49,8 @@ def _decode(container: Container, wanted: Callable[[str], bool]) -> dict[str, pa
     fields = _flat_fields(container.header["avro.schema"])
     if fields is None:
         return None
-    import polars as pl
+    with _IMPORTING:
+        import polars as pl
 
     # Polars does not notice bytes that are left over. So one more record follows, which must come out as it went in:
     # its first field is a mark, and zeros are a value of any type.
@@ -108,9 +112,11 @@ def _is(kind: Any, name: str) -> bool:
 
 def _after_fork() -> None:
     """The threads of a parent's Polars are gone in its child, and any call that needed them would wait for ever."""
-    global _inherited_polars
-    _inherited_polars = "polars" in sys.modules
+    global _inherited_polars, _IMPORTING
+    _inherited_polars, _IMPORTING = "polars" in sys.modules, threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(
+        before=lambda: _IMPORTING.acquire(), after_in_parent=lambda: _IMPORTING.release(), after_in_child=_after_fork
+    )

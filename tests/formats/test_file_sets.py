@@ -189,7 +189,7 @@ def test_without_polars(days, monkeypatch):
 
 
 FORKS = """
-import os, signal, sys
+import os, signal, sys, threading, time
 from iceberg_orchestrate import load_catalog
 from iceberg_orchestrate.storage import manifest_reader
 
@@ -202,7 +202,7 @@ def use_polars():
 
 def in_a_fork(work):
     if (child := os.fork()) == 0:
-        signal.alarm(60)
+        signal.alarm(20)
         work()
         os._exit(0)
     assert os.waitpid(child, 0)[1] == 0, work
@@ -211,8 +211,13 @@ plan()
 assert "polars" not in sys.modules
 manifest_reader.COLUMNS_FROM_ENTRIES = manifest_reader.COLUMNS_FROM_FILES = 1
 manifest_reader._FILES.clear()
-plan()
-assert "polars" in sys.modules
+planner = threading.Thread(target=plan)
+planner.start()
+while "polars" not in sys.modules:
+    assert planner.is_alive()
+    time.sleep(0.001)
+in_a_fork(use_polars)  # while it is being imported
+planner.join()
 in_a_fork(use_polars)
 use_polars()
 in_a_fork(plan)
