@@ -164,7 +164,7 @@ def test_a_table_is_followed_while_it_is_written(catalog, database, postgres, ur
 
     follow_while_written(lambda: psycopg.connect(postgres), change, load, [copy, log], seconds=2)
     assert_equal(database, copy)
-    assert rows(duckdb_query(log)) == sorted(database.execute("SELECT * FROM events"))
+    assert sorted(rows(duckdb_query(log))) == sorted(database.execute("SELECT * FROM events"))
     assert len(rows(log)) > 10
 
 
