@@ -14,16 +14,16 @@ from ..scan.changes import Changes
 from ..scan.planning import FileTask, plan_files
 from ..scan.table_scan import count_rows
 from ..spec.binding import ALWAYS, NEVER, AnyOf, Bound, bind
-from ..spec.history import COMMIT, FIRST_SNAPSHOT, PREVIOUS_WRITE, is_first
+from ..spec.history import COMMIT, FIRST_SNAPSHOT, PREVIOUS_WRITE, ancestry, is_first
 from ..spec.manifests import ADDED, EQUALITY_DELETES, DataFile, FileKey
-from ..spec.metadata import Snapshot
+from ..spec.metadata import MAIN, Snapshot, TableMetadata
 from ..spec.row_counts import RowCounts, rows_changed
 from ..spec.stored_filter import FILTER, filter_from_text, filter_to_text
 from ..storage.manifest_reader import live_entries, read_manifest_list
 from ..storage.state import TableState
 from .attempt import Attempt
 from .change import Change, ReadSet
-from .checkpoints import MEMORY_PREFIX, keys_in, mirror_snapshot, same, state_of, stored_document
+from .checkpoints import MEMORY_PREFIX, keys_in, memory_keys, mirror_snapshot, same, state_of, stored_document
 from .registered import REGISTERED, FileSearch
 from .snapshots import new_snapshot_id, stage_snapshot
 from .staged import SOURCE_SNAPSHOT, origin_of
@@ -176,6 +176,17 @@ def moved_checkpoint(attempt: Attempt, onto: str, staged: Snapshot) -> str | Non
     for key in keys_in(staged):
         previous = orjson.loads(staged.summary[key])["previous"]
         if not same(state_of(stored_document(attempt.metadata, onto, key)), previous):
+            return key
+    return _moved_memory(attempt.metadata, onto, staged) if onto != MAIN else None
+
+
+def _moved_memory(metadata: TableMetadata, onto: str, staged: Snapshot) -> str | None:
+    """A merge on main names what it remembers only if it changes that. What it read is then in its history."""
+    if staged.summary.get(WRITE_MODE) != "merge" or any(key.startswith(MEMORY_PREFIX) for key in keys_in(staged)):
+        return None
+    for key in memory_keys(metadata):
+        read = next((orjson.loads(s.summary[key]) for s in ancestry(metadata, staged) if key in s.summary), None)
+        if not same(state_of(stored_document(metadata, onto, key)), state_of(read)):
             return key
     return None
 

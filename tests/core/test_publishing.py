@@ -430,3 +430,22 @@ def test_the_branch_of_a_failed_audit_is_published_only_on_purpose(table):
     table.publish("accepted")
     table.expire_snapshots(NOW)
     assert judged(table) == [1, 2]
+
+
+@pytest.mark.parametrize("has_record", [False, True])  # of deleted keys, when the branch was made
+@pytest.mark.parametrize(("source", "target"), [("x", "main"), ("main", "x")])
+def test_a_published_late_event_does_not_bring_back_a_deleted_key(catalog, has_record, source, target):
+    table = catalog.create_table("db.feed", pa.schema({"k": pa.int64(), "lsn": pa.int64()}))
+    rules = {"on": ["k"], "order_by": "lsn", "delete_when": "op = 'd'", "exclude": ["op"]}
+    table.append([{"k": 1, "lsn": 1}])
+    if has_record:
+        table.merge([{"k": 3, "lsn": 2, "op": "d"}], **rules)
+    table.create_branch("x")
+    table.append([{"k": 4, "lsn": 3}], branch=target)
+    table.merge([{"k": 5, "lsn": 4, "op": "u"}], branch=source, **rules)
+    table.publish(source, into=target)
+    table.merge([{"k": 2, "lsn": 9, "op": "d"}], branch=target, **rules)
+    table.merge([{"k": 2, "lsn": 5, "op": "u"}], branch=source, **rules)
+    with pytest.raises(CommitConflict, match="keys that merges have deleted"):
+        table.publish(source, into=target)
+    assert rows(table.scan(ref=target), "k") == [1, 4, 5]

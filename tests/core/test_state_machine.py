@@ -125,10 +125,6 @@ class Tables(RuleBasedStateMachine):
     def create(self, version, spec, vectors):
         self.folder, self.no_flush = tempfile.mkdtemp(), mock.patch("os.fsync")
         self.no_flush.start()
-        self.as_large_tables = contextlib.ExitStack()
-        if (version + len(spec)) % 2:  # half of the histories: manifests as columns, and files encoded on threads
-            self.as_large_tables.enter_context(manifests_as_columns())
-            self.as_large_tables.enter_context(mock.patch.object(parquet_threads, "_WORTH_THREADS_BYTES", 0))
         self.catalog = load_catalog("model", uri=f"sqlite:///{self.folder}/c.db", warehouse=self.folder)
         properties = {"commit.manifest.min-count-to-merge": 4}
         properties |= {"commit.retry.min-wait-ms": 0, "commit.status-check.min-wait-ms": 0}
@@ -148,7 +144,6 @@ class Tables(RuleBasedStateMachine):
     def teardown(self):
         if hasattr(self, "folder"):
             self.no_flush.stop()
-            self.as_large_tables.close()
             shutil.rmtree(self.folder, ignore_errors=True)
 
     # Running an operation on the table, and then on the model
@@ -663,3 +658,11 @@ SETTINGS = settings(
 )
 TestTables = (Tables if SEED is None else seed(SEED)(Tables)).TestCase
 TestTables.settings = SETTINGS
+
+
+class TestLargeTables(TestTables):
+    """The same histories, with manifests as columns and files encoded on threads."""
+
+    def setUp(self):
+        self.enterContext(manifests_as_columns())
+        self.enterContext(mock.patch.object(parquet_threads, "_WORTH_THREADS_BYTES", 0))
